@@ -1,0 +1,3 @@
+from gofer._cli import main
+
+main(prog_name="gofer")

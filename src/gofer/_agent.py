@@ -1,0 +1,135 @@
+"""An agent: an immutable description of a model, instructions, tools and policy."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
+
+from gofer import _plugins
+from gofer._core.extension import Extension
+from gofer._core.model import Model
+from gofer._core.tool import Tool
+from gofer._hints import did_you_mean
+from gofer._result import Output, Result
+from gofer._session import RunOptions, Session
+from gofer._threads import run_sync
+from gofer._toolbox import Toolbox
+from gofer.errors import UsageError
+from gofer.events import Event
+from gofer.messages import Input
+
+if TYPE_CHECKING:
+    from gofer.extensions import Budget, Compactor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Agent(Generic[Output]):
+    """What is left at None comes from the settings."""
+
+    model: str | Model | None = None
+    _: dataclasses.KW_ONLY
+    instructions: str = ""
+    tools: Sequence[Any] = ()
+    skills: Sequence[Any] = ()
+    name: str = ""
+    description: str = ""
+    provider: str | None = None
+    fallback: Sequence[str | Model] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    output: type[Output] | dict[str, Any] | None = None
+    approval: str | bool | Mapping[str, Any] = "full_access"
+    max_turns: int | None = None
+    parallel_tools: bool | None = None
+    tool_timeout: float | None = None
+    budget: "Budget | None" = None
+    compactor: "Compactor | bool | None" = None
+    hooks: Mapping[str, Any] = field(default_factory=dict)
+    extensions: Sequence[Extension] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    workspace: str | Path | None = None
+    schedule: str | Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("tools", "skills", "fallback", "extensions"):
+            value = getattr(self, name)
+            many = isinstance(value, Sequence | set) and not isinstance(value, str)
+            object.__setattr__(self, name, tuple(value) if many else (value,))
+        if self.max_turns is not None and (type(self.max_turns) is not int or self.max_turns < 1):
+            raise UsageError(f"max_turns must be a whole number above 0, not {self.max_turns!r}.")
+        for extension in self.extensions:
+            if not isinstance(extension, Extension):
+                raise UsageError(f"{extension!r} is not an instance of Extension.")
+        self._extensions  # noqa: B018 (a wrong tool or rule is reported now, not at the first run)
+
+    @classmethod
+    def load(cls, name: str | Path, **overrides: Any) -> "Agent[Any]":
+        """The agent in `agents/NAME/` or `app/agents/NAME/`, a built-in one, or a folder's."""
+        agent: Agent[Any] = _plugins.find("parts", "load_agent")(name, **overrides)
+        return agent
+
+    def replace(self, **changes: Any) -> Self:
+        known = [item.name for item in dataclasses.fields(self)]
+        for key in changes.keys() - known:
+            raise UsageError(f'Agent has no "{key}". {did_you_mean(key, known)}')
+        return dataclasses.replace(self, **changes)
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
+        """This agent as another's sub-agent. Listing it under `tools` does the same."""
+        tool: Tool = _plugins.find("parts", "subagent")(self, name, description)
+        return tool
+
+    @overload
+    async def run(
+        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def run(
+        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> Result[Output]: ...
+    async def run(self, prompt: Input, **options: Any) -> Result[Any]:
+        """Run a new session in memory."""
+        result: Result[Any] = await Session(self).run(prompt, **options)
+        return result
+
+    @overload
+    def run_sync(
+        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+    ) -> Result[T]: ...
+    @overload
+    def run_sync(
+        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> Result[Output]: ...
+    def run_sync(self, prompt: Input, **options: Any) -> Result[Any]:
+        result: Result[Any] = run_sync(self.run(prompt, **options))
+        return result
+
+    def stream(
+        self, prompt: Input, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> AsyncIterator[Event]:
+        return Session(self).stream(prompt, output=output, **options)
+
+    @cached_property
+    def _model(self) -> Model:
+        if isinstance(self.model, Model):
+            return self.model
+        from gofer.providers import model
+
+        return model(self.model, provider=self.provider)
+
+    @cached_property
+    def _toolbox(self) -> Toolbox:
+        return Toolbox(self.tools)
+
+    @cached_property
+    def _extensions(self) -> list[Extension]:
+        found = [*self.extensions, *self._toolbox.extensions]
+        if self.skills:
+            found.append(_plugins.find("parts", "skills")(*self.skills))
+        return [*found, *_plugins.find("parts", "standard_extensions")(self)]
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name or self.model}>"

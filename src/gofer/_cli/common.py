@@ -1,0 +1,38 @@
+"""What several subcommands share. Heavy imports stay inside the functions."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gofer._terminal import plain
+
+if TYPE_CHECKING:
+    from gofer import Store
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+trust_option = click.option("--trust", is_flag=True, help="Run this folder's code this once.")
+store_option = click.option("--store", metavar="URL", help="Where sessions are kept.")
+
+
+def command_store(url: str | None = None) -> "Store":
+    """The flag, else the setting `store`, else the SQLite file in gofer's home."""
+    from gofer._settings import home, settings
+    from gofer.stores import open_store
+
+    return open_store(url or settings().store or f"sqlite:///{home() / 'sessions.db'}")
+
+
+def print_rows(rows: Sequence[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+    """A listing: whole rows as JSON, or some columns as a table."""
+    if as_json:
+        click.echo(json.dumps(rows, indent=2, default=str))
+        return
+    table = [[name.upper().replace("_", " ") for name in columns]]
+    for row in rows:
+        cells = ("" if row.get(name) is None else str(row[name]) for name in columns)
+        table.append([plain(" ".join(cell.split())) for cell in cells])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table if rows else ():
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,85 @@
+"""Events as JSON, the form in which they are stored and sent."""
+
+import json
+from functools import cache
+from typing import Any, Union
+
+import msgspec
+
+from gofer import events
+from gofer.errors import StoreError, UsageError
+from gofer.events import FORMAT, KINDS, Delta, Event, SubagentEvent, UnknownEvent
+
+_encode = msgspec.json.Encoder().encode
+
+
+def dumps(value: Any) -> bytes:
+    """JSON that keeps lone surrogates, which UTF-8 cannot hold, as escapes."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def to_data(event: Event) -> dict[str, Any]:
+    if isinstance(event, UnknownEvent):
+        return {"type": event.kind, **event.data, "seq": event.seq, "at": event.at}
+    try:
+        data: dict[str, Any] = msgspec.to_builtins(event)
+    except TypeError as error:
+        raise UsageError(f"{type(event).__name__} cannot be stored as JSON: {error}.") from None
+    if isinstance(event, SubagentEvent):
+        data["event"] = to_data(event.event)
+    return data
+
+
+def encode(event: Event) -> bytes:
+    return dumps(to_data(event) if isinstance(event, UnknownEvent | SubagentEvent) else event)
+
+
+def decode(record: bytes | str) -> Event:
+    try:
+        event: Event = _built_in().decode(record)
+    except (msgspec.DecodeError, UnicodeError):
+        try:
+            return from_data(json.loads(record))
+        except (ValueError, RecursionError) as error:
+            raise StoreError(f"A stored event is damaged: {error}.") from None
+    if type(event) is events.SessionStarted:
+        _check_format(event.format)
+    return event
+
+
+def from_data(data: Any) -> Event:
+    if not isinstance(data, dict) or not isinstance(data.get("type"), str):
+        raise ValueError("it is not an object with a type")
+    if data["type"] == events.SessionStarted.type:
+        _check_format(data.get("format"))
+    kind = KINDS.get(data["type"], UnknownEvent)
+    if kind is not UnknownEvent:
+        try:
+            return msgspec.convert(data, kind)
+        except msgspec.ValidationError:
+            if kind.__module__ == events.__name__:
+                raise  # while a user's class may simply have changed since
+    place = msgspec.convert({key: data[key] for key in ("seq", "at") if key in data}, Event)
+    rest = {key: value for key, value in data.items() if key not in ("type", "seq", "at")}
+    return UnknownEvent(data["type"], rest, seq=place.seq, at=place.at)
+
+
+def _check_format(version: object) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise StoreError(
+            f"This session is stored in format {version}, and this gofer reads up to {FORMAT}. "
+            "Upgrade gofer to open it."
+        )
+
+
+@cache
+def _built_in() -> msgspec.json.Decoder[Any]:
+    stored = tuple(
+        kind
+        for kind in KINDS.values()
+        if kind.__module__ == events.__name__ and not issubclass(kind, Delta | UnknownEvent)
+    )
+    return msgspec.json.Decoder(Union[stored])  # noqa: UP007

@@ -1,0 +1,1 @@
+"""The contracts, the fold and the loop. Nothing here knows a provider, a store or a channel."""

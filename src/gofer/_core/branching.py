@@ -1,0 +1,54 @@
+"""Forking and rewinding. Both leave a session at rest, so that no host runs it unasked."""
+
+import copy
+import time
+
+from msgspec.structs import replace
+
+from gofer import events as ev
+from gofer._core.driving import holding
+from gofer._core.journal import Journal
+from gofer._core.state import State
+from gofer.errors import Conflict, UsageError
+from gofer.events import Event
+
+
+async def fork(journal: Journal, id: str, at: int | None) -> None:
+    at = journal.state.seq if at is None else at
+    now = time.time()
+    events = [copy.copy(event) for event in _prefix(journal, at)]
+    events[0] = replace(journal.opening, parent=None, forked_from=journal.id, at=now)
+    # A rewind to the end drops approvals, which were given for the original's calls.
+    for event in _going_back(events, at):
+        event.seq, event.at = len(events) + 1, now
+        events.append(event)
+    try:
+        await journal.store.append(id, events, sync=True)
+    except Conflict:
+        raise UsageError(f'The session "{id}" exists already. Give the fork another id.') from None
+
+
+async def rewind(journal: Journal, to: int) -> None:
+    async with holding(journal) as held:
+        if not held:
+            raise UsageError(f'"{journal.id}" is running. Cancel it, or wait, and then rewind.')
+        await journal.append(_going_back(_prefix(journal, to), to), sync=True)
+
+
+def _prefix(journal: Journal, position: int) -> list[Event]:
+    if not 1 <= position <= journal.state.seq:
+        raise UsageError(f'"{journal.id}" has the events 1 to {journal.state.seq}, not {position}.')
+    return journal.state.events[:position]
+
+
+def _going_back(prefix: list[Event], to: int) -> list[Event]:
+    state = State([*prefix, ev.Rewound(to, seq=to + 1)])
+    if state.ended and state.status != "running":
+        end = copy.copy(state.ended)
+    elif state.pending:
+        end = ev.RunEnded("waiting")
+    elif state.unfinished:
+        end = ev.RunEnded("cancelled", "The conversation was cut here.")
+    else:
+        end = ev.RunEnded("done", text=state.reply.text if state.reply else "")
+    return [ev.Rewound(to), end]

@@ -1,0 +1,140 @@
+"""Around the loop: the lease, cancelling, and a logged end for every way that a run can stop."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+
+from gofer._core import lease
+from gofer._core.acting import Acting, acting
+from gofer._core.journal import Journal
+from gofer._core.loop import ending, loop
+from gofer._core.run import Run
+from gofer._core.subscribers import Feed
+from gofer._secrets import mask
+from gofer.errors import GoferError, LeaseLost, LimitReached, StoreError
+from gofer.events import CancelRequested, Event, RunEnded, RunStarted, Status
+
+logger = logging.getLogger("gofer")
+_RETRY_SECONDS = 0.2
+
+
+@contextlib.asynccontextmanager
+async def holding(journal: Journal) -> AsyncIterator[bool]:
+    """Hold the session's lease, if it can be had right now."""
+    holder = None if journal.lease else await lease.take(journal.store, journal.id)
+    if holder is None:
+        yield False
+        return
+    journal.lease = holder
+    try:
+        await journal.refresh()
+        yield True
+    finally:
+        journal.lease = journal.on_lease_lost = None
+        with contextlib.suppress(StoreError):  # then it runs out by itself
+            await journal.store.release(journal.id, holder)
+
+
+async def wait_for_holder(journal: Journal) -> None:
+    """Sleep until a run ends, or it is time to see whether its holder still lives."""
+    feed = Feed()
+    subscription = journal.subscribers.add(feed.put, RunEnded)
+    try:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(feed.wait(), _RETRY_SECONDS)
+    finally:
+        journal.subscribers.remove(subscription)
+
+
+class Driver:
+    """Takes one run to its end. The caller holds the lease."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._work: asyncio.Task[None] | None = None
+        self._lost = False
+
+    async def drive(self) -> None:
+        run, journal = self.run, self.run._journal
+        journal.on_lease_lost = self._lose
+        subscriptions = [journal.subscribers.add(self._notice, CancelRequested, RunEnded)]
+        for method in run._methods("on_event"):
+            subscriptions.append(journal.subscribers.add(partial(_if_stored, method, run)))
+            subscriptions[-1].wants_text = False
+        try:
+            await self._supervise()
+        finally:
+            for subscription in subscriptions:
+                journal.subscribers.remove(subscription)
+            for finish in reversed(run._methods("finish")):
+                try:
+                    await finish(run)
+                except Exception:
+                    logger.exception("An extension failed to finish")
+
+    def suspend(self) -> None:
+        self.run._suspended = True
+        self._interrupt()
+
+    async def _supervise(self) -> None:
+        run = self.run
+        self._work = asyncio.create_task(self._begin())
+        try:
+            await self._work
+        except asyncio.CancelledError:
+            if not run._is_suspended():
+                await self._end("cancelled")
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            if self._lost:
+                raise LeaseLost(f'Another process took over "{run.session_id}".') from None
+        except LimitReached as error:
+            await self._end("limit", str(error))
+        except StoreError:
+            raise  # the log still says that work is due, so a host will resume it
+        except GoferError as error:
+            await self._end("failed", str(error))
+            raise
+        except Exception as error:
+            await self._end("failed", reason := mask(f"{type(error).__name__}: {error}"))
+            raise GoferError(reason) from error
+
+    async def _begin(self) -> None:
+        run = self.run
+        acting.set(Acting(run.user, run.store))
+        await run._journal.append([RunStarted(run.agent.name, run.model.name, str(run.workspace))])
+        if run.state.cancel:
+            await self._end("cancelled")
+        else:
+            await loop(run)
+
+    async def _end(self, status: Status, reason: str = "") -> None:
+        run = self.run
+
+        def events() -> list[Event]:
+            if run._ended:
+                return []
+            return ending(run, "cancelled") if run.state.cancel else ending(run, status, reason)
+
+        await run._journal.append(events)
+
+    def _notice(self, event: Event) -> None:
+        if isinstance(event, RunEnded):
+            self.run._ended = event
+        else:
+            self._interrupt()
+
+    def _lose(self) -> None:
+        self._lost = True
+        self.suspend()
+
+    def _interrupt(self) -> None:
+        if self._work and not self._work.cancelling() and not self.run._ended:
+            self._work.cancel()
+
+
+def _if_stored(method: Callable[[Run, Event], None], run: Run, event: Event) -> None:
+    if event.seq:
+        method(run, event)

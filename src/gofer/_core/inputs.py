@@ -1,0 +1,66 @@
+"""What anyone may append without the lease: a message, an answer, a request to cancel."""
+
+from gofer import events as ev
+from gofer._core.calling import close_calls
+from gofer._core.driving import holding
+from gofer._core.journal import Journal
+from gofer._secrets import mask, mask_all
+from gofer.errors import UsageError
+from gofer.events import Event
+from gofer.messages import Input, Media, Message, Text
+
+
+async def send(journal: Journal, prompt: Input, key: str | None, by: str | None) -> bool:
+    parts = [
+        Text(mask(part.text)) if isinstance(part, Text) else part
+        for part in Message.user(prompt).parts
+        if isinstance(part, Media) or (isinstance(part, Text) and part.text.strip())
+    ]
+    if not parts:
+        raise UsageError("The message is empty. Give it some text, an image or a PDF.")
+    event = ev.UserMessage(Message("user", tuple(parts)), key, by)
+    state = journal.state
+    return await journal.append(
+        lambda: () if key is not None and state.has_key(key) else (event,), sync=True, fenced=False
+    )
+
+
+async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> bool:
+    state = journal.state
+    event.text, event.arguments = mask(event.text), mask_all(event.arguments)
+
+    def first_answer() -> list[Event]:
+        for question in state.pending:
+            if question.id == event.id:
+                if kind not in (None, question.kind):
+                    verb = "answer" if question.kind == "input" else "approve"
+                    raise UsageError(f'"{event.id}" needs {question.kind}: {verb} or reject it.')
+                return [event]
+        asked = (e.pending for e in state.events if isinstance(e, ev.CallWaiting))
+        if any(question.id == event.id for questions in asked for question in questions):
+            return []
+        waiting = ", ".join(question.id for question in state.pending) or "nothing"
+        raise UsageError(f'"{journal.id}" has no pending call "{event.id}". Pending: {waiting}.')
+
+    await journal.refresh()
+    return await journal.append(first_answer, sync=True, fenced=False)
+
+
+async def cancel(journal: Journal, by: str | None) -> bool:
+    state = journal.state
+
+    def request() -> list[Event]:
+        return [ev.CancelRequested(by)] if state.status in ("running", "waiting") else []
+
+    def end() -> list[Event]:
+        if not state.cancel or state.has_input_after(state.cancel.seq):
+            return []
+        return [*close_calls(state), ev.RunEnded("cancelled")]
+
+    await journal.refresh()
+    if not await journal.append(request, sync=True, fenced=False):
+        return False
+    async with holding(journal) as held:
+        if held:  # nobody is running it, so nobody else would act on the request
+            await journal.append(end)
+    return True

@@ -1,0 +1,161 @@
+"""One session's log as a process sees it: the store, the folded state and the subscribers."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from typing import Any
+
+from gofer import _codec
+from gofer._core import watch
+from gofer._core.state import State
+from gofer._core.store import Store
+from gofer._core.subscribers import Subscribers
+from gofer._secrets import mask_all
+from gofer._threads import spawn
+from gofer.errors import Conflict, GoferError, SessionNotFound, UsageError
+from gofer.events import Delta, Event, SessionStarted
+
+logger = logging.getLogger("gofer")
+Events = Sequence[Event]
+
+
+class Journal:
+    def __init__(self, store: Store, id: str, opening: SessionStarted, *, is_new: bool) -> None:
+        self.store = store
+        self.id = id
+        self.state = State()
+        self.subscribers = Subscribers()
+        self.lease: str | None = None
+        self.on_lease_lost: Callable[[], object] | None = None
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._opening = opening
+        self._loaded = is_new
+        self._lock = asyncio.Lock()
+        self._outbox: deque[Event] = deque()
+
+    @property
+    def opening(self) -> SessionStarted:
+        first = self.state.events[0] if self.state.events else None
+        return first if isinstance(first, SessionStarted) else self._opening
+
+    async def refresh(self) -> None:
+        """Take in what others have appended."""
+        if self._on_other_loop():
+            await self._hop(self.refresh())
+            return
+        async with self._lock:
+            self._take(await self.store.read(self.id, self.state.seq))
+
+    async def append(
+        self, events: Events | Callable[[], Events], *, sync: bool = False, fenced: bool = True
+    ) -> bool:
+        """Store events and fold them in; returns whether there were any.
+
+        Given a function, it asks again whenever someone else got in first, so that what is
+        appended was decided on the very state that it follows. Input is not `fenced`: it needs
+        no lease.
+        """
+        if self._on_other_loop():
+            return bool(await self._hop(self.append(events, sync=sync, fenced=fenced)))
+        async with self._lock:
+            if not self._loaded:
+                self._take(await self.store.read(self.id))
+            while True:
+                own = events() if callable(events) else events
+                posted = list(self._outbox) if self._outbox else ()
+                if not own and not posted:
+                    return False
+                batch = [*posted, *own] if self.state.events else [self._opening, *posted, *own]
+                if await self._write(batch, self.lease if fenced else None, sync):
+                    for _ in posted:
+                        self._outbox.popleft()
+                    return bool(own)
+
+    async def _write(self, batch: list[Event], lease: str | None, sync: bool) -> bool:
+        seq, now = len(self.state.events), time.time()
+        for position, event in enumerate(batch, seq + 1):
+            event.seq, event.at = position, now
+        try:
+            await self.store.append(self.id, batch, lease=lease, sync=sync)
+        except Conflict:
+            found = await self.store.read(self.id, seq)
+            if not found:
+                raise SessionNotFound(f'The session "{self.id}" has been deleted.') from None
+            self._take(found)
+            # A store that lost its connection and tried again meets its own first try.
+            return list(map(_codec.encode, found[: len(batch)])) == list(map(_codec.encode, batch))
+        self._take(batch)
+        watch.announce(self)
+        return True
+
+    def _take(self, events: Events) -> None:
+        if events and not self.state.events and isinstance(first := events[0], SessionStarted):
+            if self._opening.user not in (None, first.user):
+                raise SessionNotFound(f'There is no session "{self.id}" for this user.')
+        for event in events:
+            self.state.apply(event)
+            if self._loaded:
+                self.subscribers.publish(event)
+        self._loaded = True
+
+    def emit(self, event: Event) -> Awaitable[None]:
+        """Queue an event, from any thread. Awaiting the return value stores it at once."""
+        if not isinstance(event, Event):
+            raise UsageError(f"emit takes an instance of a subclass of Event, not {event!r}.")
+        if isinstance(event, Delta):
+            self.soon(lambda: self.subscribers.publish(event))
+        else:
+            data = _codec.to_data(event)
+            masked = mask_all(data)
+            clean = _codec.dumps(masked) == _codec.dumps(data)
+            self._outbox.append(event.__copy__() if clean else _codec.from_data(masked))  # type: ignore[attr-defined]
+            self.soon(lambda: spawn(self._quietly(self.flush)))
+        return _Flush(self)
+
+    async def flush(self) -> None:
+        if self._outbox:
+            await self.append(())
+
+    def poke(self) -> None:
+        """Someone else has appended."""
+        self.soon(lambda: spawn(self._quietly(self.refresh)))
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Do something on the journal's loop: now, if this is its thread."""
+        here = asyncio._get_running_loop()
+        if self.loop is not None and self.loop is not here and self.loop.is_running():
+            self.loop.call_soon_threadsafe(action)
+        elif here is not None:
+            action()
+
+    async def _quietly(self, action: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await action()
+        except GoferError as error:  # the next append meets the same fault and reports it
+            logger.debug("Session %s: %s", self.id, error)
+
+    def _on_other_loop(self) -> bool:
+        """A session may move between loops, but while it is watched one of them does the work."""
+        here = asyncio.get_running_loop()
+        if here is self.loop:
+            return False
+        if self.loop is not None:
+            if self.loop.is_running() and (watch.is_watched(self) or self._lock.locked()):
+                return True
+            self._lock = asyncio.Lock()
+        self.loop = here
+        return False
+
+    async def _hop(self, work: Any) -> Any:
+        assert self.loop is not None
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+
+
+class _Flush:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._journal.flush().__await__()

@@ -1,0 +1,82 @@
+"""The contract of a model."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Protocol, Self
+
+from msgspec import Struct, structs
+
+from gofer.errors import Unreachable, UsageError
+from gofer.events import TextDelta, ThinkingDelta
+from gofer.messages import Message, Reply
+
+
+class ToolSpec(Protocol):
+    """What a model is told of a tool."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def input_schema(self) -> dict[str, Any]: ...
+
+
+class Request(Struct):
+    """All that a model is asked in one call."""
+
+    messages: Sequence[Message]
+    system: str = ""
+    tools: Sequence[ToolSpec] = ()
+    options: Mapping[str, Any] = {}  # temperature, max_tokens, thinking, or a vendor's own
+    output_schema: dict[str, Any] | None = None
+    model: "Model | None" = None  # in a run: who is asked; an extension may put another here
+
+    @classmethod
+    def of(cls, prompt: "Prompt") -> "Request":
+        if isinstance(prompt, Request):
+            return prompt
+        return cls([Message.user(prompt)] if isinstance(prompt, str) else prompt)
+
+    def replace(self, **changes: Any) -> Self:
+        return structs.replace(self, **changes)
+
+
+Prompt = str | Sequence[Message] | Request
+
+
+class Model:
+    """The client of one model. Write `complete` or `stream`; each gives the other."""
+
+    name: str = "custom"  # "provider:model"
+    small: bool = False  # it copes only with a short prompt and few tools
+    native_output: bool = False  # it enforces `Request.output_schema`, also beside tools
+
+    async def complete(self, prompt: Prompt) -> Reply:
+        if type(self).stream is Model.stream:
+            raise UsageError(f"{type(self).__name__} must define complete or stream.")
+        items = [item async for item in self.stream(prompt)]
+        if items and isinstance(items[-1], Reply):
+            return items[-1]
+        raise self._no_reply()
+
+    async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
+        """Yield deltas as they come, and last the whole `Reply`."""
+        reply = await self.complete(prompt)
+        if reply.thinking:
+            yield ThinkingDelta(reply.thinking)
+        if reply.text:
+            yield TextDelta(reply.text)
+        yield reply
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        raise UsageError(f"{self.name} makes no embeddings. Try openai:text-embedding-3-small.")
+
+    async def context_window(self) -> int | None:
+        """How many tokens a request and its reply may hold, if that is known."""
+        return None
+
+    def _no_reply(self) -> Unreachable:
+        return Unreachable(f"The stream of {self.name} ended before its Reply.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"

@@ -1,0 +1,99 @@
+"""A run: what the loop works with, and what extensions see of it."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gofer._core.extension import Extension
+from gofer._core.journal import Journal
+from gofer._core.model import Model
+from gofer._core.state import LAST
+from gofer._core.tool import Tool
+from gofer.events import Compacted, Event, RunEnded
+from gofer.messages import Message
+
+if TYPE_CHECKING:
+    from gofer._agent import Agent
+
+
+class Run:
+    """One process's stretch of work on a session. Extensions may change it in `start`."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        agent: "Agent[Any]",
+        model: Model,
+        *,
+        workspace: Path,
+        max_turns: int,
+        parallel_tools: bool,
+        extensions: Iterable[Extension],
+        parent: "Run | None",
+    ) -> None:
+        self.agent = agent
+        self.model = model
+        self.workspace = workspace
+        self.max_turns = max_turns
+        self.parallel_tools = parallel_tools
+        self.parent = parent
+        self.session_id = journal.id
+        self.store = journal.store
+        self.state = journal.state
+        self.user = journal.opening.user
+        self.system = agent.instructions
+        self.config: Mapping[str, Any] = agent.config
+        self.tools: dict[str, Tool] = {}
+        self.read_only: bool = parent is not None and parent.read_only
+        self.output: Any = None  # a typed answer as JSON data, for `RunEnded`
+        self.data: dict[object, Any] = {}
+        self.started = time.monotonic()
+        inherited = [e.for_subagent(parent) for e in parent.extensions] if parent else []
+        self.extensions: list[Extension] = [*filter(None, inherited), *extensions]
+        self.extensions.sort(key=lambda extension: extension.order)
+        self._journal = journal
+        self._seen = LAST
+        self._suspended = False
+        self._ended: RunEnded | None = None
+
+    def add_system_context(self, text: str) -> None:
+        self.system = f"{self.system}\n\n{text}" if self.system else text
+
+    def add_tools(self, *tools: Tool) -> None:
+        self.tools.update({tool.name: tool for tool in tools})
+
+    def emit(self, event: Event) -> Awaitable[None]:
+        """Add an event to the log, from any thread. Await it to know that it is stored."""
+        return self._journal.emit(event)
+
+    def messages(self) -> list[Message]:
+        """The conversation as of the model call under way."""
+        return self.state.messages(self._seen)
+
+    async def replace_history(self, history: Sequence[Message], reason: str = "") -> None:
+        """In `around_model`: from now on, the model sees `history` in place of `messages()`."""
+        index = {id(message): position for position, message in enumerate(self.messages())}
+        items = tuple(index.get(id(message), message) for message in history)
+        await self._journal.append([Compacted(items, min(self._seen, self.state.seq), reason)])
+
+    def call_seed(self, call_id: str) -> bytes:
+        return repr((self.session_id, call_id, self.state.calls[call_id].asked_at)).encode()
+
+    def _is_suspended(self) -> bool:
+        return self._suspended or (self.parent is not None and self.parent._is_suspended())
+
+    def _methods(self, name: str) -> list[Any]:
+        base = getattr(Extension, name)
+        return [getattr(e, name) for e in self.extensions if getattr(type(e), name) is not base]
+
+    def _chain(self, name: str, innermost: Callable[..., Any]) -> Any:
+        proceed = partial(innermost, self)
+        for method in reversed(self._methods(name)):
+            proceed = _link(method, self, proceed)
+        return proceed
+
+
+def _link(method: Any, run: Run, proceed: Any) -> Any:
+    return lambda value: method(run, value, proceed)

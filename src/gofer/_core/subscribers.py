@@ -1,0 +1,97 @@
+"""Hands events to those who listen, none of whom can break a run."""
+
+import asyncio
+import inspect
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gofer._threads import spawn
+from gofer.events import Event, TextDelta, ThinkingDelta
+
+logger = logging.getLogger("gofer")
+Listener = Callable[[Any], object]
+_GRACE_SECONDS = 1.0
+
+
+class Subscription:
+    """Async listeners get their events in order, from a queue of their own."""
+
+    def __init__(self, listener: Listener, kinds: tuple[type[Event], ...]) -> None:
+        self.listener = listener
+        self.kinds = kinds
+        self.wants_text = not kinds or any(issubclass(d, kinds) for d in (TextDelta, ThinkingDelta))
+        self.busy: asyncio.Future[None] | None = None
+        self._queue: deque[Event] = deque()
+
+    def deliver(self, event: Event) -> None:
+        if self.kinds and not isinstance(event, self.kinds):
+            return
+        if self.busy and not self.busy.done():
+            self._queue.append(event)
+            return
+        try:
+            value = self.listener(event)
+        except Exception:
+            logger.exception("A subscriber failed on %s", event.type)
+        else:
+            if value is not None and inspect.isawaitable(value):
+                self.busy = spawn(self._drain(value))
+
+    async def _drain(self, first: Awaitable[object] | None) -> None:
+        while first or self._queue:
+            try:
+                value, first = first or self.listener(self._queue.popleft()), None
+                if inspect.isawaitable(value):
+                    await value
+            except Exception:
+                logger.exception("A subscriber failed")
+
+
+class Subscribers:
+    def __init__(self) -> None:
+        self._all: tuple[Subscription, ...] = ()
+
+    def add(self, listener: Listener, *kinds: type[Event]) -> Subscription:
+        subscription = Subscription(listener, kinds)
+        self._all += (subscription,)
+        return subscription
+
+    def remove(self, subscription: Subscription) -> None:
+        self._all = tuple([other for other in self._all if other is not subscription])
+
+    @property
+    def want_text(self) -> bool:
+        return bool(self._all) and any(subscription.wants_text for subscription in self._all)
+
+    def publish(self, event: Event) -> None:
+        for subscription in self._all:
+            subscription.deliver(event)
+
+    async def settle(self) -> None:
+        """Give async listeners a moment to catch up; a slow one goes on in the background."""
+        if busy := [s.busy for s in self._all if s.busy and not s.busy.done()]:
+            await asyncio.wait(busy, timeout=_GRACE_SECONDS)
+
+
+class Feed:
+    """A listener that is read as a queue."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+
+    def put(self, event: Event) -> None:
+        self.events.append(event)
+        if self._waiter:
+            self.wake()
+
+    def wake(self, _: object = None) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    def wait(self) -> Awaitable[None]:
+        self._waiter = asyncio.get_running_loop().create_future()
+        return self._waiter

@@ -1,0 +1,67 @@
+"""The one HTTP client: a connection pool for each event loop, closed when the loop ends."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_clients: dict[asyncio.AbstractEventLoop, tuple["aiohttp.ClientSession", object]] = {}
+
+
+async def client() -> "aiohttp.ClientSession":
+    """Shared, with no cookies, no pool limit and no total timeout. Pass `proxy=proxy_for(url)`."""
+    loop = asyncio.get_running_loop()
+    if (found := _clients.get(loop)) is None:
+        for closed in [other for other in _clients if other.is_closed()]:
+            _abandon(closed)
+        keeper = _keep(loop)
+        found = _clients[loop] = await anext(keeper), keeper
+    return found[0]
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for this URL."""
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.parse import urlsplit
+    from urllib.request import getproxies, proxy_bypass
+
+    parts, proxies = urlsplit(url), getproxies()
+    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+        return None
+    return proxies.get(parts.scheme) or proxies.get("all")
+
+
+async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator["aiohttp.ClientSession"]:
+    # A loop closes its async generators as it shuts down: the only hook that asyncio offers.
+    import aiohttp
+
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+    )
+    try:
+        yield session
+    finally:
+        _clients.pop(loop, None)
+        await session.close()
+
+
+def _abandon(loop: asyncio.AbstractEventLoop) -> None:
+    session, _ = _clients.pop(loop)
+    with contextlib.suppress(RuntimeError):
+        if session.connector:
+            session.connector._close()
+    session.detach()
+
+
+@atexit.register
+def _abandon_all() -> None:
+    for loop in [loop for loop in _clients if not loop.is_running()]:
+        _abandon(loop)

@@ -1,0 +1,88 @@
+"""Finds parts by name, and imports each only when it is asked for.
+
+This table is also how `Agent` reaches the layers above it without importing them. Installed
+packages add rows through the entry point groups `gofer.tools`, `gofer.providers`,
+`gofer.stores` and `gofer.channels`.
+"""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from gofer.errors import UsageError
+
+_BUILT_IN: dict[str, dict[str, str]] = {
+    "tools": {
+        "bash": "gofer.tools._workspace_tools:BASH",
+        "read": "gofer.tools._workspace_tools:READ",
+        "write": "gofer.tools._workspace_tools:WRITE",
+        "edit": "gofer.tools._workspace_tools:EDIT",
+        "grep": "gofer.tools._workspace_tools:GREP",
+        "glob": "gofer.tools._workspace_tools:GLOB",
+        "web_fetch": "gofer.tools._web_fetch:web_fetch",
+        "web_search": "gofer.tools._web_search:web_search",
+        "http": "gofer.tools._http_call:http",
+        "sql": "gofer.tools._sql:sql",
+        "todo": "gofer.tools._todo:todo",
+        "memory": "gofer.memory._tools:MEMORY",
+        "reminders": "gofer._schedule.reminders:REMINDERS",
+        "github": "gofer.services.github:TOOLS",
+        "slack": "gofer.services.slack:TOOLS",
+        "notion": "gofer.services.notion:TOOLS",
+        "linear": "gofer.services.linear:TOOLS",
+        "sentry": "gofer.services.sentry:TOOLS",
+        "honeybadger": "gofer.services.honeybadger:TOOLS",
+    },
+    "providers": {"local": "gofer._local:local_model"},
+    "stores": {
+        "sqlite": "gofer.stores._sqlite:SQLiteStore",
+        "postgres": "gofer.stores._postgres:PostgresStore",
+        "postgresql": "gofer.stores._postgres:PostgresStore",
+        "redis": "gofer.stores._redis:RedisStore",
+        "rediss": "gofer.stores._redis:RedisStore",
+        "valkey": "gofer.stores._redis:RedisStore",
+    },
+    "channels": {
+        "telegram": "gofer.channels.telegram:Telegram",
+        "discord": "gofer.channels.discord:Discord",
+        "slack": "gofer.channels.slack:Slack",
+    },
+    "parts": {
+        "standard_extensions": "gofer.extensions._standard:standard_extensions",
+        "hooks": "gofer.extensions._hooks:Hooks",
+        "typed_output": "gofer.extensions._output:TypedOutput",
+        "skills": "gofer.skills:Skills",
+        "subagent": "gofer.tools._subagent:Subagent",
+        "load_agent": "gofer._project.agents:load_agent",
+        "find_credential": "gofer.credentials:find_local",
+    },
+}
+
+
+def find(group: str, name: str) -> Any:
+    """The part of that name, or None."""
+    target = _BUILT_IN[group].get(name) or _installed(group).get(name)
+    return _load(target) if target else None
+
+
+def names(group: str) -> list[str]:
+    return sorted({*_BUILT_IN[group], *_installed(group)})
+
+
+@cache
+def _load(target: str) -> Any:
+    from operator import attrgetter
+
+    module, _, attribute = target.partition(":")
+    try:
+        found = import_module(module)
+        return attrgetter(attribute)(found) if attribute else found
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"Cannot load {target}: {error}. Reinstall its package.") from error
+
+
+@cache
+def _installed(group: str) -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=f"gofer.{group}")}

@@ -1,0 +1,1 @@
+"""Folders: agents, tools and settings on disk."""

@@ -1,0 +1,167 @@
+"""Runs sessions in the background for a long-lived host, and resumes what was interrupted."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import aclosing
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from gofer._agent import Agent
+from gofer._hints import did_you_mean
+from gofer._session import Session
+from gofer._threads import spawn
+from gofer.errors import GoferError, SessionNotFound, UsageError
+from gofer.events import RunEnded, SessionStarted
+from gofer.stores import open_store
+
+logger = logging.getLogger("gofer")
+_PAGE = 500
+
+
+class Runner:
+    """Use it with `async with`. It resumes only sessions that a runner of this `name` began.
+
+    At most `max_runs` run at once; the rest wait their turn, already stored. On leaving, runs get
+    `grace` seconds to end and are then suspended for the next start.
+    """
+
+    def __init__(
+        self,
+        agents: Iterable[Agent[Any]] | Mapping[str, Agent[Any]],
+        store: Any = None,
+        *,
+        name: str = "gofer",
+        max_runs: int = 1000,
+        sweep_seconds: float = 10.0,
+        grace: float = 10.0,
+    ) -> None:
+        self.agents = agents if isinstance(agents, Mapping) else {a.name: a for a in agents}
+        self.store = open_store(store)
+        self.name = name
+        self.max_runs = max_runs
+        self._sweep_seconds = sweep_seconds
+        self._grace = grace
+        self._slots = asyncio.Semaphore(max_runs)
+        # One object a session, so that whoever follows it sees the deltas of its run.
+        self._live: WeakValueDictionary[str, Session[Any]] = WeakValueDictionary()
+        self._runs: dict[str, asyncio.Task[None]] = {}
+        self._again: set[str] = set()
+        self._foreign: set[str] = set()
+        self._sweeper: asyncio.Task[None] | None = None
+        self._closing = False
+
+    async def __aenter__(self) -> Self:
+        await self.store.heads([])  # a store that cannot be reached fails the start
+        self._closing = False
+        self._sweeper = asyncio.create_task(self._keep_sweeping())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closing = True
+        if self._sweeper:
+            self._sweeper.cancel()
+        if self._runs:
+            await asyncio.wait(self._runs.values(), timeout=self._grace)
+        while self._runs:
+            for id, task in self._runs.items():
+                if not self._live[id].suspend():
+                    task.cancel()  # it only waits for a slot or a lease
+            await asyncio.wait(self._runs.values(), timeout=1)
+
+    @property
+    def active(self) -> int:
+        """How many sessions run or wait for their turn."""
+        return len(self._runs)
+
+    async def session(
+        self,
+        id: str | None = None,
+        agent: str | None = None,
+        *,
+        user: str | None = None,
+        meta: dict[str, Any] | None = None,
+    ) -> Session[Any]:
+        """The session with this id. Given `agent`, one that does not exist is begun."""
+        session = self._live.get(id) if id else None
+        if session is None:
+            meta = {**(meta or {}), "runner": self.name}
+            session = Session(
+                self._agent(agent) if agent else None, id, self.store, user=user, meta=meta
+            )
+        await session.status()
+        opening = session._journal.opening
+        if user not in (None, opening.user) or not (agent or session._journal.state.seq):
+            raise SessionNotFound(f'There is no session "{id}".')
+        session._agent = self._agent(opening.agent)
+        return self._live.setdefault(session.id, session)
+
+    async def start(self, session: Session[Any]) -> None:
+        """See to it that what is due gets done. Call it after `send`, `approve` and the like."""
+        if session.id in self._runs:
+            self._again.add(session.id)
+        elif not self._closing:
+            session = self._live.setdefault(session.id, session)
+            task = self._runs[session.id] = asyncio.create_task(self._run(session))
+            task.add_done_callback(lambda _: self._finished(session))
+
+    async def wait(self, session: Session[Any]) -> RunEnded | None:
+        """Wait until nothing is due, wherever the session runs; returns its last end."""
+        while await session.status() == "running":
+            async with aclosing(session.follow(session._journal.state.seq)) as events:
+                async for event in events:
+                    if isinstance(event, RunEnded):
+                        break
+        return session._journal.state.ended
+
+    def _agent(self, name: str) -> Agent[Any]:
+        if name not in self.agents:
+            raise UsageError(f'Unknown agent "{name}". {did_you_mean(name, self.agents)}')
+        agent = self.agents[name]
+        return agent if agent.name == name else agent.replace(name=name)
+
+    async def _run(self, session: Session[Any]) -> None:
+        async with self._slots:
+            while not self._closing and await session.status() == "running":
+                self._again.discard(session.id)
+                ended = session._journal.state.ended
+                try:
+                    await session.resume(retry=False)
+                except GoferError as error:
+                    if not self._closing:
+                        logger.warning("Session %s: %s", session.id, error)
+                    if session._journal.state.ended is ended:
+                        return  # no progress: the next sweep tries again
+
+    def _finished(self, session: Session[Any]) -> None:
+        task = self._runs.pop(session.id)
+        if not task.cancelled() and (error := task.exception()):
+            logger.warning("Session %s: %s", session.id, error)
+        if session.id in self._again:
+            self._again.discard(session.id)
+            spawn(self.start(session))
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            try:
+                await self._sweep()
+            except GoferError as error:
+                logger.warning("Cannot look for interrupted sessions: %s", error)
+            await asyncio.sleep(self._sweep_seconds)
+
+    async def _sweep(self) -> None:
+        due: list[str] = []
+        while page := await self.store.sessions(status="running", limit=_PAGE, offset=len(due)):
+            due += [info.id for info in page]
+        self._foreign.intersection_update(due)
+        for id in due:
+            if id in self._runs or id in self._foreign:
+                continue
+            try:
+                first = next(iter(await self.store.read(id)), None)
+                if isinstance(first, SessionStarted) and first.meta.get("runner") == self.name:
+                    await self.start(await self.session(id))
+                else:
+                    self._foreign.add(id)
+            except GoferError as error:
+                logger.warning("Cannot resume %s: %s", id, error)

@@ -1,0 +1,350 @@
+"""A session: one conversation with an agent, kept as a log in a store."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
+
+from gofer import _plugins
+from gofer import events as ev
+from gofer._core import branching, inputs
+from gofer._core.context import Context
+from gofer._core.driving import Driver, holding, wait_for_holder
+from gofer._core.extension import Extension
+from gofer._core.journal import Journal
+from gofer._core.run import Run
+from gofer._core.subscribers import Feed, Listener
+from gofer._core.watch import Watching
+from gofer._result import Output, Result
+from gofer._settings import settings
+from gofer._threads import run_sync
+from gofer._toolbox import Toolbox
+from gofer.errors import GoferError, SessionNotFound, UsageError
+from gofer.events import Event, Pending
+from gofer.messages import Input, Message
+from gofer.stores import open_store
+
+if TYPE_CHECKING:
+    from gofer._agent import Agent
+
+T = TypeVar("T")
+L = TypeVar("L", bound=Listener)
+MAX_ID_LENGTH = 512
+
+
+class RunOptions(TypedDict, total=False):
+    on_event: Listener | None  # every event of this run
+    event_sink: Listener | None  # only the starts and ends of its tool calls
+    key: str | None  # a second message with this key is dropped
+    by: str | None  # who wrote the message
+
+
+class Session(Generic[Output]):
+    """A new session, or the one with this id in the store. Nothing is read until it is used.
+
+    With `user` given, another user's session is not found. `meta` is kept in the first event.
+    `parent` is the context of the tool call that this session serves as a sub-agent.
+    """
+
+    def __init__(
+        self,
+        agent: "Agent[Output] | None",
+        id: str | None = None,
+        store: Any = None,
+        *,
+        user: str | None = None,
+        meta: dict[str, Any] | None = None,
+        parent: Context | None = None,
+    ) -> None:
+        self._parent = above = parent.run if parent else None
+        if parent and above:
+            id = id or f"{above.session_id[:400]}.{parent.call_key[:12]}"
+            store, user = above.store, above.user
+        if id is not None and not (
+            isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()
+        ):
+            raise UsageError(f"A session's id is 1 to {MAX_ID_LENGTH} printable characters.")
+        self.id = id or os.urandom(8).hex()
+        self.store = open_store(store)
+        name, above_id = agent.name if agent else "", above.session_id if above else None
+        opening = ev.SessionStarted(ev.FORMAT, name, user, above_id, meta=meta or {})
+        self._agent = agent
+        self._journal = Journal(self.store, self.id, opening, is_new=id is None)
+        self._driver: Driver | None = None
+        self._context: list[str] = []
+        self._toolbox = Toolbox()
+
+    @classmethod
+    async def load(
+        cls, id: str, store: Any, *, agent: "Agent[Output] | None" = None, user: str | None = None
+    ) -> Self:
+        """Open a session that must exist. Without `agent`, the log's is loaded when needed."""
+        session = cls(agent, id, store, user=user)
+        await session._existing()
+        return session
+
+    @property
+    def agent(self) -> "Agent[Output]":
+        if self._agent is None:
+            if not (name := self._journal.opening.agent):
+                raise UsageError(f'The agent of "{self.id}" has no name. Pass agent= to go on.')
+            self._agent = _plugins.find("parts", "load_agent")(name)
+        return self._agent
+
+    # Running
+
+    @overload
+    async def run(
+        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def run(
+        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> Result[Output]: ...
+    async def run(
+        self, prompt: Input, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Result[Any]:
+        """Send a message and work until it is answered. A run under way takes it in."""
+        self.agent._model  # noqa: B018 (without a model, fail before anything is stored)
+        return await self._work(prompt, output, False, options)
+
+    @overload
+    def run_sync(
+        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+    ) -> Result[T]: ...
+    @overload
+    def run_sync(
+        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> Result[Output]: ...
+    def run_sync(self, prompt: Input, **options: Any) -> Result[Any]:
+        result: Result[Any] = run_sync(self.run(prompt, **options))
+        return result
+
+    async def resume(
+        self,
+        *,
+        retry: bool = True,
+        output: Any = None,
+        on_event: Listener | None = None,
+        event_sink: Listener | None = None,
+    ) -> Result[Output]:
+        """Do what is due, after an answer or a crash.
+
+        With `retry`, also go on after a limit, a failure or a cancel; hosts pass False.
+        """
+        options = RunOptions(on_event=on_event, event_sink=event_sink)
+        return await self._work(None, output, retry, options)
+
+    async def stream(self, prompt: Input | None = None, **options: Any) -> AsyncIterator[Event]:
+        """`run`, or `resume` without a prompt, as events. Leaving early cancels the run."""
+        feed = Feed()
+        subscription = self._journal.subscribers.add(feed.put)
+        options = {key: value for key, value in options.items() if value is not None}
+        work = self.resume(**options) if prompt is None else self.run(prompt, **options)
+        task = asyncio.ensure_future(work)
+        task.add_done_callback(feed.wake)
+        try:
+            events = feed.events
+            while events or not task.done():
+                if not events:
+                    await feed.wait()
+                while events:
+                    yield events.popleft()
+            task.result()
+        finally:
+            self._journal.subscribers.remove(subscription)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    def suspend(self) -> bool:
+        """For a shutdown, stop as a crash would: the run raises `GoferError` and stays due."""
+        if self._driver:
+            self._journal.soon(self._driver.suspend)
+        return self._driver is not None
+
+    async def _work(
+        self, prompt: Input | None, output: Any, retry: bool, options: RunOptions
+    ) -> Result[Any]:
+        for key in options.keys() - RunOptions.__annotations__.keys():
+            raise UsageError(f'run has no option "{key}". Model options go in Agent(options=...).')
+        subscribers, subscriptions = self._journal.subscribers, []
+        if on_event := options.get("on_event"):
+            subscriptions.append(subscribers.add(on_event))
+        if sink := options.get("event_sink"):
+            subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
+        try:
+            if prompt is None:
+                await self._existing()
+            elif not await self.send(prompt, key=options.get("key"), by=options.get("by")):
+                await self._journal.refresh()
+            output = self.agent.output if output is None else output
+            await self._drive(output, retry)
+            return Result(self.id, self._journal.state, output)
+        finally:
+            await subscribers.settle()
+            for subscription in subscriptions:
+                subscribers.remove(subscription)
+
+    async def _drive(self, output: Any, retry: bool) -> None:
+        journal, state = self._journal, self._journal.state
+        stopped = state.ended if retry and state.status != "waiting" and state.unfinished else None
+
+        def due() -> bool:
+            return state.status == "running" or (stopped is not None and state.ended is stopped)
+
+        with Watching(journal):
+            while due():
+                async with holding(journal) as held:
+                    if held and due():
+                        self._driver = driver = Driver(self._new_run(output))
+                        try:
+                            await driver.drive()
+                        finally:
+                            self._driver = None
+                        if driver.run._ended is None:
+                            raise GoferError(f'"{self.id}" was suspended. Resume it to go on.')
+                        return
+                if not held:
+                    await wait_for_holder(journal)
+
+    def _new_run(self, output: Any) -> Run:
+        agent, above, defaults = self.agent, self._parent, settings()
+        extensions: list[Extension] = [*self._toolbox.extensions, *agent._extensions]
+        if output is not None:
+            extensions.append(_plugins.find("parts", "typed_output")(output))
+        workspace = Path(agent.workspace).expanduser().resolve() if agent.workspace else None
+        parallel = agent.parallel_tools
+        run = Run(
+            self._journal,
+            agent,
+            agent._model,
+            workspace=workspace or (above.workspace if above else Path.cwd()),
+            max_turns=agent.max_turns or defaults.default_max_turns,
+            parallel_tools=defaults.parallel_tool_execution if parallel is None else parallel,
+            extensions=extensions,
+            parent=above,
+        )
+        run.tools = agent._toolbox.tools | self._toolbox.tools
+        for text in self._context:
+            run.add_system_context(text)
+        return run
+
+    # Input, which any process may append at any time
+
+    async def send(self, prompt: Input, *, key: str | None = None, by: str | None = None) -> bool:
+        """Store a message without running; False if `key` was seen before."""
+        return await inputs.send(self._journal, prompt, key, by)
+
+    async def approve(
+        self,
+        id: str,
+        *,
+        arguments: dict[str, Any] | None = None,
+        always: bool = False,
+        by: str | None = None,
+    ) -> bool:
+        """Let a pending call run at the next `resume`; False if it was answered already."""
+        answer = ev.CallAnswered(id, True, arguments=arguments, always=always, by=by)
+        return await inputs.answer(self._journal, answer, "approval")
+
+    async def reject(self, id: str, reason: str = "", *, by: str | None = None) -> bool:
+        return await inputs.answer(self._journal, ev.CallAnswered(id, False, reason, by=by), None)
+
+    async def answer(self, id: str, text: str, *, by: str | None = None) -> bool:
+        """Answer a tool's question."""
+        return await inputs.answer(self._journal, ev.CallAnswered(id, True, text, by=by), "input")
+
+    async def cancel(self, *, by: str | None = None) -> bool:
+        """Stop the run, wherever it runs or waits; False if there is none."""
+        return await inputs.cancel(self._journal, by)
+
+    # Reading
+
+    async def events(self, after: int = 0) -> list[Event]:
+        await self._journal.refresh()
+        return self._journal.state.events[after:]
+
+    async def messages(self) -> list[Message]:
+        """The conversation as the model sees it."""
+        await self._journal.refresh()
+        return self._journal.state.messages()
+
+    async def pending(self) -> list[Pending]:
+        await self._journal.refresh()
+        return self._journal.state.pending
+
+    async def status(self) -> str:
+        """`new`, `running` (work is due), or how the last run ended."""
+        await self._journal.refresh()
+        return self._journal.state.status
+
+    async def follow(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        """The log past `after`, then all new events, with the deltas of this object's runs."""
+        journal, feed = self._journal, Feed()
+        await journal.refresh()
+        feed.events.extend(journal.state.events[after:])
+        subscription = journal.subscribers.add(feed.put)
+        try:
+            with Watching(journal):
+                while True:
+                    while feed.events:
+                        if not 0 < (event := feed.events.popleft()).seq <= after:
+                            yield event
+                    await feed.wait()
+        finally:
+            journal.subscribers.remove(subscription)
+
+    async def _existing(self) -> None:
+        if not await self.events():
+            raise SessionNotFound(f'There is no session "{self.id}" in this store.')
+
+    # Time travel
+
+    async def fork(self, at: int | None = None, *, id: str | None = None) -> "Session[Output]":
+        """A new session with this one's events up to position `at`. It runs when told to."""
+        await self._existing()
+        fork = Session(self._agent, id or os.urandom(8).hex(), self.store)
+        fork._context, fork._toolbox = self._context.copy(), self._toolbox.copy()
+        await branching.fork(self._journal, fork.id, at)
+        await fork._existing()
+        return fork
+
+    async def rewind(self, to: int) -> None:
+        """Take the conversation back to just after event `to`. The log keeps everything."""
+        await self._existing()
+        await branching.rewind(self._journal, to)
+
+    async def delete(self) -> None:
+        """Erase the session and its sub-agents' sessions."""
+        with contextlib.suppress(SessionNotFound):
+            await self.cancel()
+        await self._existing()
+        await self.store.delete(self.id)
+
+    # Extending; what is added applies from the next run on
+
+    def on_event(self, listener: L, *kinds: type[Event]) -> L:
+        """Call `listener`, sync or async, with each new event, or each of these classes."""
+        self._journal.subscribers.add(listener, *kinds)
+        return listener
+
+    def emit(self, event: Event) -> Awaitable[None]:
+        """Add an event of your own to the log. Await it to know that it is stored."""
+        return self._journal.emit(event)
+
+    def add_hook(self, name: str, hook: Callable[..., Any]) -> None:
+        """`name` is before_tool, after_tool, before_llm or after_llm."""
+        self._toolbox.add(_plugins.find("parts", "hooks")({name: hook}))
+
+    def add_system_context(self, text: str) -> None:
+        if text not in self._context:
+            self._context.append(text)
+
+    def register_tools(self, *tools: Any) -> None:
+        """Add whatever `Agent(tools=...)` takes, extensions included."""
+        self._toolbox.add(tools)
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"

@@ -1,0 +1,50 @@
+"""Turns what users list under `tools` into tools and extensions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gofer import _plugins
+from gofer._core.extension import Extension
+from gofer._core.function_tool import FunctionTool
+from gofer._core.tool import Tool
+from gofer._hints import did_you_mean
+from gofer.errors import UsageError
+
+
+class Toolbox:
+    """Takes names, functions, tools, agents, extensions that bring tools, and lists of these."""
+
+    def __init__(self, entries: Iterable[Any] = ()) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.extensions: list[Extension] = []
+        for entry in entries:
+            self.add(entry)
+
+    def copy(self) -> "Toolbox":
+        return Toolbox([*self.tools.values(), *self.extensions])
+
+    def add(self, entry: Any) -> None:
+        if isinstance(entry, str):
+            if (found := _plugins.find("tools", entry)) is None:
+                hint = did_you_mean(entry, _plugins.names("tools"))
+                raise UsageError(f'Unknown tool "{entry}". {hint}')
+            self.add(found)
+        elif isinstance(entry, list | tuple):
+            for item in entry:
+                self.add(item)
+        elif isinstance(entry, Extension):
+            if entry not in self.extensions:
+                self.extensions.append(entry)
+        elif isinstance(entry, Tool):
+            if not entry.name:
+                raise UsageError(f'{type(entry).__name__} has no name. Set name = "..." on it.')
+            if self.tools.setdefault(entry.name, entry) is not entry:
+                raise UsageError(f'Two tools are named "{entry.name}". Rename one of them.')
+        elif isinstance(entry, type) and issubclass(entry, Tool):
+            self.add(entry())
+        elif hasattr(entry, "as_tool"):
+            self.add(entry.as_tool())
+        elif callable(entry):
+            self.add(FunctionTool(entry))
+        else:
+            raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")

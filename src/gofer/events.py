@@ -1,0 +1,241 @@
+"""The one vocabulary: what is stored is what subscribers, `--json` and the HTTP API see.
+
+Subclass `Event` for events of your own. Only `Delta`s are shown and never stored.
+"""
+
+import builtins
+import re
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from gofer.errors import UsageError
+from gofer.messages import Media, Message, StopReason, Usage
+
+__all__ = [
+    "CallAnswered",
+    "CallWaiting",
+    "CancelRequested",
+    "Compacted",
+    "Delta",
+    "Effect",
+    "Event",
+    "Feedback",
+    "ModelReplied",
+    "Outcome",
+    "Pending",
+    "ReplyDiscarded",
+    "Rewound",
+    "RunEnded",
+    "RunStarted",
+    "SessionStarted",
+    "Spent",
+    "Status",
+    "SubagentEvent",
+    "TextDelta",
+    "ThinkingDelta",
+    "ToolEnded",
+    "ToolOutputDelta",
+    "ToolStarted",
+    "UnknownEvent",
+    "UserMessage",
+]
+
+FORMAT = 1
+Effect = Literal["read", "idempotent", "once"]
+Outcome = Literal["completed", "failed", "cancelled", "timed_out", "denied", "unknown"]
+Status = Literal["done", "waiting", "limit", "cancelled", "failed"]
+KINDS: dict[str, type["Event"]] = {}
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+
+
+def _kind(class_name: str) -> str:
+    return _WORD_START.sub("_", class_name.rpartition(".")[2]).lower()
+
+
+class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type", tag=_kind):
+    """A fact in a session's log. `type` is the class's name in snake case."""
+
+    type: ClassVar[str] = "event"
+    seq: int = 0  # the position in the log, from 1; set by the append
+    at: float = 0.0  # seconds since the epoch; set by the append
+
+    def __init_subclass__(cls) -> None:
+        cls.type = _kind(cls.__name__)
+        taken: builtins.type[Event] | None = KINDS.get(cls.type)
+        if taken and taken.__module__ == __name__:
+            raise UsageError(f'The event type "{cls.type}" is built in. Rename {cls.__name__}.')
+        KINDS[cls.type] = cls
+
+
+class SessionStarted(Event):
+    """Always the first event."""
+
+    format: int
+    agent: str = ""
+    user: str | None = None
+    parent: str | None = None  # the session whose call started this one
+    forked_from: str | None = None
+    meta: dict[str, Any] = {}
+
+
+class UserMessage(Event):
+    """Input. A second message with the same `key` is not appended."""
+
+    message: Message
+    key: str | None = None
+    by: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+
+class Feedback(Event):
+    """Words from an extension that the model reads at its next turn."""
+
+    text: str
+    source: str = ""
+
+
+class RunStarted(Event):
+    """A process began to work on the session, or went on after a wait or a crash."""
+
+    agent: str = ""
+    model: str = ""
+    workspace: str = ""
+
+
+class RunEnded(Event):
+    status: Status
+    reason: str = ""
+    text: str = ""
+    output: Any = None  # a typed answer, as JSON data
+
+
+class ModelReplied(Event):
+    message: Message
+    stop_reason: StopReason
+    usage: Usage
+    seen: int  # the request held all input up to this position
+    duration: float = 0.0
+
+    @property
+    def model(self) -> str:
+        return self.message.origin
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+
+class Spent(Event):
+    """Tokens used on the session's behalf by a sub-agent, a summary or a judge."""
+
+    model: str
+    usage: Usage
+    source: str = ""
+
+
+class ToolStarted(Event):
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    effect: Effect
+
+
+class ToolEnded(Event):
+    call_id: str
+    name: str
+    outcome: Outcome
+    text: str = ""
+    media: tuple[Media, ...] = ()
+    duration: float = 0.0
+
+
+class Pending(Struct, frozen=True, omit_defaults=True):
+    """A question to a person: may this call run (`approval`), or a tool's own (`input`)."""
+
+    id: str
+    kind: Literal["approval", "input"]
+    name: str
+    arguments: dict[str, Any]
+    question: str = ""
+    preview: str = ""  # the command or the diff
+
+
+class CallWaiting(Event):
+    """A call cannot go on without a person. A sub-agent's call may hold several questions."""
+
+    call_id: str
+    pending: tuple[Pending, ...]
+
+
+class CallAnswered(Event):
+    """The answer to a `Pending`: `text` is the input, or the reason for a refusal."""
+
+    id: str
+    approved: bool
+    text: str = ""
+    arguments: dict[str, Any] | None = None
+    always: bool = False
+    by: str | None = None
+
+
+class CancelRequested(Event):
+    by: str | None = None
+
+
+class Compacted(Event):
+    """The model's history from here on. A number keeps the message that had that index."""
+
+    history: tuple[int | Message, ...]
+    seen: int
+    reason: str = ""
+
+
+class Rewound(Event):
+    """The conversation is again what it was after event `to`."""
+
+    to: int
+
+
+class UnknownEvent(Event):
+    """An event whose class this process lacks. It is kept as it was stored."""
+
+    kind: str
+    data: dict[str, Any]
+
+    def __getattribute__(self, name: str) -> Any:
+        return object.__getattribute__(self, "kind" if name == "type" else name)
+
+
+class Delta(Event):
+    """Shown as it happens and never stored; its `seq` is 0."""
+
+
+class TextDelta(Delta):
+    text: str
+
+
+class ThinkingDelta(Delta):
+    text: str
+
+
+class ToolOutputDelta(Delta):
+    call_id: str
+    text: str
+
+
+class ReplyDiscarded(Delta):
+    """The model call failed. Drop the text and thinking shown since the last stored reply."""
+
+    reason: str = ""
+
+
+class SubagentEvent(Delta):
+    """An event in the session of the sub-agent that serves `call_id`."""
+
+    call_id: str
+    session: str
+    event: Event

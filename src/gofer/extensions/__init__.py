@@ -1,0 +1,1 @@
+"""Everything that hooks into the loop."""

@@ -1,0 +1,166 @@
+"""What is said to a model and by it, in no vendor's format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from msgspec import Struct, structs
+
+from gofer.errors import UsageError
+
+__all__ = [
+    "Input",
+    "Media",
+    "Message",
+    "Part",
+    "Reply",
+    "StopReason",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "ToolOutput",
+    "Usage",
+]
+
+StopReason = Literal["end", "tool_calls", "length", "refusal", "other"]
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    # Signatures and the like, which go back unchanged to the provider that sent them.
+    vendor: dict[str, Any] | None = None
+
+
+class Text(_Part, frozen=True, tag="text"):
+    text: str
+
+
+class Thinking(_Part, frozen=True, tag="thinking"):
+    text: str
+
+
+class Media(_Part, frozen=True, tag="media"):
+    """An image or a PDF: its bytes, or a URL that the provider fetches."""
+
+    media_type: str
+    data: bytes = b""
+    url: str = ""
+    name: str = ""
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        import mimetypes
+
+        file = Path(path)
+        media_type = mimetypes.guess_type(file.name.lower())[0] or ""
+        if not media_type.startswith("image/") and media_type != "application/pdf":
+            raise UsageError(f"{file} is not an image or a PDF. Send its text instead.")
+        try:
+            return cls(media_type, file.read_bytes(), name=file.name)
+        except OSError as error:
+            raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+class ToolCall(_Part, frozen=True, tag="tool_call"):
+    """A model's wish to use a tool. With `error` set, its arguments could not be read."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    error: str | None = None
+
+
+class ToolOutput(_Part, frozen=True, tag="tool_output"):
+    """The answer to a `ToolCall`."""
+
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+    media: tuple[Media, ...] = ()
+
+
+Part = Text | Thinking | Media | ToolCall | ToolOutput
+Input = str | Media | Sequence[str | Media]
+
+
+# Messages never change, so providers keep each one's encoded form in its __dict__.
+class Message(Struct, frozen=True, omit_defaults=True, dict=True):
+    """One turn. A `tool` message answers all calls of the `assistant` message before it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    origin: str = ""  # the model that wrote it, as "provider:name"
+
+    def __post_init__(self) -> None:
+        parts: Any = self.parts
+        if type(parts) is not tuple:
+            structs.force_setattr(self, "parts", _parts(parts))
+
+    @classmethod
+    def user(cls, content: Input) -> Self:
+        return cls("user", _parts(content))
+
+    @classmethod
+    def assistant(cls, *parts: str | Part) -> Self:
+        return cls("assistant", _parts(parts))
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Text | ToolOutput)])
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if type(part) is ToolCall]
+
+
+def _parts(content: Any) -> tuple[Part, ...]:
+    items = content if isinstance(content, list | tuple) else (content,)
+    for item in items:
+        if not isinstance(item, str | _Part):
+            raise UsageError(f"A message holds text and Media, not {type(item).__name__}.")
+    return tuple([Text(item) if isinstance(item, str) else item for item in items])
+
+
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Tokens. Input includes cached and cache-write tokens; output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class Reply(Struct, frozen=True):
+    """A model's whole answer to one request."""
+
+    type: ClassVar[str] = "reply"
+    message: Message
+    stop_reason: StopReason = "end"
+    usage: Usage = Usage()
+
+    @classmethod
+    def of(cls, *parts: str | Part, usage: Usage | None = None) -> Self:
+        message = Message.assistant(*parts)
+        return cls(message, "tool_calls" if message.tool_calls else "end", usage or Usage())
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def thinking(self) -> str:
+        return "".join([part.text for part in self.message.parts if isinstance(part, Thinking)])
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.message.tool_calls

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+from gofer import _settings
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Every test has an empty folder, an empty home, default settings and no real key."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL", "_TOKEN")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GOFER_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.chdir(tmp_path)
+    _settings.reset()
+    yield
+    _settings.reset()
