@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gofer._core.tool import Tool, ToolResult
     from gofer._project.registry import ToolRegistry
     from gofer._result import Result
+    from gofer._runner import Runner
     from gofer._session import Session
     from gofer._settings import configure
     from gofer._threads import run_sync
@@ -43,6 +44,7 @@ __all__ = [
     "Request",
     "Result",
     "Run",
+    "Runner",
     "Session",
     "Store",
     "Tool",
@@ -68,6 +70,7 @@ _HOMES = {
     "_core.tool": "Tool ToolResult",
     "_project.registry": "ToolRegistry",
     "_result": "Result",
+    "_runner": "Runner",
     "_session": "Session",
     "_settings": "configure",
     "_threads": "run_sync",
