@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import _plugins
+from gofer._core.context import Context
 from gofer._core.extension import Extension
 from gofer._core.model import Model
-from gofer._core.tool import Tool
+from gofer._core.tool import Tool, ToolResult
 from gofer._hints import did_you_mean
 from gofer._result import Output, Result
 from gofer._session import RunOptions, Session
@@ -81,6 +82,11 @@ class Agent(Generic[Output]):
         """This agent as another's sub-agent. Listing it under `tools` does the same."""
         tool: Tool = _plugins.find("parts", "subagent")(self, name, description)
         return tool
+
+    async def delegate(self, task: str, context: Context) -> ToolResult:
+        """Inside a tool: run this agent as a sub-agent of the run that the tool serves."""
+        result: ToolResult = await _plugins.find("parts", "delegate")(self, task, context)
+        return result
 
     @overload
     async def run(

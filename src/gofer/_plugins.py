@@ -53,6 +53,8 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "typed_output": "gofer.extensions._output:TypedOutput",
         "skills": "gofer.skills:Skills",
         "subagent": "gofer.tools._subagent:Subagent",
+        "delegate": "gofer.tools._subagent:delegate",
+        "check_schedule": "gofer._schedule.phrases:check_schedule",
         "load_agent": "gofer._project.agents:load_agent",
         "find_credential": "gofer.credentials:find_local",
     },

@@ -59,8 +59,7 @@ class Session(Generic[Output]):
         parent: Context | None = None,
     ) -> None:
         self._parent = above = parent.run if parent else None
-        if parent and above:
-            id = id or f"{above.session_id[:400]}.{parent.call_key[:12]}"
+        if above:
             store, user = above.store, above.user
         if id is not None and not (
             isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()
@@ -189,6 +188,8 @@ class Session(Generic[Output]):
 
     async def _drive(self, output: Any, retry: bool) -> None:
         journal, state = self._journal, self._journal.state
+        if (parent := journal.opening.parent) and not self._parent:
+            raise UsageError(f'"{self.id}" serves a sub-agent. Go on with its parent, "{parent}".')
         stopped = state.ended if retry and state.status != "waiting" and state.unfinished else None
 
         def due() -> bool:
@@ -295,6 +296,10 @@ class Session(Generic[Output]):
                     await feed.wait()
         finally:
             journal.subscribers.remove(subscription)
+
+    async def create(self) -> None:
+        """Store a new session now; otherwise its first message does."""
+        await self._journal.open()
 
     async def _existing(self) -> None:
         if not await self.events():

@@ -21,7 +21,7 @@ class Asker:
 
     async def ask(self) -> None:
         run = self._run
-        await run._journal.flush()
+        await run._flush()
         run._seen = seen = run.state.seq
         request = Request(
             run.messages(), run.system, [*run.tools.values()], run.agent.options, None, run.model

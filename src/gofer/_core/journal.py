@@ -73,6 +73,13 @@ class Journal:
                         self._outbox.popleft()
                     return bool(own)
 
+    async def open(self) -> None:
+        """Store the first event, unless the session exists."""
+        await self.refresh()
+        async with self._lock:
+            if not self.state.events:
+                await self._write([self._opening], None, True)
+
     async def _write(self, batch: list[Event], lease: str | None, sync: bool) -> bool:
         seq, now = len(self.state.events), time.time()
         for position, event in enumerate(batch, seq + 1):

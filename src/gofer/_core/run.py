@@ -81,6 +81,12 @@ class Run:
     def call_seed(self, call_id: str) -> bytes:
         return repr((self.session_id, call_id, self.state.calls[call_id].asked_at)).encode()
 
+    async def _flush(self) -> None:
+        """Store what was emitted, the parents' too: their budgets count this run's spending."""
+        await self._journal.flush()
+        if self.parent:
+            await self.parent._flush()
+
     def _is_suspended(self) -> bool:
         return self._suspended or (self.parent is not None and self.parent._is_suspended())
 

@@ -1,0 +1,68 @@
+import asyncio
+
+import pytest
+
+from gofer import Agent, Runner, Session, tool
+from gofer.errors import SessionNotFound, UsageError
+from gofer.stores import MemoryStore
+from gofer.testing import ScriptedModel, call
+
+
+def echo(request):
+    return request.messages[-1].text
+
+
+async def test_a_run_cut_by_a_shutdown_is_finished_by_the_next_runner_of_that_name():
+    began, store = asyncio.Event(), MemoryStore()
+
+    @tool(effect="read")
+    async def look():
+        if not began.is_set():
+            began.set()
+            await asyncio.sleep(60)
+        return "seen"
+
+    agent = Agent(ScriptedModel(call("look"), echo), name="a", tools=[look])
+    async with Runner([agent], store, grace=0) as runner:
+        session = await runner.session("s", "a")
+        await session.send("Go")
+        await runner.start(session)
+        await began.wait()
+    async with Runner([agent], store, name="another") as stranger:
+        await asyncio.sleep(0.05)
+        assert (stranger.active, await session.status()) == (0, "running")
+    async with Runner([agent], store) as runner:
+        assert (await runner.wait(await runner.session("s"))).text == "seen"
+
+
+async def test_runs_past_the_limit_wait_their_turn():
+    active, most = 0, 0
+
+    async def slow(request):
+        nonlocal active, most
+        active += 1
+        most = max(most, active)
+        await asyncio.sleep(0.01)
+        active -= 1
+        return "Done"
+
+    async with Runner({"a": Agent(ScriptedModel(slow, repeat=True))}, max_runs=2) as runner:
+        sessions = [await runner.session(None, "a") for _ in range(6)]
+        for session in sessions:
+            await session.send("Go")
+            await runner.start(session)
+        assert [(await runner.wait(session)).text for session in sessions] == ["Done"] * 6
+    assert most == 2
+
+
+async def test_unknown_names_and_other_users_sessions_are_refused():
+    async with Runner([Agent(ScriptedModel("Hi"), name="helper")]) as runner:
+        session = await runner.session("s", "helper", user="ada")
+        await session.create()
+        with pytest.raises(SessionNotFound):
+            await runner.session("s", user="bob")
+        with pytest.raises(SessionNotFound):
+            await runner.session("missing")
+        with pytest.raises(UsageError, match='Did you mean "helper"'):
+            await runner.session(None, "helpr")
+        assert (await Session.load("s", runner.store)).id == "s"
