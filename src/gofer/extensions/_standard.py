@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from gofer import Agent, Ask, Extension, Run, ToolUse
-
-
-class _Flagged(Extension):
-    async def check_tool(self, run: Run, use: ToolUse) -> Ask | None:
-        return Ask() if use.tool.approval else None
+from gofer import Agent, Extension
+from gofer.extensions._approvals import Approvals
 
 
 def standard_extensions(agent: Agent[Any]) -> list[Extension]:
-    return [_Flagged()]
+    return [Approvals(agent.approval)]

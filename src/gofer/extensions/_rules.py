@@ -1,0 +1,165 @@
+"""Rules such as `github_*`, `bash(git status*)`, `write(docs/*)` and `refund(order=A-*)`."""
+
+import fnmatch
+import json
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from gofer import Tool, ToolUse
+from gofer._hints import did_you_mean
+from gofer.errors import UsageError
+from gofer.extensions._shell import UNKNOWN, Script
+
+_RULE = re.compile(r"([^\s()]+)\s*(?:\((.*\S.*)\))?", re.S)
+_NAMED = re.compile(r"([A-Za-z_][\w-]*)\s*=\s*(.*)", re.S)
+
+
+class Rule:
+    def __init__(self, text: str, where: str) -> None:
+        if not isinstance(text, str) or not (found := _RULE.fullmatch(text.strip())):
+            raise UsageError(
+                f"{where}: {text!r} is not a rule. Write a tool's name, or one with a pattern: "
+                '"github_*", "bash(git status*)", "refund(order=A-*)".'
+            )
+        self.text = found[0]
+        self._tool = found[1].lower()
+        self._pattern = (found[2] or "*").strip()
+
+    def names(self, tool: Tool) -> bool:
+        return _fits(tool.name.lower(), self._tool)
+
+    def validate(self, tool: Tool) -> None:
+        """A misspelt argument would make a deny rule match nothing, without a word."""
+        if tool.name.lower() == self._tool and (named := _NAMED.fullmatch(self._pattern)):
+            known = tool.input_schema.get("properties", {})
+            if named[1] not in known and self._target(tool)[0] != "command":
+                hint = did_you_mean(named[1], known)
+                raise UsageError(f'The rule "{self.text}" names no argument of its tool. {hint}')
+
+    def catches(self, use: ToolUse) -> bool:
+        """Whether any part of the call may match: the reading for deny and ask rules."""
+        if not self.names(use.tool):
+            return False
+        if self._pattern == "*":
+            return True
+        name, pattern = self._target(use.tool)
+        for value in _values(use, name):
+            if name == "command":
+                caught = _catches_command(value, _command_pattern(pattern).lower())
+            elif name.endswith("path"):
+                caught = _catches_path(value, pattern, str(use.context.workspace))
+            else:
+                caught = _fits(value.strip().lower(), pattern.lower())
+            if caught:
+                return True
+        return False
+
+    def _target(self, tool: Tool) -> tuple[str, str]:
+        """The argument that the pattern is about, and the pattern."""
+        known = tool.input_schema.get("properties", {})
+        if (named := _NAMED.fullmatch(self._pattern)) and named[1] in known:
+            return named[1], named[2]
+        usual = [name for name in ("command", "url", "path") if name in known]
+        return next(
+            iter([*usual, *tool.input_schema.get("required", ()), *known, ""])
+        ), self._pattern
+
+
+def allows(rules: Sequence[Rule], use: ToolUse) -> bool:
+    """Whether the rules cover all of the call."""
+    patterns: dict[str, list[str]] = {}
+    for rule in rules:
+        if rule.names(use.tool):
+            if rule._pattern == "*":
+                return True
+            name, pattern = rule._target(use.tool)
+            patterns.setdefault(name, []).append(pattern)
+    return any(
+        (values := _values(use, name)) and all(_covers(use, name, v, these) for v in values)
+        for name, these in patterns.items()
+    )
+
+
+def _covers(use: ToolUse, name: str, value: str, patterns: list[str]) -> bool:
+    if name == "command":
+        if value.strip() in patterns:
+            return True
+        script, patterns = Script(value), [_command_pattern(pattern) for pattern in patterns]
+        return script.plain and all(
+            " " not in words[0] and any(_fits_command(" ".join(words), p) for p in patterns)
+            for words in script.commands
+        )
+    if name.endswith("path"):
+        root = os.path.realpath(use.context.workspace)
+        real = _slashed(os.path.realpath(os.path.join(root, os.path.expanduser(value))))
+        return any(_fits(real, form) for p in patterns for form in _path_patterns(p, root))
+    return any(_fits(value, pattern) for pattern in patterns)
+
+
+def _catches_command(command: str, pattern: str) -> bool:
+    head, star, _ = pattern.partition("*")
+    for reading in (" ".join(command.split()), *Script(command).readings()):
+        known, unknown, _ = reading.lower().partition(UNKNOWN)
+        if _fits_command(reading.lower(), pattern):
+            return True
+        if unknown and (head.startswith(known) or (star and head and known.startswith(head))):
+            return True
+    return False
+
+
+def _catches_path(path: str, pattern: str, workspace: str) -> bool:
+    root = os.path.realpath(workspace)
+    joined = os.path.join(root, os.path.expanduser(path))
+    patterns = _path_patterns(pattern, root)
+    patterns += [_slashed(os.path.realpath(form)) for form in patterns]
+    patterns += [pattern] if pattern.startswith("*") else []
+    return any(
+        _fits(_slashed(form).lower() + ending, candidate.lower())
+        for form in (os.path.normpath(joined), os.path.realpath(joined))
+        for ending in ("", "/")  # a folder counts as being inside itself
+        for candidate in patterns
+    )
+
+
+def _path_patterns(pattern: str, root: str) -> list[str]:
+    pattern += "*" if pattern.endswith("/") else ""
+    whole = _slashed(os.path.normpath(os.path.join(root, os.path.expanduser(pattern))))
+    return [whole, whole.replace("/**/", "/")]
+
+
+def _slashed(path: str) -> str:
+    return re.sub("^//+", "/", path.replace(os.sep, "/"))
+
+
+def _command_pattern(pattern: str) -> str:
+    try:
+        return " ".join(shlex.split(pattern))
+    except ValueError:
+        return pattern
+
+
+def _fits_command(command: str, pattern: str) -> bool:
+    return _fits(command, pattern) or _fits(f"{command} ", pattern)  # "ls *" covers "ls"
+
+
+def _values(use: ToolUse, name: str) -> list[str]:
+    value: Any = msgspec.to_builtins(use.input.get(name, use.arguments.get(name)), enc_hook=str)
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    texts = [item if isinstance(item, str) else json.dumps(item) for item in items]
+    return [shlex.join(texts)] if name == "command" and items is value else texts
+
+
+def _fits(text: str, pattern: str) -> bool:
+    return _compiled(pattern).match(text) is not None
+
+
+@lru_cache(1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    # Only * is special, since ? and [ are common in URLs and commands.
+    return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)))
