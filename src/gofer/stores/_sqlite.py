@@ -1,0 +1,239 @@
+"""Sessions in one SQLite file, shared by the processes of one machine."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TypeVar
+
+from gofer import _codec
+from gofer._core.store import SessionInfo, Store
+from gofer._threads import in_thread
+from gofer.errors import UsageError
+from gofer.events import Event
+from gofer.stores import _rows
+from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
+
+T = TypeVar("T")
+_FEW_ROWS, _FEW_BYTES = 64, 1 << 16  # more than this is no job for the event loop's thread
+
+# An event's key is its session's number << 32, plus its position. So a log is one range of the
+# table's own tree, and an append writes one page.
+_TABLES = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS gofer_schema (version INTEGER PRIMARY KEY);
+INSERT OR IGNORE INTO gofer_schema VALUES ({_rows.SCHEMA});
+CREATE TABLE IF NOT EXISTS gofer_sessions (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, user TEXT,
+    parent TEXT NOT NULL, title TEXT NOT NULL, status TEXT NOT NULL,
+    created REAL NOT NULL, updated REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS gofer_recent ON gofer_sessions (parent, updated);
+CREATE INDEX IF NOT EXISTS gofer_by_status ON gofer_sessions (status, parent, updated);
+CREATE INDEX IF NOT EXISTS gofer_by_user ON gofer_sessions (user, parent, updated)
+    WHERE user IS NOT NULL;
+CREATE TABLE IF NOT EXISTS gofer_events (key INTEGER PRIMARY KEY, event TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS gofer_said (key INTEGER PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS gofer_leases (
+    session TEXT PRIMARY KEY, holder TEXT NOT NULL, expires REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS gofer_records (
+    space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (space, key));
+COMMIT;
+"""
+_ITS = "key BETWEEN number << 32 AND (number << 32) + 0xFFFFFFFF"
+_HEAD = f"(SELECT max(key) FROM gofer_events WHERE {_ITS}) - (number << 32)"
+_PLACE = f"""
+SELECT (SELECT holder FROM gofer_leases WHERE session = ?1), number, {_HEAD}
+FROM (SELECT 1) LEFT JOIN gofer_sessions ON id = ?1"""
+_BEGIN = """
+INSERT INTO gofer_sessions
+VALUES (NULL, :id, :agent, :user, :parent, :title, :status, :created, :updated)"""
+_UPDATE = """
+UPDATE gofer_sessions SET status = :status, updated = :updated,
+    title = CASE title WHEN '' THEN :title ELSE title END WHERE id = :id"""
+_READ = """
+SELECT CAST(event AS BLOB) FROM gofer_sessions JOIN gofer_events
+ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
+WHERE id = ?1 ORDER BY key LIMIT ?3"""
+_ACQUIRE = """
+INSERT INTO gofer_leases VALUES (?1, ?2, ?3 + ?4) ON CONFLICT (session)
+DO UPDATE SET holder = ?2, expires = ?3 + ?4 WHERE expires < ?3 OR holder = ?5"""
+_FAMILY = """
+WITH RECURSIVE family (id) AS (
+    SELECT ? UNION SELECT child.id FROM gofer_sessions child JOIN family ON parent = family.id)
+SELECT id, number << 32 FROM family LEFT JOIN gofer_sessions USING (id)"""
+
+
+class SQLiteStore(Store):
+    def __init__(self, url: str) -> None:
+        rest = url.partition("://")[2]
+        if not rest.startswith("/") or rest[1:] in ("", ":memory:") or "\0" in rest:
+            raise UsageError(
+                f'"{url}" names no file. Write sqlite:///relative.db or sqlite:////absolute.db, '
+                "or give no store to keep sessions in memory."
+            )
+        self.path = Path(rest[1:]).expanduser().resolve()
+        self._writer = SQLiteFile(self.path, self._prepare)
+        self._reader = SQLiteFile(self.path, self._prepare)  # so that a search holds up no write
+
+    def _prepare(self, db: Connection) -> None:
+        exists = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'gofer_schema'").fetchall()
+        if exists:
+            (version,) = db.execute("SELECT max(version) FROM gofer_schema").fetchone()
+            _rows.check_schema(version or 0, str(self.path))
+        db.execute("PRAGMA journal_mode = WAL").fetchall()
+        if not exists:
+            db.executescript(_TABLES)
+
+    async def _write(self, work: Work[T], small: bool = True) -> T:
+        if small:
+            try:
+                return self._writer.now(work, "write")
+            except NotNow:
+                pass
+        return await self._writer.later(work, "write")
+
+    async def _look(self, work: Work[T], small: bool = True) -> T:
+        if small:
+            try:
+                return self._writer.now(work, "bare")
+            except NotNow:
+                pass
+        return await self._reader.later(work, "bare")
+
+    async def append(
+        self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
+    ) -> None:
+        first, records = events[0].seq, [_codec.encode(event) for event in events]
+        listing, said = _rows.listing(session, events), _rows.said(events)
+
+        def work(db: Connection) -> None:
+            holder, number, head = db.execute(_PLACE, (session,)).fetchone()
+            if lease is not None and lease != holder:
+                raise _rows.lease_lost(session)
+            if first != (head or 0) + 1:
+                raise _rows.conflict(session, first)
+            if listing and number is None:
+                number = db.execute(_BEGIN, listing).lastrowid
+            elif listing:
+                db.execute(_UPDATE, listing)
+            key = (number << 32) + first
+            insert = "INSERT INTO gofer_events VALUES (?, CAST(? AS TEXT))"
+            db.executemany(insert, enumerate(records, key))
+            if said:
+                db.execute("INSERT INTO gofer_said VALUES (?, ?)", (key, said))
+
+        if sync:
+            await self._writer.later(work, "sync")
+        else:
+            await self._write(work, sum(map(len, records)) < _FEW_BYTES)
+
+    async def read(self, session: str, after: int = 0) -> list[Event]:
+        def records(limit: int) -> Work[list[tuple[bytes]]]:
+            return lambda db: db.execute(_READ, (session, after, limit)).fetchall()
+
+        rows = await self._look(records(_FEW_ROWS))
+        if len(rows) == _FEW_ROWS:
+            rows = await self._look(records(-1), small=False)
+        return _rows.decode(session, after, [row[0] for row in rows])
+
+    async def heads(self, sessions: Sequence[str]) -> dict[str, int]:
+        # One row, since every row takes the GIL anew.
+        query = f"""SELECT json_group_object(id, {_HEAD}) FROM gofer_sessions
+            WHERE id IN (SELECT value FROM json_each(?))"""
+        ids = json.dumps(list(sessions))
+        small = len(sessions) < _FEW_ROWS
+        row = await self._look(lambda db: db.execute(query, (ids,)).fetchone(), small)
+        return dict(json.loads(row[0]))
+
+    async def acquire(self, session: str, holder: str, *, replace: str | None = None) -> str:
+        def work(db: Connection) -> str:
+            values = session, holder, time.time(), self.lease_seconds, replace
+            if db.execute(_ACQUIRE, values).rowcount:
+                return holder
+            return str(db.execute(_PLACE, (session,)).fetchone()[0])
+
+        return await self._write(work)
+
+    async def renew(self, leases: Mapping[str, str]) -> set[str]:
+        def work(db: Connection) -> set[str]:
+            query = "UPDATE gofer_leases SET expires = ? WHERE session = ? AND holder = ?"
+            until = time.time() + self.lease_seconds
+            return {id for id in leases if not db.execute(query, (until, id, leases[id])).rowcount}
+
+        return await self._write(work, len(leases) < _FEW_ROWS) if leases else set()
+
+    async def release(self, session: str, holder: str) -> None:
+        query = "DELETE FROM gofer_leases WHERE session = ? AND holder = ?"
+        await self._write(lambda db: db.execute(query, (session, holder)).rowcount)
+
+    async def sessions(
+        self,
+        *,
+        status: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> list[SessionInfo]:
+        equal, words = _rows.filters(status, user, agent, parent), _rows.words(search)
+        mentions = f"EXISTS (SELECT 1 FROM gofer_said WHERE {_ITS} AND instr(text, ?))"
+        where = " AND ".join([f"{column} = ?" for column in equal] + [mentions] * len(words))
+        query = f"""SELECT id, agent, user, parent, title, status, {_HEAD}, created, updated
+            FROM gofer_sessions WHERE {where} ORDER BY updated DESC, number DESC LIMIT ? OFFSET ?"""
+        values = *equal.values(), *words, limit, offset
+        rows = await self._look(lambda db: db.execute(query, values).fetchall(), small=False)
+        return [_rows.info(row) for row in rows]
+
+    async def delete(self, session: str) -> None:
+        def erase(db: Connection) -> None:
+            for id, start in db.execute(_FAMILY, (session,)).fetchall():
+                for table in ("gofer_events", "gofer_said"):
+                    query = f"DELETE FROM {table} WHERE key BETWEEN ?1 AND ?1 + 0xFFFFFFFF"
+                    db.execute(query, (start,))
+                db.execute("DELETE FROM gofer_sessions WHERE id = ?", (id,))
+                db.execute("DELETE FROM gofer_leases WHERE session = ?", (id,))
+
+        def empty_the_log(db: Connection) -> None:
+            if not checkpoint(db, "TRUNCATE"):
+                raise NotNow
+
+        await self._writer.later(erase, "sync")
+        await self._writer.later(empty_the_log, "bare")
+
+    async def record(self, space: str, key: str) -> bytes | None:
+        return await self._look(lambda db: _record(db, _rows.escape(space), _rows.escape(key)))
+
+    async def records(self, space: str) -> dict[str, bytes]:
+        query, values = (
+            "SELECT key, value FROM gofer_records WHERE space = ?",
+            [_rows.escape(space)],
+        )
+        rows = await self._look(lambda db: db.execute(query, values).fetchall(), small=False)
+        return {_rows.unescape(key): value for key, value in rows}
+
+    async def swap(self, space: str, key: str, old: bytes | None, new: bytes | None) -> bool:
+        place = _rows.escape(space), _rows.escape(key)
+
+        def work(db: Connection) -> bool:
+            if _record(db, *place) != old:
+                return False
+            if new is None:
+                db.execute("DELETE FROM gofer_records WHERE space = ? AND key = ?", place)
+            else:
+                db.execute("REPLACE INTO gofer_records VALUES (?, ?, ?)", (*place, new))
+            return True
+
+        return await self._writer.later(work, "sync")
+
+    async def close(self) -> None:
+        await in_thread(self._reader.close)
+        await in_thread(self._writer.close)
+
+
+def _record(db: Connection, space: str, key: str) -> bytes | None:
+    query = "SELECT value FROM gofer_records WHERE space = ? AND key = ?"
+    row = db.execute(query, (space, key)).fetchone()
+    return row[0] if row else None

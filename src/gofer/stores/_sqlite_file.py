@@ -1,0 +1,275 @@
+"""One connection to an SQLite file that never makes an event loop wait.
+
+A small job runs on the caller's thread if it can start at once, since it then only copies a page
+or two to the system's cache, for less CPU than waking a thread costs. Whatever may wait goes to
+the connection's own thread: opening, locks, syncs and checkpoints. Jobs that gather there share
+one commit.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import queue
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from gofer.errors import StoreError
+
+T = TypeVar("T")
+Work = Callable[[sqlite3.Connection], T]
+Mode = Literal["bare", "write", "sync"]  # no transaction; one; one that survives a power cut
+Outcome = tuple[Any, Exception | None]
+
+LOCK_SECONDS = 30.0
+_IDLE_SECONDS = 20.0
+_SLOW_SECONDS = 0.01
+_COMMITS_A_CHECKPOINT = 1000
+_files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
+_creating = threading.Lock()
+
+
+class NotNow(Exception):
+    """The job needs the connection's own thread, or another try."""
+
+
+class _Job(NamedTuple):
+    work: Work[Any]
+    mode: Mode
+    future: asyncio.Future[Any] | None
+
+
+class SQLiteFile:
+    def __init__(self, path: Path, prepare: Work[None]) -> None:
+        self.path = path
+        self._prepare = prepare
+        self._db: sqlite3.Connection | None = None
+        self._commits = 0
+        self._used = self._slow_until = 0.0
+        self._reset()
+        _files.add(self)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()  # guards the connection, and is never held while sleeping
+        self._queue_lock = threading.Lock()
+        self._queue: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._waiting = 0
+        self._serving = False
+
+    def now(self, work: Work[T], mode: Mode) -> T:
+        """Do a small job on this thread, or raise `NotNow`."""
+        self._used = began = time.monotonic()
+        queued = self._waiting and mode != "bare"  # writes keep their order
+        if queued or began < self._slow_until or not self._lock.acquire(blocking=False):
+            raise NotNow
+        try:
+            if self._db is None:
+                raise NotNow
+            return work(self._db) if mode == "bare" else self._commit(self._db, work)
+        except sqlite3.Error:
+            raise NotNow from None  # the thread waits for the lock, or words the error
+        finally:
+            self._lock.release()
+            if time.monotonic() - began > _SLOW_SECONDS:  # the disk is behind, or a remote one
+                self._slow_until = time.monotonic() + 0.1
+
+    async def later(self, work: Work[T], mode: Mode) -> T:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._submit(_Job(work, mode, future))
+        return await future
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            db, self._db = self._db, None
+            db.close()
+
+    def _submit(self, job: _Job) -> None:
+        with self._queue_lock:
+            if not self._serving:
+                threading.Thread(target=self._serve, name="gofer-sqlite", daemon=True).start()
+                self._serving = True
+            self._waiting += 1
+            self._queue.put(job)
+
+    def _serve(self) -> None:
+        while jobs := self._next_jobs():
+            writes = [job for job in jobs if job.mode != "bare"]
+            groups = [writes] if writes else []
+            for group in groups + [[job] for job in jobs if job.mode == "bare"]:
+                outcomes = self._patiently(group)
+                with self._queue_lock:
+                    self._waiting -= len(group)
+                _deliver(group, outcomes)
+        self.close()
+
+    def _next_jobs(self) -> list[_Job]:
+        """All that wait; none once the file has been idle for long enough to close it."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                first = self._queue.get(timeout=_IDLE_SECONDS)
+                return [first, *(self._queue.get() for _ in range(self._queue.qsize()))]
+            with self._queue_lock:
+                if not self._waiting and time.monotonic() - self._used > _IDLE_SECONDS:
+                    self._serving = False
+                    return []
+
+    def _patiently(self, jobs: list[_Job]) -> list[Outcome]:
+        # SQLite's own waits grow to 100 ms, which starves a writer beside busy ones.
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            try:
+                with self._lock:
+                    return self._attempt(jobs)
+            except Exception as error:
+                if not _is_busy(error) or time.monotonic() > deadline:
+                    return [(None, _explain(error, self.path)) for _ in jobs]
+            time.sleep(random.uniform(0.0002, 0.004))
+
+    def _attempt(self, jobs: list[_Job]) -> list[Outcome]:
+        db = self._db = self._db or self._connect()
+        if jobs[0].mode == "bare":
+            return [(jobs[0].work(db), None)]
+        if sync := any(job.mode == "sync" for job in jobs):
+            db.execute("PRAGMA synchronous = FULL")
+        try:
+            return self._commit(db, lambda db: [_outcome(job, db) for job in jobs], len(jobs))
+        finally:
+            if sync:
+                db.execute("PRAGMA synchronous = NORMAL")
+
+    def _commit(self, db: sqlite3.Connection, work: Work[T], weight: int = 1) -> T:
+        db.execute("BEGIN IMMEDIATE")
+        try:
+            value = work(db)
+            db.execute("COMMIT")
+        except BaseException:
+            db.rollback()
+            raise
+        self._commits += weight
+        if self._commits >= _COMMITS_A_CHECKPOINT:
+            self._commits = 0
+            self._submit(_Job(checkpoint, "bare", None))
+        return value
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # Closing any descriptor of a file drops all of this process's locks on it.
+        with _creating, contextlib.suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        db = sqlite3.connect(self.path, 0, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(db)
+            for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 0", "secure_delete = ON"):
+                db.execute(f"PRAGMA {pragma}")
+            db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+            with contextlib.suppress(OSError):  # short-lived processes may each leave a little
+                if os.path.getsize(f"{self.path}-wal") > 16 << 20:
+                    self._commits = _COMMITS_A_CHECKPOINT
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def checkpoint(db: sqlite3.Connection, mode: str = "RESTART") -> bool:
+    """Move the write-ahead log into the file; False if another connection was in the way."""
+    if db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]:
+        return False
+    # The first write to an emptied log syncs its header, so make that write on this thread.
+    db.execute("REPLACE INTO gofer_schema SELECT * FROM gofer_schema")
+    return True
+
+
+def _outcome(job: _Job, db: sqlite3.Connection) -> Outcome:
+    """Jobs refuse before they write, so one's refusal leaves the shared commit sound."""
+    try:
+        return job.work(db), None
+    except (StoreError, UnicodeError) as error:
+        return None, error
+
+
+def _deliver(jobs: list[_Job], outcomes: list[Outcome]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Outcome]]] = {}
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        if job.future is not None:
+            by_loop.setdefault(job.future.get_loop(), []).append((job.future, outcome))
+    for loop, results in by_loop.items():
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(_settle, results)
+
+
+def _settle(results: list[tuple[asyncio.Future[Any], Outcome]]) -> None:
+    for future, (value, error) in results:
+        if not future.done():
+            future.set_exception(error) if error else future.set_result(value)
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _is_busy(error: Exception) -> bool:
+    busy = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL
+    return isinstance(error, NotNow) or _code(error) in busy
+
+
+def _explain(error: Exception, path: Path) -> Exception:
+    if _is_busy(error):
+        return StoreError(
+            f"Another process has held {path} for {LOCK_SECONDS:g} s. End or continue that process."
+        )
+    if not isinstance(error, sqlite3.Error | OSError):
+        return error
+    fix = {
+        sqlite3.SQLITE_FULL: "Free some space, then try again.",
+        sqlite3.SQLITE_IOERR: "See whether the disk is full or failing, then try again.",
+        sqlite3.SQLITE_CORRUPT: "Restore it from a backup, or try sqlite3's .recover command.",
+        sqlite3.SQLITE_NOTADB: "Restore it from a backup, or name another file.",
+    }.get(_code(error), "Check the path, its permissions and the free space.")
+    return StoreError(f"Cannot use the store {path}: {error}. {fix}")
+
+
+@atexit.register
+def _close_all() -> None:
+    for file in list(_files):
+        if file._lock.acquire(timeout=2):
+            file._disconnect()
+            file._lock.release()
+
+
+# SQLite's locks go wrong in a child that inherits an open connection, even one that it never uses.
+_held: list[SQLiteFile] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    _held[:] = _files
+    for file in _held:
+        file._lock.acquire()
+        file._disconnect()
+
+
+def _after_fork(in_child: bool) -> None:
+    for file in _held:
+        file._reset() if in_child else file._lock.release()
+    _held.clear()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(False),
+        after_in_child=lambda: _after_fork(True),
+    )
