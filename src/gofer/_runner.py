@@ -9,11 +9,12 @@ from weakref import WeakValueDictionary
 
 from gofer._agent import Agent
 from gofer._hints import did_you_mean
+from gofer._result import Result
 from gofer._session import Session
-from gofer._threads import spawn
 from gofer.errors import GoferError, SessionNotFound, UsageError
 from gofer.events import RunEnded, SessionStarted
-from gofer.stores import open_store
+from gofer.messages import Input
+from gofer.stores import SessionInfo, open_store
 
 logger = logging.getLogger("gofer")
 _PAGE = 500
@@ -33,7 +34,7 @@ class Runner:
         *,
         name: str = "gofer",
         max_runs: int = 1000,
-        sweep_seconds: float = 10.0,
+        sweep_seconds: float = 5.0,
         grace: float = 10.0,
     ) -> None:
         self.agents = agents if isinstance(agents, Mapping) else {a.name: a for a in agents}
@@ -47,7 +48,7 @@ class Runner:
         self._live: WeakValueDictionary[str, Session[Any]] = WeakValueDictionary()
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._again: set[str] = set()
-        self._foreign: set[str] = set()
+        self._seen: dict[str, tuple[bool | None, int]] | None = None
         self._sweeper: asyncio.Task[None] | None = None
         self._closing = False
 
@@ -98,12 +99,23 @@ class Runner:
 
     async def start(self, session: Session[Any]) -> None:
         """See to it that what is due gets done. Call it after `send`, `approve` and the like."""
+        self._launch(session)
+
+    def _launch(self, session: Session[Any]) -> None:
         if session.id in self._runs:
             self._again.add(session.id)
         elif not self._closing:
             session = self._live.setdefault(session.id, session)
             task = self._runs[session.id] = asyncio.create_task(self._run(session))
             task.add_done_callback(lambda _: self._finished(session))
+
+    async def run(self, session: Session[Any], prompt: Input | None = None) -> Result[Any]:
+        """`send`, `start` and `wait` in one. The run goes on if the caller is cancelled."""
+        if prompt is not None:
+            await session.send(prompt)
+        await self.start(session)
+        await self.wait(session)
+        return Result(session.id, session._journal.state, session.agent.output)
 
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait until nothing is due, wherever the session runs; returns its last end."""
@@ -139,7 +151,7 @@ class Runner:
             logger.warning("Session %s: %s", session.id, error)
         if session.id in self._again:
             self._again.discard(session.id)
-            spawn(self.start(session))
+            self._launch(session)
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -150,18 +162,24 @@ class Runner:
             await asyncio.sleep(self._sweep_seconds)
 
     async def _sweep(self) -> None:
-        due: list[str] = []
+        due: list[SessionInfo] = []
         while page := await self.store.sessions(status="running", limit=_PAGE, offset=len(due)):
-            due += [info.id for info in page]
-        self._foreign.intersection_update(due)
-        for id in due:
-            if id in self._runs or id in self._foreign:
-                continue
+            due += page
+        seen, self._seen = self._seen, {}
+        for info in due:
             try:
-                first = next(iter(await self.store.read(id)), None)
-                if isinstance(first, SessionStarted) and first.meta.get("runner") == self.name:
-                    await self.start(await self.session(id))
-                else:
-                    self._foreign.add(id)
+                mine, seq = (seen or {}).get(info.id, (None, 0))
+                # One that has moved since the last sweep is in somebody's hands.
+                if info.id not in self._runs and (seen is None or seq == info.seq):
+                    if mine := await self._is_mine(info.id) if mine is None else mine:
+                        await self._revive(info.id)
             except GoferError as error:
-                logger.warning("Cannot resume %s: %s", id, error)
+                logger.warning("Cannot resume %s: %s", info.id, error)
+            self._seen[info.id] = mine, info.seq
+
+    async def _is_mine(self, id: str) -> bool:
+        first = next(iter(await self.store.read(id)), None)
+        return isinstance(first, SessionStarted) and first.meta.get("runner") == self.name
+
+    async def _revive(self, id: str) -> None:
+        await self.start(await self.session(id))

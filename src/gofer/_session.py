@@ -199,7 +199,11 @@ class Session(Generic[Output]):
             while due():
                 async with holding(journal) as held:
                     if held and due():
-                        self._driver = driver = Driver(self._new_run(output))
+                        try:
+                            self._driver = driver = Driver(self._new_run(output))
+                        except UsageError as error:  # whoever follows the session learns why
+                            await journal.append([ev.RunEnded("failed", str(error))])
+                            raise
                         try:
                             await driver.drive()
                         finally:

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gofer import _threads
+from gofer._core.context import Context
 from gofer._core.extension import ToolUse
 from gofer._core.function_tool import FunctionTool
-from gofer._core.tool import ToolResult
+from gofer._core.tool import Tool, ToolResult
 from gofer._secrets import mask
 from gofer.errors import Denied, GoferError, LimitReached, StoreError
 
@@ -49,3 +50,8 @@ async def _attempt(use: ToolUse) -> ToolResult:
         result = ToolResult("failed", text, error=error)
     text = mask(result.text)
     return result if text is result.text else result.replace(text=text)
+
+
+async def call_alone(tool: Tool, arguments: dict[str, Any], context: Context) -> ToolResult:
+    """Validate and run one call with no agent, session or policy; raises `InvalidValue`."""
+    return await execute(None, ToolUse("", tool, arguments, tool.parse(arguments), context))
