@@ -1,5 +1,88 @@
-"""Whether the command may run the code and obey the settings that it finds in a folder."""
+"""Whether the command may run the code and obey the settings that it finds in a folder.
+
+Trust covers one folder and not those below it, where a repository may be cloned later.
+"""
+
+import os
+from pathlib import Path
+
+from gofer import _settings
+from gofer._project.folders import AGENT_FOLDERS, Folder
+from gofer._textfile import entries, read_text, warn
+from gofer.errors import UsageError
+
+FIX = "Read what it holds, then run: gofer trust (or pass --trust for this once)"
+_anywhere = True  # a program's own `Agent.load` needs no trust
 
 
 def enter(trust: bool = False) -> None:
     """Every subcommand calls this first: from here on, an untrusted folder is ignored."""
+    global _anywhere
+    folder = _settings.project_folder()
+    trusted, _anywhere = trust or is_trusted(folder), trust
+    _settings.pin(trusted)
+    if not trusted and (found := guarded(folder)):
+        names = ", ".join(found[:3]) + (" and more" if found[3:] else "")
+        warn(f"This folder is not trusted, so gofer ignores {names}. {FIX}")
+
+
+def require(agent: Folder) -> None:
+    """Refuse an agent that brings code or settings from a folder that is not trusted."""
+    path, root = agent.path, _settings.project_root()
+    if path is None or agent.built_in or path.parent == _settings.home() / "agents":
+        return
+    owners = [
+        path.parents[place.count("/") + 1] for place in AGENT_FOLDERS if path.parent.match(place)
+    ]
+    if root and (_anywhere or root in owners):
+        return
+    # Instructions alone do nothing, unless they are a link to one of the user's own files.
+    linked = any(os.path.islink(file) for file in agent.files.values())
+    if linked or agent.files.keys() & {"agent.toml", "agent.py", "tools"}:
+        if not any(is_trusted(folder) for folder in (path, *owners)):
+            owner = owners[-1] if owners else path
+            fix = FIX if owner == _settings.project_folder() else f"Run: gofer trust {owner}"
+            raise UsageError(f'The agent "{agent.name}" is in a folder that is not trusted. {fix}')
+
+
+def guarded(folder: Path) -> list[str]:
+    """What trusting this folder would bring into force."""
+    files = entries(folder)
+    found = [files.get(name, "") for name in ("gofer.toml", ".env", ".mcp.json")]
+    tools = [folder / ".gofer" / "tools"] if folder / ".gofer" != _settings.home() else []
+    for place in AGENT_FOLDERS:
+        for agent in entries(folder / place).values():
+            files = entries(agent)
+            found += [files.get("agent.toml", ""), files.get("agent.py", "")]
+            tools += [Path(files["tools"])] if "tools" in files else []
+    found += [
+        path for tool in tools for name, path in entries(tool).items() if name.endswith(".py")
+    ]
+    return [os.path.relpath(path, folder) for path in found if os.path.isfile(path)]
+
+
+def trusted_folders() -> list[str]:
+    path = _settings.home() / "trusted"
+    return [line for line in read_text(path).split("\n") if line] if os.path.exists(path) else []
+
+
+def is_trusted(folder: Path) -> bool:
+    return _line(folder) in trusted_folders()
+
+
+def set_trusted(folder: Path, trusted: bool) -> None:
+    line, path = _line(folder), _settings.home() / "trusted"
+    lines = [other for other in trusted_folders() if other != line] + [line] * trusted
+    draft = path.with_name(f"trusted.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Check GOFER_HOME.") from None
+
+
+def _line(folder: Path) -> str:
+    """A folder's real path on one line, whatever characters its name holds."""
+    path = os.path.realpath(folder)
+    return path if path.isprintable() else ascii(path)

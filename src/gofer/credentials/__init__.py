@@ -1,8 +1,7 @@
 """One chain of places where secrets are looked up."""
 
-import os
-
 from gofer._secrets import remember
+from gofer._settings import variable
 from gofer.errors import UsageError
 
 __all__ = ["find", "find_local", "require"]
@@ -10,9 +9,9 @@ __all__ = ["find", "find_local", "require"]
 
 def find_local(name: str) -> str | None:
     """Look in the places that need no waiting."""
-    value = os.environ.get(name.upper(), "").strip()
-    remember(value)
-    return value or None
+    value = variable(name.upper())
+    remember(value or "")
+    return value
 
 
 async def find(name: str) -> str | None:

@@ -1,0 +1,72 @@
+"""Imports a user's Python file from wherever it lies."""
+
+import os
+import sys
+import threading
+import traceback
+import zlib
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+
+from gofer._settings import project_root
+from gofer._textfile import shown
+from gofer.errors import GoferError, UsageError
+
+_lock = threading.RLock()
+_stamps: dict[str, tuple[int, int]] = {}
+
+
+class _Loader(SourceFileLoader):
+    """Keeps no bytecode, which would miss an edit made within the same second."""
+
+    def path_stats(self, path: str) -> dict[str, float]:
+        raise OSError
+
+
+def import_file(path: Path) -> ModuleType:
+    """The file as a module, run again only if it has changed. Its errors name it and the line."""
+    package = f"_gofer_folder_{zlib.crc32(os.fsencode(path.parent)):x}"
+    name = f"{package}.{path.stem}"
+    with _lock:
+        try:
+            stamp = (info := path.stat()).st_mtime_ns, info.st_size
+            if _stamps.setdefault(name, stamp) != stamp or name not in sys.modules:
+                _stamps[name] = stamp
+                sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(path.parent)]
+                _execute(name, path)
+        except (Exception, SystemExit) as error:
+            sys.modules.pop(name, None)
+            raise UsageError(explain(error, path)) from error
+        return sys.modules[name]
+
+
+def _execute(name: str, path: Path) -> None:
+    loader, folder, before = _Loader(name, str(path)), str(path.parent), set(sys.modules)
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    # At the end of the path, the project's modules cannot hide an installed one.
+    if (root := project_root()) and str(root) not in sys.path:
+        sys.path.append(str(root))
+    borrowed = folder not in sys.path
+    sys.path += [folder] * borrowed
+    try:
+        loader.exec_module(module)
+    finally:
+        if borrowed:
+            sys.path.remove(folder)
+            # Two folders may each have a `_helpers.py` of their own.
+            for other in sys.modules.keys() - before:
+                file = getattr(sys.modules[other], "__file__", None)
+                if file == os.path.join(folder, f"{other}.py"):
+                    del sys.modules[other]
+
+
+def explain(error: BaseException, path: Path) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    text = str(error) if isinstance(error, GoferError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        lines, text = [error.lineno], f"{type(error).__name__}: {error.msg}"
+    return f"{shown(path)}:{lines[-1]}: {text}" if lines else f"{shown(path)}: {text}"

@@ -1,0 +1,125 @@
+"""Tools by name, and the folders that drop-in tools are found in."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gofer import Tool
+from gofer._hints import did_you_mean
+from gofer._project.folders import AGENT_FOLDERS
+from gofer._project.modules import explain, import_file
+from gofer._settings import home, project_root, settings
+from gofer._textfile import entries, shown, warn
+from gofer._toolbox import Toolbox
+from gofer.errors import UsageError
+
+T = TypeVar("T")
+
+
+class ToolRegistry:
+    """A set of tools with distinct names. Give an agent all of them with `tools=[*registry]`."""
+
+    def __init__(self) -> None:
+        self._tools: dict[str, Tool] = {}
+        self._files: dict[str, Path] = {}
+
+    def register(self, entry: T) -> T:
+        """Add a function, a `Tool` or its class, or a built-in's name. Also a decorator."""
+        self._tools = Toolbox([*self._tools.values(), entry]).tools
+        return entry
+
+    def get(self, name: str) -> Tool:
+        """The tool of that name; raises `UsageError`."""
+        if name not in self._tools:
+            raise UsageError(f'Unknown tool "{name}". {did_you_mean(name, self._tools)}')
+        return self._tools[name]
+
+    def discover(self, path: str | Path) -> list[Tool]:
+        """Add the tools in a file, or in a folder's files, and return them.
+
+        A broken file is passed over with a warning. A name that is taken keeps its tool.
+        """
+        path, found = Path(os.path.abspath(os.path.expanduser(path))), []
+        if not path.exists():
+            raise UsageError(f"Cannot look for tools in {shown(path)}: it does not exist.")
+        for file in _python_files(path) if path.is_dir() else [path]:
+            try:
+                tools = _tools_in(file)
+            except UsageError as error:
+                warn(f"Skipped {error}")
+                continue
+            for tool in tools:
+                if tool.name not in self._tools:
+                    self._tools[tool.name], self._files[tool.name] = tool, file
+                    found.append(tool)
+                elif (first := self._files.get(tool.name, file)) != file:
+                    if first.parent == file.parent and self._tools[tool.name] is not tool:
+                        warn(f'{shown(file)}: skipped "{tool.name}", which {first.name} has too.')
+        return found
+
+    def source(self, name: str) -> Path | None:
+        """The file in which a tool was discovered."""
+        return self._files.get(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+
+def _python_files(folder: Path) -> list[Path]:
+    return [
+        Path(path)
+        for name, path in entries(folder).items()
+        if name.endswith(".py") and name[0] not in "._"
+    ]
+
+
+def _tools_in(file: Path) -> list[Tool]:
+    module = import_file(file)
+    values = [value for name, value in vars(module).items() if not name.startswith("_")]
+    tools = [value for value in values if isinstance(value, Tool)]
+    classes = [value for value in values if isinstance(value, type) and issubclass(value, Tool)]
+    try:
+        for kind in classes:
+            used = any(type(tool) is kind for tool in tools)
+            is_base = not kind.name and kind.__subclasses__()
+            if kind.__module__ == module.__name__ and not used and not is_base:
+                tools.append(kind())
+        tools = [*Toolbox(tools).tools.values()]
+    except Exception as error:
+        raise UsageError(explain(error, file)) from error
+    if not tools:
+        raise UsageError(
+            f"{shown(file)}: it has no tool. Mark a function with @tool, or begin the name of a "
+            "file of helpers with _."
+        )
+    return tools
+
+
+def drop_ins(folders: Iterable[Path] | None = None) -> ToolRegistry:
+    """The tools in these folders, by default those that all agents share. The first name wins."""
+    if folders is None:
+        places = [*(f"{place}/shared/tools" for place in AGENT_FOLDERS), ".gofer/tools"]
+        root = project_root()
+        folders = [*(root / place for place in places if root), home() / "tools"]
+    registry = ToolRegistry()
+    for folder in folders:
+        if os.path.isdir(folder):
+            registry.discover(folder)
+    return registry
+
+
+def mcp_servers() -> dict[str, Any]:
+    """The configured MCP servers by name. Their package is slow to import."""
+    root = project_root()
+    if not settings().mcp and not (root and os.path.exists(root / ".mcp.json")):
+        return {}
+    from gofer.mcp import configured_servers
+
+    return {server.name: server for server in configured_servers()}

@@ -1,0 +1,1 @@
+"""Methods in Markdown that a model loads when it needs them."""
