@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from gofer._core.state import State
 from gofer.errors import GoferError
-from gofer.events import Event, ModelReplied, Pending, Spent
+from gofer.events import Evaluated, Event, ModelReplied, Pending, Spent
 from gofer.messages import Usage
 from gofer.schema import Shape
 
@@ -45,6 +45,11 @@ class Result(Generic[Output]):
 
         costs = [cost(charge.model, charge.usage) for charge in self._charges]
         return None if None in costs else float(sum(filter(None, costs)))
+
+    @property
+    def evaluation(self) -> Evaluated | None:
+        """The evaluator's last verdict, if the agent has one."""
+        return next((e for e in reversed(self.events) if isinstance(e, Evaluated)), None)
 
     @property
     def _charges(self) -> list[ModelReplied | Spent]:

@@ -331,6 +331,7 @@ class Session(Generic[Output]):
             await self.cancel()
         await self._existing()
         await self.store.delete(self.id)
+        self._journal = Journal(self.store, self.id, self._journal.opening, is_new=False)
 
     # Extending; what is added applies from the next run on
 

@@ -19,12 +19,14 @@ __all__ = [
     "Compacted",
     "Delta",
     "Effect",
+    "Evaluated",
     "Event",
     "Feedback",
     "ModelReplied",
     "Outcome",
     "Pending",
     "ReplyDiscarded",
+    "ResultKept",
     "Rewound",
     "RunEnded",
     "RunStarted",
@@ -192,6 +194,22 @@ class Compacted(Event):
     history: tuple[int | Message, ...]
     seen: int
     reason: str = ""
+
+
+class ResultKept(Event):
+    """The whole of a result that was too big to show the model."""
+
+    call_id: str
+    text: str
+
+
+class Evaluated(Event):
+    """A judge's verdict on the answer before it. `score` is from 0 to 1."""
+
+    verdict: Literal["accepted", "revise", "blocked", "unchecked"]
+    score: float | None = None
+    scores: dict[str, int] = {}
+    feedback: str = ""
 
 
 class Rewound(Event):

@@ -63,7 +63,9 @@ async def delegate(agent: Agent[Any], task: str, context: Context) -> ToolResult
         max_turns=agent.max_turns or DEFAULT_TURNS,
     )
     tag = hashlib.sha256(ascii((context.call_key, agent.name, task)).encode()).hexdigest()[:12]
-    child = Session(agent, f"{run.session_id[:400]}.{tag}", parent=context)
+    child = Session(
+        agent, f"{run.session_id[:400]}.{tag}", meta={"call": context.call_id}, parent=context
+    )
     await _catch_up(run, child)
     child.on_event(lambda event: _forward(run, context.call_id, child.id, event))
     await child.send(task, key="task")
