@@ -1,0 +1,165 @@
+"""Caps on money, tokens, time and turns."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, fields
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, _prices
+from gofer import events as ev
+from gofer.errors import LimitReached, UsageError
+from gofer.extensions._checks import positive
+from gofer.extensions._models import NextModel
+from gofer.extensions._retries import NextTool
+
+T = TypeVar("T")
+V = TypeVar("V")
+_UNITS = {"usd": "${:g}", "tokens": "{:,} tokens", "seconds": "{:g} s", "turns": "{:,} turns"}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Budget(Extension):
+    """Ends a run with the status `limit`. Sub-agents, summaries and judges count too.
+
+    The first four caps hold for each run, and the others for the whole session.
+    """
+
+    usd: float | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+    turns: int | None = None
+    session_usd: float | None = None
+    session_tokens: int | None = None
+    session_seconds: float | None = None
+    session_turns: int | None = None
+
+    order = -80  # inside the fallback, whose models need prices too
+
+    def __post_init__(self) -> None:
+        for field in fields(Budget):
+            if (cap := getattr(self, field.name)) is not None:
+                positive(cap, f"The budget's {field.name}")
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        return await _Account(self, run).around_model(run, request, proceed)
+
+    async def check_tool(self, run: Run, use: ToolUse) -> None:
+        await _Account(self, run).check_tool(run, use)
+
+    async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
+        return await _Account(self, run).around_tool(run, use, proceed)
+
+    def for_subagent(self, run: Run) -> Extension:
+        return _Account(self, run)
+
+
+class _Account(Extension):
+    """Holds a run, or any run below it, to the budget of that `owner`."""
+
+    order = Budget.order
+
+    def __init__(self, budget: Budget, owner: Run) -> None:
+        self._budget, self._owner = budget, owner
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        if self._budget.usd or self._budget.session_usd:
+            _require_price(run.model.name)
+        for unit in ("usd", "tokens", "turns"):
+            self._left(unit)
+        return await self._in_time(proceed, request)
+
+    async def check_tool(self, run: Run, use: ToolUse) -> None:
+        self._left("seconds")
+
+    async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
+        # A sub-agent meets the deadline in its own run, and so ends in good order.
+        return await (proceed(use) if use.tool.delegates else self._in_time(proceed, use))
+
+    def for_subagent(self, run: Run) -> Extension:
+        return self
+
+    async def _in_time(self, proceed: Callable[[V], Awaitable[T]], value: V) -> T:
+        if (nearest := self._left("seconds")) is None:
+            return await proceed(value)
+        try:
+            async with asyncio.timeout(nearest[0]) as deadline:
+                return await proceed(value)
+        except TimeoutError:
+            if deadline.expired():
+                raise self._reached(nearest[1]) from None
+            raise
+
+    def _left(self, unit: str) -> tuple[float, str] | None:
+        """What the nearest cap leaves, and its name; raises if that is nothing."""
+        rests = [
+            (cap - _Ledger.of(self._owner, name != unit).total(unit, self._owner), name)
+            for name in (unit, f"session_{unit}")
+            if (cap := getattr(self._budget, name))
+        ]
+        nearest = min(rests, default=None)
+        if nearest and nearest[0] <= 1e-12:
+            raise self._reached(nearest[1])
+        return nearest
+
+    def _reached(self, name: str) -> LimitReached:
+        amount = _UNITS[name.removeprefix("session_")].format(getattr(self._budget, name))
+        return LimitReached(f"The budget of {amount} was reached ({name}).")
+
+
+class _Ledger:
+    """The sums of a log from one position on. Each event is read once."""
+
+    def __init__(self, start: int) -> None:
+        self._read = start
+        self._sums = dict.fromkeys(_UNITS, 0.0)
+        self._unpriced: list[ev.ModelReplied | ev.Spent] = []
+        self._working_since: float | None = None
+
+    @staticmethod
+    def of(run: Run, whole_session: bool) -> "_Ledger":
+        if whole_session:
+            return _sessions.get(run.state) or _sessions.setdefault(run.state, _Ledger(0))
+        if _Ledger not in run.data:
+            run.data[_Ledger] = _Ledger(run.state.run_start - 1)
+        ledger: _Ledger = run.data[_Ledger]
+        return ledger
+
+    def total(self, unit: str, run: Run) -> float:
+        events = run.state.events
+        for event in events[self._read :]:
+            self._add(event)
+        self._read = len(events)
+        while unit == "usd" and self._unpriced:
+            charge = self._unpriced[-1]
+            _require_price(charge.model)
+            self._sums["usd"] += _prices.cost(charge.model, charge.usage, charge.at) or 0
+            self._unpriced.pop()
+        running = time.time() - self._working_since if self._working_since else 0
+        return self._sums[unit] + (running if unit == "seconds" else 0)
+
+    def _add(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ModelReplied | ev.Spent):
+            self._sums["tokens"] += event.usage.input_tokens + event.usage.output_tokens
+            self._sums["turns"] += 1
+            self._unpriced.append(event)
+        # Waiting for a person is not work, and neither is lying crashed.
+        if isinstance(event, ev.RunStarted):
+            self._working_since = event.at
+        elif self._working_since and isinstance(event, _WORK):
+            self._sums["seconds"] += event.at - self._working_since
+            self._working_since = None if isinstance(event, ev.RunEnded) else event.at
+
+
+_WORK = (ev.ModelReplied, ev.Spent, ev.ToolEnded, ev.RunEnded)
+_sessions: WeakKeyDictionary[object, _Ledger] = WeakKeyDictionary()
+
+
+def _require_price(model: str) -> None:
+    if not _prices.is_known(model):
+        raise UsageError(
+            f"The budget caps money, but the price of {model} is unknown. Cap tokens instead, or "
+            f'give dollars per million tokens in the settings: [prices] "{model}" = '
+            "{ input = 1.0, output = 5.0 }"
+        )

@@ -1,0 +1,63 @@
+"""Stops a model that goes round in circles."""
+
+from collections import deque
+from typing import Any
+
+from gofer import Event, Extension, Reply, Request, Run
+from gofer.errors import LimitReached, UsageError
+from gofer.events import Feedback, ToolEnded, UserMessage
+from gofer.extensions._models import NextModel
+
+_LONGEST_CYCLE = 3
+
+
+class RepeatGuard(Extension):
+    """Warns when the same calls get the same results `times` times in a row, and then stops.
+
+    A cycle of two or three turns counts too. `times=None` turns the guard off.
+    """
+
+    order = -100
+
+    def __init__(self, times: int | None = 3) -> None:
+        if times is not None and (type(times) is not int or times < 2):
+            raise UsageError(f"RepeatGuard takes a whole number from 2 up, or None, not {times!r}.")
+        self._times = times
+
+    def on_event(self, run: Run, event: Event) -> None:
+        if type(event) is ToolEnded and not run.state.calls and self._times:
+            circles = run.data.get(self) or run.data.setdefault(self, _Circles())
+            asked, answered = run.state.history[-2:]
+            calls = [(call.name, call.arguments) for call in asked.tool_calls]
+            before = circles.rounds
+            circles.add((calls, [(part.text, part.media) for part in answered.parts]))  # type: ignore[union-attr]
+            if circles.rounds == self._times != before:
+                warning = (
+                    f"You have made the same calls {self._times} times, with the same results. "
+                    "Try something else, or give your answer. If you repeat them, you are stopped."
+                )
+                run.emit(Feedback(warning, "repeats"))
+        elif type(event) is UserMessage:
+            run.data.pop(self, None)
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        if self._times and (circles := run.data.get(self)) and circles.rounds > self._times:
+            raise LimitReached(
+                f"The model made the same calls {circles.rounds} times, with the same results."
+            )
+        return await proceed(request)
+
+
+class _Circles:
+    def __init__(self) -> None:
+        self.rounds = 1
+        self._turns: deque[Any] = deque(maxlen=_LONGEST_CYCLE)
+        self._streaks = [0] * _LONGEST_CYCLE
+
+    def add(self, turn: Any) -> None:
+        self.rounds, streaks = 1, self._streaks
+        for back, earlier in enumerate(self._turns):
+            streaks[back] = streaks[back] + 1 if earlier == turn else 0
+            if streaks[back]:
+                self.rounds = max(self.rounds, 1 + streaks[back] // (back + 1))
+        self._turns.appendleft(turn)

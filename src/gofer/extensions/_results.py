@@ -1,0 +1,80 @@
+"""Keeps a result that is too big for the model aside, where it can page through it."""
+
+from typing import Any
+
+from gofer import Context, Extension, Run, Tool, ToolResult, ToolUse
+from gofer.events import Compacted, ResultKept, ToolEnded
+from gofer.extensions._retries import NextTool
+from gofer.extensions._sizes import characters, size_of_text
+
+_LEAST_TOKENS, _MOST_TOKENS = 200, 20_000
+
+
+class BigResults(Extension):
+    order = -50  # outside the hooks, so that what is kept is what they let through
+
+    async def start(self, run: Run) -> None:
+        # Until it is needed, the tool would only cost tokens.
+        if run.state.all(ResultKept) or run.state.all(Compacted):
+            run.add_tools(READ_RESULT)
+
+    async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
+        result = await proceed(use)
+        text = result.text
+        if len(text) <= _LEAST_TOKENS or use.tool is READ_RESULT or result.outcome == "waiting":
+            return result
+        if size_of_text(text) <= (page := await _page_size(run)):
+            return result
+        await run.emit(ResultKept(use.id, text))
+        run.add_tools(READ_RESULT)
+        return result.replace(text=excerpt(text, use.id, page))
+
+
+def excerpt(text: str, call_id: str, tokens: int) -> str:
+    """The start and the end of a result, and how to get the rest."""
+    quarter = max(characters(text, tokens) // 4, 1)
+    head = 3 * quarter
+    marker = f'[Cut here. For the rest, call read_result(id="{call_id}", offset={head}).]'
+    return f"{text[:head]}\n{marker}\n{text[-quarter:]}"
+
+
+async def _page_size(run: Run) -> int:
+    window = getattr(run.agent.compactor, "window", None) or await run.model.context_window()
+    return max(min(window // 5, _MOST_TOKENS), _LEAST_TOKENS) if window else _MOST_TOKENS
+
+
+class _ReadResult(Tool):
+    name = "read_result"
+    description = "Read more of an earlier tool result that was cut or removed."
+    effect = "read"
+    input_schema = {
+        "type": "object",
+        "properties": {
+            "id": {"type": "string"},
+            "offset": {"type": "integer", "minimum": 0, "description": "In characters."},
+            "find": {"type": "string", "description": "Skip ahead to this text."},
+        },
+        "required": ["id"],
+        "additionalProperties": False,
+    }
+
+    async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
+        run, id, start = context.run, input["id"], int(input.get("offset", 0))
+        assert run is not None
+        results = (*run.state.all(ToolEnded), *run.state.all(ResultKept))
+        text = next((kept.text for kept in reversed(results) if kept.call_id == id), None)
+        if text is None:
+            return ToolResult.failure(f'No result has the id "{id}". Use the one in its marker.')
+        if wanted := input.get("find"):
+            if (found := text.find(wanted, start)) < 0:
+                return ToolResult.failure(f"That text is not in the result after offset {start}.")
+            start = max(text.rfind("\n", 0, found) + 1, found - 200)
+        tokens = await _page_size(run)
+        end = start + characters(text[start : start + 4 * tokens].ljust(tokens), tokens)
+        if end >= len(text):
+            return ToolResult.success(f"{text[start:]}\n[End of the result.]")
+        more = f'[{end} of {len(text)} characters. Next: read_result(id="{id}", offset={end}).]'
+        return ToolResult.success(f"{text[start:end]}\n{more}")
+
+
+READ_RESULT = _ReadResult()

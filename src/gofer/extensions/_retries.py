@@ -1,0 +1,38 @@
+"""Tries a model call or a tool call again, where that is safe."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from gofer import Extension, GoferError, Reply, Request, Run, ToolResult, ToolUse
+from gofer._settings import settings
+from gofer.errors import NothingHappened
+from gofer.extensions._models import NextModel, with_retries
+
+logger = logging.getLogger("gofer")
+NextTool = Callable[[ToolUse], Awaitable[ToolResult]]
+FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
+
+
+class Retries(Extension):
+    order = 90
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        return await with_retries(proceed, request)
+
+    async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
+        result, attempt = await proceed(use), 0
+        while result.error and attempt < settings().max_tool_retries and _may_retry(use, result):
+            logger.info("Trying %s again: %s", use.name, result.text)
+            await asyncio.sleep(min(FIRST_DELAY * 2**attempt, _LONGEST_DELAY))
+            result, attempt = await proceed(use), attempt + 1
+        return result
+
+
+def _may_retry(use: ToolUse, result: ToolResult) -> bool:
+    error = result.error
+    if isinstance(error, NothingHappened):
+        return True
+    # A GoferError is the tool's considered answer, and would come again.
+    passing = not isinstance(error, GoferError) or getattr(error, "retryable", False)
+    return passing and use.effect != "once"
