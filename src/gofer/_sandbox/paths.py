@@ -1,0 +1,59 @@
+"""Which paths are secret and which are protected, for the file tools and the shell alike.
+
+Paths are relative to the workspace, with forward slashes. Letter case is ignored, as some file
+systems ignore it.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure"})
+_SECRET_FILE = re.compile(
+    r"(?:.*\.env|\.env[._-](?!(?:.*\.)?(?:example|sample|template|dist)$).*|\.envrc|\.dev\.vars"
+    r"|[._]netrc|\.npmrc|\.pypirc|\.pgpass|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519))",
+    re.I | re.S,
+)
+# What git or gofer would later run or obey outside the sandbox.
+_PROTECTED = re.compile(
+    r"(?:(?:.*/)?(?:gofer\.toml|\.gofer|\.mcp\.json"
+    r"|\.git/(?:(?:modules|worktrees)/.+/)?(?:hooks|config|config\.worktree|commondir))"
+    r"|(?:app/)?agents/[^/]+/(?:agent\.toml|agent\.py|instructions\.md|tools)|\.env)(?:/.*)?",
+    re.I | re.S,
+)
+_LEADS_TO_PROTECTED = re.compile(r"app|(?:app/)?agents(?:/[^/]+)?", re.I)
+
+
+def is_secret_name(name: str, is_folder: bool = False) -> bool:
+    return name.lower() in SECRET_FOLDERS if is_folder else bool(_SECRET_FILE.fullmatch(name))
+
+
+def is_secret(path: str) -> bool:
+    """Whether the file at this path holds secrets, by its name or its folder's."""
+    *folders, name = path.lower().split("/")
+    return is_secret_name(name) or not SECRET_FOLDERS.isdisjoint([*folders, name])
+
+
+def is_protected(path: str, is_folder: bool = False, is_link: bool = False) -> bool:
+    if path.lower().startswith(".env/") or (is_folder and path.lower() == ".env"):
+        return False  # a virtual environment
+    if not is_folder and path.rpartition("/")[2].lower() == ".git":
+        return True  # it points git to settings elsewhere
+    return bool(_PROTECTED.fullmatch(path) or (is_link and _LEADS_TO_PROTECTED.fullmatch(path)))
+
+
+def is_within(path: str | Path, folder: str | Path) -> bool:
+    return f"{path}{os.sep}".startswith(f"{str(folder).rstrip(os.sep)}{os.sep}")
+
+
+def program(name: str, workspace: Path) -> str | None:
+    """A program to run unconfined, so never one that the agent could have written."""
+    folders = [
+        folder
+        for folder in os.get_exec_path()
+        if os.path.isabs(folder)
+        and not is_within(folder, workspace)
+        and not is_within(os.path.realpath(folder), workspace)
+    ]
+    return shutil.which(name, path=os.pathsep.join(folders))

@@ -1,0 +1,91 @@
+"""Keeps the file tools inside the workspace and away from secrets."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from gofer import Denied, GoferError
+from gofer._sandbox.paths import SECRET_FOLDERS, is_protected, is_secret, is_within
+from gofer._settings import home
+
+# Where one of these is a symbolic link, its target stands under the same rules.
+_ALIASED = ("gofer.toml", ".gofer", ".mcp.json", ".git/hooks", ".git/config", "agents", ".env")
+
+
+def locate(path: str, workspace: Path) -> Path:
+    """The real path, or `Denied`."""
+    if "\0" in path:
+        raise GoferError("A path cannot hold a NUL character.")
+    real = Path(os.path.realpath(workspace / os.path.expanduser(path)))
+    if not is_within(real, workspace):
+        raise Denied(f"{path} is outside the workspace. Use a path relative to it.")
+    names = _names(path, real, workspace)
+    if os.path.isdir(real):
+        secret = any(not SECRET_FOLDERS.isdisjoint(name.lower().split("/")) for name in names)
+    else:
+        secret = any(map(is_secret, names))
+    if secret or is_within(str(real).lower(), own_folder(workspace).lower()):
+        raise Denied(f"{path} may hold secrets, so tools do not open it.")
+    return real
+
+
+def own_folder(workspace: Path) -> str:
+    """gofer's home, unless the workspace is a folder inside it."""
+    folder = os.path.realpath(home())
+    return "\0" if is_within(workspace.parent, folder) else folder
+
+
+def needs_approval(path: str, workspace: Path) -> bool:
+    return any(map(is_protected, _names(path, locate(path, workspace), workspace)))
+
+
+def _names(path: str, real: Path, workspace: Path) -> list[str]:
+    names = [os.path.relpath(workspace / path, workspace), os.path.relpath(real, workspace)]
+    for alias in _ALIASED:
+        if os.path.islink(link := f"{workspace}/{alias}"):
+            if is_within(real, target := os.path.realpath(link)):
+                names.append(alias + str(real).removeprefix(target))
+    return [name.replace(os.sep, "/") for name in names]
+
+
+@contextlib.contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turns the system's errors into ones that a model can act on."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise GoferError(f"{path} does not exist.") from None
+    except OSError as error:
+        raise GoferError(f"{path}: {error.strerror}.") from None
+
+
+def open_file(real: Path) -> BinaryIO:
+    """Open a regular file; a pipe or a device could block for ever."""
+    if not stat.S_ISREG(os.stat(real).st_mode):
+        raise OSError(0, "not a regular file")
+    extra = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    return open(real, "rb", opener=lambda path, flags: os.open(path, flags | extra))
+
+
+def write_atomically(real: Path, data: bytes, mode: int | None = None) -> None:
+    """Readers see the old content or the new. An existing file keeps its mode and owner."""
+    real.parent.mkdir(parents=True, exist_ok=True)
+    draft = real.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if real.is_file() and not real.is_symlink():
+                old = real.stat()
+                mode = old.st_mode if mode is None else mode
+                with contextlib.suppress(OSError, AttributeError):
+                    os.chown(draft, old.st_uid, old.st_gid)
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, real)
+    finally:
+        draft.unlink(missing_ok=True)

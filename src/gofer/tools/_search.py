@@ -1,0 +1,156 @@
+"""`grep` and `glob`."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+from gofer import Context, GoferError, Tool
+from gofer._sandbox.paths import is_secret, is_within, program
+from gofer._secrets import mask
+from gofer._threads import in_thread
+from gofer.tools import _walk
+from gofer.tools._confine import explained, locate, own_folder
+from gofer.tools._shared import TEXT, arguments, cut
+
+MAX_MATCHES, MAX_PATHS, MAX_SECONDS = 200, 500, 30.0
+_MAX_COLUMNS = 300
+_RIPGREP = (
+    "--no-config --hidden --no-require-git --no-ignore-global --no-messages --no-ignore-messages "
+    "--null --line-number --with-filename --no-heading --crlf --max-columns=1000 "
+    "--max-columns-preview --path-separator=/"
+)
+
+
+class Grep(Tool):
+    name = "grep"
+    description = "Search the files' text for a regex."
+    input_schema = arguments({"pattern": TEXT}, path=TEXT, glob=TEXT)
+    effect = "read"
+
+    async def execute(self, input: dict[str, Any], context: Context) -> str:
+        stop = threading.Event()
+        try:
+            return await in_thread(_grep, input, context.workspace, stop)
+        except asyncio.CancelledError:
+            stop.set()
+            raise
+
+
+class Glob(Tool):
+    name = "glob"
+    description = "List files whose names match a pattern, such as *.py."
+    input_schema = arguments({"pattern": TEXT}, path=TEXT)
+    effect = "read"
+
+    def execute(self, input: dict[str, Any], context: Context) -> str:
+        workspace = context.workspace
+        start = _start(input, workspace)
+        pattern = input["pattern"].removeprefix(f"{workspace}/")
+        matches, hidden = _matcher(pattern, start), _hidden(workspace)
+        found: list[str] = []
+        for path, entry in _walk.walk(str(workspace), "" if start == "." else start):
+            if matches(path) and not entry.is_dir(follow_symlinks=False) and not hidden(path):
+                found.append(path.encode(errors="replace").decode())
+                if len(found) > MAX_PATHS:
+                    return _listing(sorted(found[:-1]), f"[More than {MAX_PATHS} files match.]")
+        return _listing(sorted(found), "") or "No files match."
+
+
+def _start(input: dict[str, Any], workspace: Path) -> str:
+    with explained(path := input.get("path") or "."):
+        real = locate(path, workspace)
+        if not real.is_dir() and not real.is_file():
+            real.stat()
+            raise OSError(0, "not a regular file")
+    return real.relative_to(workspace).as_posix()
+
+
+def _hidden(workspace: Path) -> Callable[[str], bool]:
+    own, aliased = own_folder(workspace), os.path.realpath(workspace / ".env")
+    return lambda p: is_secret(p) or is_within(full := f"{workspace}/{p}", own) or full == aliased
+
+
+def _matcher(pattern: str, start: str) -> Callable[[str], bool]:
+    """Matches from the searched folder or from the workspace, as models write both."""
+    patterns = [pattern[1:] if pattern.startswith("./") else pattern]
+    for _ in range(4):
+        patterns = [choice for p in patterns for choice in _expand_braces(p)][:256]
+    globs = [_walk.Glob(p) for p in patterns]
+    return lambda path: any(
+        glob.matches(path) or (start != "." and glob.matches(path[len(start) + 1 :]))
+        for glob in globs
+    )
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    if not (found := re.search(r"\{([^{}]*,[^{}]*)\}", pattern[:1000])):
+        return [pattern]
+    return [pattern[: found.start()] + x + pattern[found.end() :] for x in found[1].split(",")]
+
+
+def _listing(lines: list[str], note: str) -> str:
+    return f"{cut(chr(10).join(lines))}\n{note}".strip("\n")
+
+
+def _grep(input: dict[str, Any], workspace: Path, stop: threading.Event) -> str:
+    start, pattern = _start(input, workspace), input["pattern"]
+    if "\0" in pattern or len(pattern) > 10_000:
+        raise GoferError("A pattern holds at most 10,000 characters, and no NUL.")
+    matches, hidden = _matcher(input.get("glob") or "*", start), _hidden(workspace)
+    # In a process of its own, a regex that backtracks for ever can be stopped.
+    command = [sys.executable, "-I", "-S", _walk.__file__, pattern, start]
+    if ripgrep := program("rg", workspace):
+        skipped = [f"--glob=!{name}" for name in _walk.SKIPPED]
+        command = [ripgrep, *_RIPGREP.split(), *skipped, "-e", pattern, "--", start]
+    with tempfile.TemporaryFile() as errors:
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        env = {name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ}
+        with subprocess.Popen(command, cwd=workspace, env=env, stderr=errors, **pipes) as process:
+            late = threading.Event()
+            threading.Thread(target=_watch, args=(process, stop, late), daemon=True).start()
+            assert process.stdout
+            found = _collect(process.stdout, lambda path: matches(path) and not hidden(path))
+            stop.set()
+        errors.seek(0)
+        if not found and (problem := errors.read(2000).decode(errors="replace").strip()):
+            raise GoferError(problem)
+    note = f"[More than {MAX_MATCHES} lines match.]" if len(found) > MAX_MATCHES else ""
+    if late.is_set():
+        note = f"[Stopped after {MAX_SECONDS:g} s. Use a simpler pattern or a narrower path.]"
+    lines = [f"{path}:{number}:{line}" for path, number, line in sorted(found[:MAX_MATCHES])]
+    return _listing(lines, note) or "No matches."
+
+
+def _watch(process: "subprocess.Popen[Any]", stop: threading.Event, late: threading.Event) -> None:
+    if not stop.wait(MAX_SECONDS):
+        late.set()
+    process.kill()
+
+
+def _collect(output: IO[bytes], wanted: Callable[[str], bool]) -> list[tuple[str, int, str]]:
+    found: list[tuple[str, int, str]] = []
+    last, is_wanted, name = "", False, ""
+    for raw in output:
+        start, separator, rest = raw.decode(errors="replace").partition("\0")
+        name += start  # a file's name may hold a newline
+        if not separator:
+            continue
+        path, name = name.removeprefix("./"), ""
+        if path != last:
+            last, is_wanted = path, wanted(path)
+        number, _, line = rest.partition(":")
+        if is_wanted and number.isdigit():
+            line = mask(line.rstrip("\r\n"))
+            found.append(
+                (path, int(number), line[:_MAX_COLUMNS] + "…" * (len(line) > _MAX_COLUMNS))
+            )
+            if len(found) > MAX_MATCHES:
+                break
+    return found
