@@ -14,6 +14,7 @@ from gofer._core.model import Model
 from gofer._core.tool import Tool, ToolResult
 from gofer._hints import did_you_mean
 from gofer._result import Output, Result
+from gofer._secrets import mask
 from gofer._session import RunOptions, Session
 from gofer._threads import run_sync
 from gofer._toolbox import Toolbox
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from gofer.extensions import Budget, Compactor
 
 T = TypeVar("T")
+
+
+class _Default(str):
+    """Lets a host tell a mode that nobody chose from the same mode written out."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +47,7 @@ class Agent(Generic[Output]):
     fallback: Sequence[str | Model] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     output: type[Output] | dict[str, Any] | None = None
-    approval: str | bool | Mapping[str, Any] = "full_access"
+    approval: str | bool | Mapping[str, Any] = _Default("full_access")
     max_turns: int | None = None
     parallel_tools: bool | None = None
     tool_timeout: float | None = None
@@ -129,6 +134,15 @@ class Agent(Generic[Output]):
     @cached_property
     def _toolbox(self) -> Toolbox:
         return Toolbox(self.tools)
+
+    @cached_property
+    def _definition(self) -> tuple[str, dict[str, Any]]:
+        """The instructions and the tools, as the log records them."""
+        tools = {
+            name: {"description": tool.description, "input_schema": tool.input_schema}
+            for name, tool in self._toolbox.tools.items()
+        }
+        return mask(self.instructions), tools
 
     @cached_property
     def _extensions(self) -> list[Extension]:

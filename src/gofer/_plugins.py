@@ -40,6 +40,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "postgresql": "gofer.stores._postgres:PostgresStore",
         "redis": "gofer.stores._redis:RedisStore",
         "rediss": "gofer.stores._redis:RedisStore",
+        "valkeys": "gofer.stores._redis:RedisStore",
         "valkey": "gofer.stores._redis:RedisStore",
     },
     "channels": {
@@ -55,6 +56,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "subagent": "gofer.tools._subagent:Subagent",
         "delegate": "gofer.tools._subagent:delegate",
         "check_schedule": "gofer._schedule.phrases:check_schedule",
+        "drop_in": "gofer._project.registry:find_drop_in",
         "load_agent": "gofer._project.agents:load_agent",
         "find_credential": "gofer.credentials:find_local",
     },

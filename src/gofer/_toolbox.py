@@ -25,7 +25,8 @@ class Toolbox:
 
     def add(self, entry: Any) -> None:
         if isinstance(entry, str):
-            if (found := _plugins.find("tools", entry)) is None:
+            found = _plugins.find("tools", entry) or _plugins.find("parts", "drop_in")(entry)
+            if found is None:
                 hint = did_you_mean(entry, _plugins.names("tools"))
                 raise UsageError(f'Unknown tool "{entry}". {hint}')
             self.add(found)

@@ -101,11 +101,16 @@ class Feedback(Event):
 
 
 class RunStarted(Event):
-    """A process began to work on the session, or went on after a wait or a crash."""
+    """A process began to work on the session, or went on after a wait or a crash.
+
+    `instructions` and `tools`, which a replay compares, are stored only when they have changed.
+    """
 
     agent: str = ""
     model: str = ""
     workspace: str = ""
+    instructions: str | None = None
+    tools: dict[str, Any] | None = None
 
 
 class RunEnded(Event):

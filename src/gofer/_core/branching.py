@@ -12,6 +12,8 @@ from gofer._core.state import State
 from gofer.errors import Conflict, UsageError
 from gofer.events import Event
 
+_LEFT_BEHIND = "The session was forked while this call ran. It may have taken effect."
+
 
 async def fork(journal: Journal, id: str, at: int | None) -> None:
     at = journal.state.seq if at is None else at
@@ -19,7 +21,7 @@ async def fork(journal: Journal, id: str, at: int | None) -> None:
     events = [copy.copy(event) for event in _prefix(journal, at)]
     events[0] = replace(journal.opening, parent=None, forked_from=journal.id, at=now)
     # A rewind to the end drops approvals, which were given for the original's calls.
-    for event in _going_back(events, at):
+    for event in _going_back(events, at, forked=True):
         event.seq, event.at = len(events) + 1, now
         events.append(event)
     try:
@@ -29,10 +31,15 @@ async def fork(journal: Journal, id: str, at: int | None) -> None:
 
 
 async def rewind(journal: Journal, to: int) -> None:
-    async with holding(journal) as held:
-        if not held:
+    known = journal.state.seq
+
+    def events() -> list[Event]:
+        if not held or journal.state.seq != known:
             raise UsageError(f'"{journal.id}" is running. Cancel it, or wait, and then rewind.')
-        await journal.append(_going_back(_prefix(journal, to), to), sync=True)
+        return _going_back(_prefix(journal, to), to)
+
+    async with holding(journal) as held:
+        await journal.append(events, sync=True)
 
 
 def _prefix(journal: Journal, position: int) -> list[Event]:
@@ -41,9 +48,17 @@ def _prefix(journal: Journal, position: int) -> list[Event]:
     return journal.state.events[:position]
 
 
-def _going_back(prefix: list[Event], to: int) -> list[Event]:
+def _going_back(prefix: list[Event], to: int, forked: bool = False) -> list[Event]:
     state = State([*prefix, ev.Rewound(to, seq=to + 1)])
-    if state.ended and state.status != "running":
+    # A fork's calls have other keys and other sub-agents, so no change that began may run again.
+    ends: list[Event] = [
+        ev.ToolEnded(id, call.request.name, "unknown", _LEFT_BEHIND)
+        for id, call in state.calls.items()
+        if forked and call.started and call.started.effect == "idempotent" and not call.ended
+    ]
+    for event in ends:
+        state.apply(event)
+    if state.ended and state.status != "running" and not ends:
         end = copy.copy(state.ended)
     elif state.pending:
         end = ev.RunEnded("waiting")
@@ -51,4 +66,4 @@ def _going_back(prefix: list[Event], to: int) -> list[Event]:
         end = ev.RunEnded("cancelled", "The conversation was cut here.")
     else:
         end = ev.RunEnded("done", text=state.reply.text if state.reply else "")
-    return [ev.Rewound(to), end]
+    return [ev.Rewound(to), *ends, end]

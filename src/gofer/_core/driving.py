@@ -33,8 +33,7 @@ async def holding(journal: Journal) -> AsyncIterator[bool]:
         yield True
     finally:
         journal.lease = journal.on_lease_lost = None
-        with contextlib.suppress(StoreError):  # then it runs out by itself
-            await journal.store.release(journal.id, holder)
+        await lease.give_up(journal.store, journal.id, holder)
 
 
 async def wait_for_holder(journal: Journal) -> None:
@@ -104,7 +103,7 @@ class Driver:
     async def _begin(self) -> None:
         run = self.run
         acting.set(Acting(run.user, run.store))
-        await run._journal.append([RunStarted(run.agent.name, run.model.name, str(run.workspace))])
+        await run._journal.append([_start_event(run)])
         if run.state.cancel:
             await self._end("cancelled")
         else:
@@ -133,6 +132,20 @@ class Driver:
     def _interrupt(self) -> None:
         if self._work and not self._work.cancelling() and not self.run._ended:
             self._work.cancel()
+
+
+def _start_event(run: Run) -> RunStarted:
+    instructions, tools = run.agent._definition
+    past = run.state.all(RunStarted)[::-1]
+    old_instructions = next((e.instructions for e in past if e.instructions is not None), "")
+    old_tools = next((e.tools for e in past if e.tools is not None), {})
+    return RunStarted(
+        run.agent.name,
+        run.model.name,
+        str(run.workspace),
+        None if instructions == old_instructions else instructions,
+        None if tools == old_tools else tools,
+    )
 
 
 def _if_stored(method: Callable[[Run, Event], None], run: Run, event: Event) -> None:

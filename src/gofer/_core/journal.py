@@ -34,6 +34,9 @@ class Journal:
         self._loaded = is_new
         self._lock = asyncio.Lock()
         self._outbox: deque[Event] = deque()
+        # How many emitted events went out with the write of each time. They leave the outbox
+        # when that write is seen in the log, which may be after its caller was cancelled.
+        self._sent: dict[float, int] = {}
 
     @property
     def opening(self) -> SessionStarted:
@@ -68,9 +71,7 @@ class Journal:
                 if not own and not posted:
                     return False
                 batch = [*posted, *own] if self.state.events else [self._opening, *posted, *own]
-                if await self._write(batch, self.lease if fenced else None, sync):
-                    for _ in posted:
-                        self._outbox.popleft()
+                if await self._write(batch, self.lease if fenced else None, sync, posted):
                     return bool(own)
 
     async def open(self) -> None:
@@ -80,8 +81,12 @@ class Journal:
             if not self.state.events:
                 await self._write([self._opening], None, True)
 
-    async def _write(self, batch: list[Event], lease: str | None, sync: bool) -> bool:
+    async def _write(
+        self, batch: list[Event], lease: str | None, sync: bool, posted: Events = ()
+    ) -> bool:
         seq, now = len(self.state.events), time.time()
+        if posted:
+            self._sent[now] = len(posted)
         for position, event in enumerate(batch, seq + 1):
             event.seq, event.at = position, now
         try:
@@ -102,6 +107,10 @@ class Journal:
             if self._opening.user not in (None, first.user):
                 raise SessionNotFound(f'There is no session "{self.id}" for this user.')
         for event in events:
+            if self._sent and event.at in self._sent:
+                for _ in range(self._sent[event.at]):
+                    self._outbox.popleft()
+                self._sent.clear()
             self.state.apply(event)
             if self._loaded:
                 self.subscribers.publish(event)

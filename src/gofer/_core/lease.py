@@ -1,10 +1,12 @@
 """Names the holders of leases so that a dead one on this machine is recognised at once."""
 
+import asyncio
 import contextlib
 import os
 from functools import cache
 
 from gofer._core.store import Store
+from gofer.errors import StoreError
 
 
 async def take(store: Store, session: str) -> str | None:
@@ -12,10 +14,19 @@ async def take(store: Store, session: str) -> str | None:
     me = os.urandom(8).hex()
     if store.shared:
         me = f"{_process(os.getpid())}:{me}"
-    holder = await store.acquire(session, me)
-    if holder != me and _is_dead(holder):
-        holder = await store.acquire(session, me, replace=holder)
+    try:
+        holder = await store.acquire(session, me)
+        if holder != me and _is_dead(holder):
+            holder = await store.acquire(session, me, replace=holder)
+    except asyncio.CancelledError:  # the store may have granted it all the same
+        await give_up(store, session, me)
+        raise
     return me if holder == me else None
+
+
+async def give_up(store: Store, session: str, holder: str) -> None:
+    with contextlib.suppress(StoreError):  # then it runs out by itself
+        await store.release(session, holder)
 
 
 def _is_dead(holder: str) -> bool:
