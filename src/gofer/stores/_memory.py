@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from gofer._core.store import SessionInfo, Store
-from gofer.errors import Conflict, LeaseLost
-from gofer.events import Event, ModelReplied, UserMessage
+from gofer.events import Event
+from gofer.stores import _rows
 
 
 class MemoryStore(Store):
@@ -25,9 +25,9 @@ class MemoryStore(Store):
     ) -> None:
         with self._lock:
             if lease is not None and self._leases.get(session) != lease:
-                raise LeaseLost(f'Another process took over "{session}".')
+                raise _rows.lease_lost(session)
             if events[0].seq != len(self._logs.get(session, ())) + 1:
-                raise Conflict(f'"{session}" is not at position {events[0].seq - 1}.')
+                raise _rows.conflict(session, events[0].seq)
             self._logs.setdefault(session, []).extend(events)
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
@@ -61,16 +61,9 @@ class MemoryStore(Store):
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
-        found = [
-            info
-            for info in self._all()
-            if info.parent == parent
-            and status in (None, info.status)
-            and user in (None, info.user)
-            and agent in (None, info.agent)
-            and (not search or self._mentions(info.id, search))
-        ]
-        found.sort(key=lambda info: info.updated, reverse=True)
+        found = _rows.select(self._all(), status, user, agent, parent)
+        if search:
+            found = [info for info in found if _rows.mentions(self._logs.get(info.id, ()), search)]
         return [replace(info) for info in found[offset : offset + limit]]
 
     def _all(self) -> list[SessionInfo]:
@@ -79,11 +72,6 @@ class MemoryStore(Store):
                 info = self._infos.setdefault(id, SessionInfo(id))
                 info.add(log[info.seq :])
             return list(self._infos.values())
-
-    def _mentions(self, session: str, search: str) -> bool:
-        log = self._logs.get(session, ())
-        said = " ".join(e.text for e in log if isinstance(e, UserMessage | ModelReplied)).casefold()
-        return all(word in said for word in search.casefold().split())
 
     async def delete(self, session: str) -> None:
         for info in self._all():

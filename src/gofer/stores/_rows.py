@@ -1,4 +1,4 @@
-"""How events and listings become rows, in the same way for every database."""
+"""How events and listings become rows, in the same way for every store."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,21 +10,22 @@ from gofer.errors import Conflict, LeaseLost, StoreError
 from gofer.events import Event, ModelReplied, UserMessage
 
 SCHEMA = 1
-_UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
-_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+# Compiled on first use: the range of surrogates takes a millisecond of every start otherwise.
+_UNSTORABLE = "[\0\ud800-\udfff\uffff]"
+_ESCAPED = "\uffff([0-9a-f]{4})"
 
 
 def escape(text: str) -> str:
     """Text that a column can hold: NUL and lone surrogates become U+FFFF and four hex digits."""
     if text.isascii() and "\0" not in text:
         return text
-    return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
+    return re.sub(_UNSTORABLE, lambda found: f"\uffff{ord(found[0]):04x}", text)
 
 
 def unescape(text: str) -> str:
     if "\uffff" not in text:
         return text
-    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
+    return re.sub(_ESCAPED, lambda found: chr(int(found[1], 16)), text)
 
 
 def said(events: Sequence[Event]) -> str:
@@ -35,6 +36,30 @@ def said(events: Sequence[Event]) -> str:
 
 def words(search: str | None) -> list[str]:
     return escape(search.casefold()).split() if search else []
+
+
+def mentions(events: Sequence[Event], search: str) -> bool:
+    text = said(events)
+    return all(word in text for word in words(search))
+
+
+def select(
+    infos: Iterable[SessionInfo],
+    status: str | None,
+    user: str | None,
+    agent: str | None,
+    parent: str | None,
+) -> list[SessionInfo]:
+    """A listing, for the stores that have no queries."""
+    found = [
+        info
+        for info in infos
+        if info.parent == parent
+        and status in (None, info.status)
+        and user in (None, info.user)
+        and agent in (None, info.agent)
+    ]
+    return sorted(found, key=lambda info: info.updated, reverse=True)
 
 
 def listing(session: str, events: Sequence[Event]) -> dict[str, Any] | None:

@@ -51,6 +51,13 @@ VALUES (NULL, :id, :agent, :user, :parent, :title, :status, :created, :updated)"
 _UPDATE = """
 UPDATE gofer_sessions SET status = :status, updated = :updated,
     title = CASE title WHEN '' THEN :title ELSE title END WHERE id = :id"""
+# Most appends are one event in mid-run, and one statement is a third cheaper than a transaction.
+# Without the lease or the event before, the key is no number, which fails like a taken position.
+_CONTINUE = """
+INSERT INTO gofer_events VALUES (coalesce((
+    SELECT key + 1 FROM gofer_sessions, gofer_leases, gofer_events
+    WHERE id = ?1 AND session = ?1 AND holder = ?2 AND key = (number << 32) + ?3 - 1
+), 'refused'), CAST(?4 AS TEXT))"""
 _READ = """
 SELECT CAST(event AS BLOB) FROM gofer_sessions JOIN gofer_events
 ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
@@ -106,6 +113,14 @@ class SQLiteStore(Store):
     ) -> None:
         first, records = events[0].seq, [_codec.encode(event) for event in events]
         listing, said = _rows.listing(session, events), _rows.said(events)
+        small = sum(map(len, records)) < _FEW_BYTES
+        if lease and small and len(records) == 1 and not (sync or listing or said):
+            values = session, lease, first, records[0]
+            try:
+                self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement")
+                return
+            except NotNow:
+                pass
 
         def work(db: Connection) -> None:
             holder, number, head = db.execute(_PLACE, (session,)).fetchone()
@@ -126,7 +141,7 @@ class SQLiteStore(Store):
         if sync:
             await self._writer.later(work, "sync")
         else:
-            await self._write(work, sum(map(len, records)) < _FEW_BYTES)
+            await self._write(work, small)
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         def records(limit: int) -> Work[list[tuple[bytes]]]:
@@ -207,10 +222,8 @@ class SQLiteStore(Store):
         return await self._look(lambda db: _record(db, _rows.escape(space), _rows.escape(key)))
 
     async def records(self, space: str) -> dict[str, bytes]:
-        query, values = (
-            "SELECT key, value FROM gofer_records WHERE space = ?",
-            [_rows.escape(space)],
-        )
+        query = "SELECT key, value FROM gofer_records WHERE space = ?"
+        values = [_rows.escape(space)]
         rows = await self._look(lambda db: db.execute(query, values).fetchall(), small=False)
         return {_rows.unescape(key): value for key, value in rows}
 

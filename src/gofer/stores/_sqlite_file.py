@@ -24,13 +24,14 @@ from gofer.errors import StoreError
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
-Mode = Literal["bare", "write", "sync"]  # no transaction; one; one that survives a power cut
+# Outside a transaction; a write that is atomic by itself; in one; in one that survives a power cut.
+Mode = Literal["bare", "statement", "write", "sync"]
 Outcome = tuple[Any, Exception | None]
 
 LOCK_SECONDS = 30.0
 _IDLE_SECONDS = 20.0
 _SLOW_SECONDS = 0.01
-_COMMITS_A_CHECKPOINT = 1000
+_WRITES_A_CHECKPOINT = 1000
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
 _creating = threading.Lock()
 
@@ -50,7 +51,7 @@ class SQLiteFile:
         self.path = path
         self._prepare = prepare
         self._db: sqlite3.Connection | None = None
-        self._commits = 0
+        self._writes = 0
         self._used = self._slow_until = 0.0
         self._reset()
         _files.add(self)
@@ -71,7 +72,10 @@ class SQLiteFile:
         try:
             if self._db is None:
                 raise NotNow
-            return work(self._db) if mode == "bare" else self._commit(self._db, work)
+            value = self._commit(self._db, work) if mode == "write" else work(self._db)
+            if mode != "bare":
+                self._count(1)
+            return value
         except sqlite3.Error:
             raise NotNow from None  # the thread waits for the lock, or words the error
         finally:
@@ -142,12 +146,13 @@ class SQLiteFile:
         if sync := any(job.mode == "sync" for job in jobs):
             db.execute("PRAGMA synchronous = FULL")
         try:
-            return self._commit(db, lambda db: [_outcome(job, db) for job in jobs], len(jobs))
+            self._count(len(jobs))
+            return self._commit(db, lambda db: [_outcome(job, db) for job in jobs])
         finally:
             if sync:
                 db.execute("PRAGMA synchronous = NORMAL")
 
-    def _commit(self, db: sqlite3.Connection, work: Work[T], weight: int = 1) -> T:
+    def _commit(self, db: sqlite3.Connection, work: Work[T]) -> T:
         db.execute("BEGIN IMMEDIATE")
         try:
             value = work(db)
@@ -155,11 +160,13 @@ class SQLiteFile:
         except BaseException:
             db.rollback()
             raise
-        self._commits += weight
-        if self._commits >= _COMMITS_A_CHECKPOINT:
-            self._commits = 0
-            self._submit(_Job(checkpoint, "bare", None))
         return value
+
+    def _count(self, writes: int) -> None:
+        self._writes += writes
+        if self._writes >= _WRITES_A_CHECKPOINT:
+            self._writes = 0
+            self._submit(_Job(checkpoint, "bare", None))
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -174,7 +181,7 @@ class SQLiteFile:
             db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
             with contextlib.suppress(OSError):  # short-lived processes may each leave a little
                 if os.path.getsize(f"{self.path}-wal") > 16 << 20:
-                    self._commits = _COMMITS_A_CHECKPOINT
+                    self._writes = _WRITES_A_CHECKPOINT
         except BaseException:
             db.close()
             raise

@@ -1,5 +1,6 @@
-"""Test agents without a model."""
+"""Test agents without a model, and stores of your own."""
 
 from gofer.testing._scripted import ScriptedModel, call
+from gofer.testing._store_suite import StoreSuite
 
-__all__ = ["ScriptedModel", "call"]
+__all__ = ["ScriptedModel", "StoreSuite", "call"]

@@ -1,0 +1,212 @@
+"""Sessions in PostgreSQL, beside the application's own tables.
+
+Every operation is one statement, so a frozen client never holds a lock.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gofer import _codec
+from gofer._core.store import SessionInfo
+from gofer._hints import missing_extra
+from gofer.errors import UsageError
+from gofer.events import Event
+from gofer.stores import _rows
+from gofer.stores._remote import RemoteStore
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError:
+    raise UsageError(missing_extra("postgres", "A PostgreSQL store")) from None
+
+Connection = psycopg.Connection[Any]
+# Without these, a server that vanishes holds a call for a quarter of an hour.
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 15, "tcp_user_timeout": 30_000}
+
+# In statements, "gofer_" stands for the prefix. IF NOT EXISTS alone races, hence the lock.
+_TABLES = f"""
+SELECT pg_advisory_xact_lock(hashtext('gofer_schema'));
+CREATE TABLE IF NOT EXISTS gofer_schema (version integer PRIMARY KEY);
+INSERT INTO gofer_schema VALUES ({_rows.SCHEMA}) ON CONFLICT DO NOTHING;
+DO $$ BEGIN IF to_regclass('gofer_sessions') IS NULL THEN
+CREATE TABLE gofer_sessions (
+    id text PRIMARY KEY, agent text NOT NULL, "user" text, parent text NOT NULL,
+    title text NOT NULL, status text NOT NULL, seq integer NOT NULL,
+    created float8 NOT NULL, updated float8 NOT NULL);
+CREATE INDEX gofer_recent ON gofer_sessions (parent, updated);
+CREATE INDEX gofer_by_status ON gofer_sessions (status, parent, updated);
+CREATE INDEX gofer_by_user ON gofer_sessions ("user", parent, updated);
+CREATE TABLE gofer_events (
+    session text REFERENCES gofer_sessions ON DELETE CASCADE, seq integer, event text NOT NULL,
+    PRIMARY KEY (session, seq));
+CREATE TABLE gofer_said (
+    session text REFERENCES gofer_sessions ON DELETE CASCADE, seq integer, text text NOT NULL,
+    PRIMARY KEY (session, seq));
+CREATE TABLE gofer_leases (
+    session text PRIMARY KEY, holder text NOT NULL, expires timestamptz NOT NULL);
+CREATE TABLE gofer_records (space text, key text, value bytea NOT NULL, PRIMARY KEY (space, key));
+END IF; END $$"""
+_HELD = "(SELECT held FROM lease)"
+_BEGIN = f"""
+INSERT INTO gofer_sessions SELECT %(id)s, %(agent)s, %(user)s, %(parent)s, %(title)s, %(status)s,
+    %(last)s, %(created)s, %(updated)s WHERE {_HELD} ON CONFLICT DO NOTHING"""
+_MOVE = f"""
+UPDATE gofer_sessions SET seq = %(last)s{{}} WHERE id = %(id)s AND seq = %(first)s - 1 AND {_HELD}"""
+_RELIST = """, status = %(status)s, updated = %(updated)s,
+    title = CASE title WHEN '' THEN %(title)s ELSE title END"""
+_APPEND = """
+WITH lease AS (SELECT %(lease)s::text IS NULL OR EXISTS (
+        SELECT FROM gofer_leases WHERE session = %(id)s AND holder = %(lease)s FOR SHARE) AS held),
+    moved AS ({} RETURNING id),
+    events AS (INSERT INTO gofer_events SELECT id, %(first)s + n - 1, event
+        FROM moved, unnest(%(records)b::text[]) WITH ORDINALITY AS batch (event, n)),
+    said AS (INSERT INTO gofer_said SELECT id, %(first)s, %(said)s FROM moved WHERE %(said)s <> '')
+SELECT held, EXISTS (SELECT FROM moved) FROM lease"""
+_UNTIL = "now() + make_interval(secs => %(seconds)s)"
+_FREE = "old.expires < now() OR old.holder = %(replace)s"
+_ACQUIRE = f"""
+INSERT INTO gofer_leases AS old VALUES (%(id)s, %(holder)s, {_UNTIL}) ON CONFLICT (session)
+DO UPDATE SET holder = CASE WHEN {_FREE} THEN excluded.holder ELSE old.holder END,
+    expires = CASE WHEN {_FREE} THEN excluded.expires ELSE old.expires END RETURNING holder"""
+_RENEW = f"""
+UPDATE gofer_leases SET expires = {_UNTIL}
+WHERE (session, holder) IN (SELECT * FROM json_each_text(%(leases)s)) RETURNING session"""
+_DELETE = """
+WITH RECURSIVE family (id) AS (SELECT %(id)s::text
+        UNION SELECT child.id FROM gofer_sessions child JOIN family ON parent = family.id),
+    leases AS (DELETE FROM gofer_leases WHERE session IN (TABLE family))
+DELETE FROM gofer_sessions WHERE id IN (TABLE family) RETURNING id"""
+_RECORD = "space = %(space)s AND key = %(key)s"
+
+
+class PostgresStore(RemoteStore[Connection]):
+    def __init__(self, url: str) -> None:
+        super().__init__(url, "gofer_")
+        if not re.fullmatch("[a-z_][a-z0-9_]{0,39}", self._prefix):
+            raise UsageError(
+                f'The prefix "{self._prefix}" cannot begin a table\'s name. '
+                "Use up to 40 lower-case letters, digits and underscores."
+            )
+
+    def _connect(self) -> Connection:
+        options: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(self._url)}
+        options["client_encoding"] = "utf8"
+        # Poolers such as PgBouncer may lose prepared statements.
+        db = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
+        try:
+            # Looking first lets a role that may not create tables use those that exist.
+            if not self._execute(db, "SELECT 1 WHERE to_regclass('gofer_schema') IS NOT NULL"):
+                self._execute(db, _TABLES)
+            [(version,)] = self._execute(db, "SELECT max(version) FROM gofer_schema")
+            _rows.check_schema(version or 0, self._where)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _may_pass(self, error: Exception, connection: Connection | None) -> bool:
+        if not isinstance(error, psycopg.OperationalError):
+            return False
+        rolled_back = (error.sqlstate or "").startswith("40")  # a deadlock, or serialization
+        return connection is None or connection.closed or rolled_back
+
+    def _execute(self, db: Connection, query: str, values: Any = None) -> list[Any]:
+        return db.execute(query.replace("gofer_", self._prefix), values).fetchall()
+
+    async def _query(self, lane: str | None, query: str, /, **values: Any) -> list[Any]:
+        return await self._run(lane, lambda db: self._execute(db, query, values))
+
+    async def append(
+        self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
+    ) -> None:
+        first, listing = events[0].seq, _rows.listing(session, events)
+        move = _BEGIN if first == 1 else _MOVE.format(_RELIST if listing else "")
+        [(held, moved)] = await self._query(
+            session,
+            _APPEND.format(move),
+            **(listing or {"id": session}),
+            first=first,
+            last=first + len(events) - 1,
+            lease=lease,
+            records=[_codec.encode(event).decode() for event in events],
+            said=_rows.said(events),
+        )
+        if not moved:
+            raise _rows.conflict(session, first) if held else _rows.lease_lost(session)
+
+    async def read(self, session: str, after: int = 0) -> list[Event]:
+        query = "SELECT event FROM gofer_events WHERE session = %(id)s AND seq > %(n)s ORDER BY seq"
+        rows = await self._query(session, query, id=session, n=after)
+        return _rows.decode(session, after, [row[0] for row in rows])
+
+    async def heads(self, sessions: Sequence[str]) -> dict[str, int]:
+        query = "SELECT id, seq FROM gofer_sessions WHERE id = ANY(%(ids)b::text[])"
+        return dict(await self._query("", query, ids=list(sessions)))
+
+    async def acquire(self, session: str, holder: str, *, replace: str | None = None) -> str:
+        values = {"id": session, "holder": holder, "replace": replace}
+        [(found,)] = await self._query(session, _ACQUIRE, **values, seconds=self.lease_seconds)
+        return str(found)
+
+    async def renew(self, leases: Mapping[str, str]) -> set[str]:
+        pairs = json.dumps(dict(leases))
+        kept = await self._query("", _RENEW, leases=pairs, seconds=self.lease_seconds)
+        return leases.keys() - {row[0] for row in kept}
+
+    async def release(self, session: str, holder: str) -> None:
+        query = "DELETE FROM gofer_leases WHERE session = %(id)s AND holder = %(by)s RETURNING 1"
+        await self._query(session, query, id=session, by=holder)
+
+    async def sessions(
+        self,
+        *,
+        status: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> list[SessionInfo]:
+        equal = _rows.filters(status, user, agent, parent)
+        words = {f"word{n}": word for n, word in enumerate(_rows.words(search))}
+        mentions = "EXISTS (SELECT FROM gofer_said WHERE session = id AND strpos(text, %({})s) > 0)"
+        where = [f'"{column}" = %({column})s' for column in equal] + [*map(mentions.format, words)]
+        query = f"""SELECT id, agent, "user", parent, title, status, seq, created, updated
+            FROM gofer_sessions WHERE {" AND ".join(where)}
+            ORDER BY updated DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s"""
+        rows = await self._query(None, query, **equal, **words, limit=limit, offset=offset)
+        return [_rows.info(row) for row in rows]
+
+    async def delete(self, session: str) -> None:
+        await self._query(session, _DELETE, id=session)
+
+    async def record(self, space: str, key: str) -> bytes | None:
+        query = f"SELECT value FROM gofer_records WHERE {_RECORD}"
+        rows = await self._query(key, query, space=_rows.escape(space), key=_rows.escape(key))
+        return rows[0][0] if rows else None
+
+    async def records(self, space: str) -> dict[str, bytes]:
+        query = "SELECT key, value FROM gofer_records WHERE space = %(space)s"
+        rows = await self._query(None, query, space=_rows.escape(space))
+        return {_rows.unescape(key): value for key, value in rows}
+
+    async def swap(self, space: str, key: str, old: bytes | None, new: bytes | None) -> bool:
+        if old is None and new is None:
+            return await self.record(space, key) is None
+        if old is None:
+            query = "INSERT INTO gofer_records VALUES (%(space)s, %(key)s, %(new)s)"
+            query += " ON CONFLICT DO NOTHING"
+        elif new is None:
+            query = f"DELETE FROM gofer_records WHERE {_RECORD} AND value = %(old)s"
+        else:
+            query = f"UPDATE gofer_records SET value = %(new)s WHERE {_RECORD} AND value = %(old)s"
+        values = {"space": _rows.escape(space), "key": _rows.escape(key), "old": old, "new": new}
+        return await self._run_once(
+            key,
+            lambda db: db.execute("SELECT 1"),
+            lambda db: bool(self._execute(db, f"{query} RETURNING 1", values)),
+        )
