@@ -43,7 +43,7 @@ class Result(Generic[Output]):
         """US dollars, or None if a model's price is unknown."""
         from gofer._prices import cost
 
-        costs = [cost(charge.model, charge.usage) for charge in self._charges]
+        costs = [cost(charge.model, charge.usage, charge.at) for charge in self._charges]
         return None if None in costs else float(sum(filter(None, costs)))
 
     @property
