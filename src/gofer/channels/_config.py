@@ -1,0 +1,81 @@
+"""Makes channels from the `[channels.NAME]` tables of the settings."""
+
+import inspect
+import pkgutil
+import sys
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from gofer import _plugins
+from gofer._hints import did_you_mean
+from gofer._settings import check, project_root, settings
+from gofer.channels._contract import Channel
+from gofer.errors import UsageError
+
+
+class Common(Struct):
+    type: str = ""
+    agent: str | None = None
+    users: list[str | int] = []
+    chats: list[str | int] = []
+    approvers: list[str | int] = []
+    groups: Literal["mention", "always"] = "mention"
+    stream: bool = True
+
+
+def configured_channels() -> list[Channel]:
+    """A channel for each table in the settings. None is opened yet."""
+    return [_make(name, table) for name, table in settings().channels.items()]
+
+
+def _make(name: str, table: Any) -> Channel:
+    where = f"[channels.{name}]"
+    if not isinstance(table, dict):
+        raise UsageError(f"channels.{name} must be a table. Write it as {where}.")
+    given = {key: table[key] for key in Common.__struct_fields__ if key in table}
+    for key in ("users", "chats", "approvers"):
+        if isinstance(given.get(key), str | int):
+            given[key] = [given[key]]
+    common = structs.asdict(check(given, Common, where))
+    kind = _kind(common.pop("type") or name, where)
+    own = {key: value for key, value in table.items() if key not in given}
+    _check_own(kind, own, where)
+    channel = kind(**own)
+    channel.name = name.lower()
+    for key in given.keys() & common.keys():
+        setattr(channel, key, common[key])
+    return channel
+
+
+def _kind(name: str, where: str) -> type[Channel]:
+    if ":" in name and (root := project_root()) and str(root) not in sys.path:
+        sys.path.append(str(root))
+    try:
+        found = pkgutil.resolve_name(name) if ":" in name else None
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise UsageError(
+            f'{where}: cannot load "{name}": {error}. Install it, or put it in the project.'
+        ) from None
+    found = found or _plugins.find("channels", name.lower())
+    if found is None:
+        hint = did_you_mean(name, _plugins.names("channels"))
+        raise UsageError(f'{where}: unknown channel "{name}". {hint} Or set type = "module:Class".')
+    if not (isinstance(found, type) and issubclass(found, Channel)) or inspect.isabstract(found):
+        raise UsageError(f'{where}: "{name}" must be a subclass of Channel with start and send.')
+    return found
+
+
+def _check_own(kind: type[Channel], own: dict[str, Any], where: str) -> None:
+    """The other keys are the class's own parameters."""
+    parameters = inspect.signature(kind).parameters.values()
+    named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    for key, value in own.items():
+        if key not in named:
+            hint = did_you_mean(key, {*named, *Common.__struct_fields__})
+            raise UsageError(f'{where}: unknown key "{key}". {hint}')
+        if named[key].annotation in (str, str | None, int, float, bool):
+            check(value, named[key].annotation, f"{where} {key}")
+    for key, parameter in named.items():
+        if parameter.default is parameter.empty and key not in own:
+            raise UsageError(f'{where}: the key "{key}" is missing.')

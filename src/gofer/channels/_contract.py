@@ -1,0 +1,148 @@
+"""The contract of a channel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from gofer import GoferError, Media
+
+Ids = Sequence[str | int]
+
+
+class ChannelError(GoferError):
+    """A platform failed. The host tries again later, unless the failure is `permanent`."""
+
+    def __init__(
+        self, message: str = "", *, permanent: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+        self.retry_after = retry_after
+
+
+class Attachment(Struct, frozen=True):
+    """A file that someone sent. It is read only if the sender is heard."""
+
+    name: str
+    media_type: str
+    read: Callable[[], Awaitable[bytes]]
+    size: int = 0
+
+
+class IncomingMessage(Struct, frozen=True):
+    """What someone wrote. A pressed button is a message whose text is the button's command."""
+
+    chat: str
+    user: str
+    text: str = ""
+    id: str = ""  # a second message with this id in this chat is dropped
+    thread: str = ""
+    group: bool = False  # other people read along
+    mentioned: bool = False
+    user_name: str = ""
+    files: Sequence[Attachment] = ()
+
+
+class OutgoingMessage(Struct, frozen=True):
+    """From the host it holds either Markdown that `fits`, or one file."""
+
+    chat: str
+    text: str = ""
+    thread: str = ""
+    file: Media | None = None
+    buttons: dict[str, str] = {}  # label: command
+
+
+Handler = Callable[[IncomingMessage], Awaitable[None]]
+
+
+class Channel(ABC):
+    """A place where people talk to an agent. Only `start` and `send` are required.
+
+    It hears the `users` wherever they write, and everyone in the `chats`; "*" stands for all.
+    Calls are approved by the `approvers`, or else the `users`, or else anyone who is heard.
+    """
+
+    name: str = ""
+    max_length: int = 4000
+    has_buttons: bool = False  # if not, the host spells out the commands
+    has_files: bool = False  # if not, the host says that a file cannot be sent
+
+    agent: str | None = None
+    users: Ids = ()
+    chats: Ids = ()
+    approvers: Ids = ()
+    groups: Literal["mention", "always"] = "mention"
+    stream: bool = True
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        agent: str | None = None,
+        users: Ids = (),
+        chats: Ids = (),
+        approvers: Ids = (),
+        groups: Literal["mention", "always"] = "mention",
+        stream: bool = True,
+    ) -> None:
+        self.name = name or self.name or type(self).__name__.lower()
+        self.agent, self.groups, self.stream = agent, groups, stream
+        self.users, self.chats, self.approvers = users, chats, approvers
+
+    @abstractmethod
+    async def start(self, handler: Handler) -> None:
+        """Await `handler` with each message; once that returns, the message is stored.
+
+        It may listen until it is cancelled, or return and listen in the background. If it
+        raises, the host calls it again after a pause.
+        """
+
+    @abstractmethod
+    async def send(self, message: OutgoingMessage) -> str | None:
+        """Post a message. Return its id if the channel can `edit`."""
+
+    async def open(self) -> None:  # noqa: B027 (optional)
+        """Find tokens and make clients, without the network. An error stops the host's start."""
+
+    async def stop(self) -> None:  # noqa: B027 (optional)
+        """Stop listening, and close what `open` and `start` opened."""
+
+    async def check(self) -> str:
+        """After `open`, ask the platform whether all is well. Returns what was found, or raises."""
+        return "it has no check of its own"
+
+    async def edit(self, id: str, message: OutgoingMessage) -> None:
+        """Replace the text and the buttons of a message."""
+        raise ChannelError(f"{self.name} cannot edit messages.", permanent=True)
+
+    async def delete(self, id: str, chat: str, thread: str = "") -> None:
+        raise ChannelError(f"{self.name} cannot delete messages.", permanent=True)
+
+    async def send_streaming(
+        self, drafts: AsyncIterator[OutgoingMessage], on_sent: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Show ever longer drafts as one message. The host then `edit`s the answer into it."""
+        if type(self).edit is Channel.edit:
+            return
+        id = None
+        async for draft in drafts:
+            if id:
+                await self.edit(id, draft)
+            elif id := await self.send(draft):
+                await on_sent(id)
+            else:
+                return
+
+    async def typing(self, chat: str, thread: str, message: str) -> None:  # noqa: B027 (optional)
+        """Show, until cancelled, that the message with this id is being answered."""
+
+    def edit_pause(self, chat: str, streams: int) -> float:
+        """Seconds between drafts in a chat, while this many answers are being streamed."""
+        return 1.0
+
+    def fits(self, text: str) -> bool:
+        """Whether Markdown of at most `max_length` characters still fits once it is rendered."""
+        return True

@@ -1,0 +1,195 @@
+"""Turns one message from someone who is heard into input, an answer or a command."""
+
+import os
+import re
+from typing import Any
+
+from gofer import GoferError, Pending, Runner, Session, Usage
+from gofer import events as ev
+from gofer.channels import _wording
+from gofer.channels._contract import Channel, Ids, IncomingMessage
+from gofer.channels._files import take_in
+from gofer.channels._outbox import Outbox
+from gofer.channels._records import Address, Chat, digest
+from gofer.errors import SessionNotFound, StoreError, UsageError
+
+# Slack keeps messages that begin with a slash for itself.
+_COMMAND = re.compile(r"[/!](new|stop|status|help|start|approve|reject)(?:\s+(.*))?", re.I | re.S)
+_SEEN = 200  # more than a platform delivers again at once
+
+
+def listed(id: str, ids: Ids) -> bool:
+    entries = [ids] if isinstance(ids, str | int) else ids
+    return any(str(entry).strip() in (id, "*") for entry in entries)
+
+
+class Conversation:
+    def __init__(
+        self, runner: Runner, outbox: Outbox, channel: Channel, agent: str, message: IncomingMessage
+    ) -> None:
+        self._runner = runner
+        self._outbox = outbox
+        self._channel = channel
+        self._agent = agent
+        self._message = message
+        self._address = Address(channel.name, message.chat, message.thread)
+        self._key = f"{channel.name}:{message.id or os.urandom(8).hex()}"
+        self._by = f"{channel.name}:{message.user}"
+        # A group is a user of its own, or its members would share one's memory and tokens.
+        self._user = f"{channel.name}:group:{message.chat}" if message.group else self._by
+        self._chat = Chat()
+
+    async def handle(self) -> None:
+        self._chat = await self._outbox.records.chats.get(str(self._address)) or Chat()
+        if self._key in self._chat.seen:
+            return
+        try:
+            session = await self._session()
+            if not (command := _COMMAND.fullmatch(self._message.text.strip())):
+                await self._input(session)
+                return
+            reply = await self._command(session, command[1].lower(), command[2] or "")
+        except StoreError:
+            raise
+        except GoferError as error:
+            reply = f"That failed: {error}"
+        if reply:
+            await self._outbox.post(self._address, reply, None, outside=False)
+        await self._outbox.records.update_chat(self._address, lambda c: _saw(c, self._key))
+
+    async def _session(self) -> Session[Any]:
+        unique = digest(str(self._address), self._user, self._agent, self._chat.generation)
+        readable = re.sub(r"[^A-Za-z0-9]+", "-", f"{self._address.channel}:{self._address.chat}")
+        return await self._runner.session(
+            f"{readable[:40]}-{unique[:12]}",
+            self._agent,
+            user=self._user,
+            meta={"chat": str(self._address)},
+        )
+
+    async def _input(self, session: Session[Any]) -> None:
+        message, records, notes = self._message, self._outbox.records, self._chat.notes
+        events = await session.events()
+        if any(isinstance(e, ev.UserMessage) and e.key == self._key for e in reversed(events)):
+            return
+        if not message.files and (not message.text.strip() or await self._answer(session)):
+            return
+        text = message.text
+        if message.group:
+            text = f"{' '.join((message.user_name or message.user).split())}: {text}"
+        prompt = [
+            *(f"[Earlier, you sent this to the chat on your own:]\n{note}\n\n" for note in notes),
+            text,
+            *[await take_in(file, session, self._key) for file in message.files],
+        ]
+        await self._outbox.expect(self._address, session.id, len(events), self._key, message.id)
+        await session.send(prompt, key=self._key, by=self._by)
+        await self._outbox.run(self._address, session)
+        if notes:
+            await records.update_chat(self._address, lambda chat: _drop(chat.notes, notes))
+
+    async def _answer(self, current: Session[Any]) -> bool:
+        for session, question in await self._questions(current):
+            if question.kind == "input":
+                if await session.answer(question.id, self._message.text, by=self._by):
+                    await self._outbox.records.update_chat(
+                        self._address, lambda chat: _saw(chat, self._key)
+                    )
+                    await self._outbox.run(self._address, session)
+                    return True
+        return False
+
+    async def _questions(self, current: Session[Any]) -> list[tuple[Session[Any], Pending]]:
+        """What this chat has been asked, by its own session first."""
+        found, over = [(current, question) for question in await current.pending()], []
+        for id in self._chat.askers:
+            try:
+                session = await self._runner.session(id)
+            except (SessionNotFound, UsageError):
+                over.append(id)
+                continue
+            found += [(session, question) for question in await session.pending()]
+            if await session.status() not in ("running", "waiting"):
+                over.append(id)
+        if over:
+            await self._outbox.records.update_chat(self._address, lambda c: _drop(c.askers, over))
+        return found
+
+    async def _command(self, session: Session[Any], name: str, rest: str) -> str:
+        match name:
+            case "new":
+                return await self._new(session)
+            case "stop":
+                asking = {asker for asker, _ in await self._questions(session)}
+                stopped = [each for each in {session, *asking} if await each.cancel(by=self._by)]
+                for each in stopped:
+                    await self._outbox.run(self._address, each)
+                return "" if stopped else "Nothing is running."
+            case "status":
+                return await self._status(session)
+            case "approve" | "reject":
+                return await self._decide(session, name == "approve", rest)
+        return _wording.HELP
+
+    async def _new(self, session: Session[Any]) -> str:
+        if await session.cancel(by=self._by):
+            await self._outbox.run(self._address, session)
+        keys = [e.key for e in await session.events() if isinstance(e, ev.UserMessage) and e.key]
+
+        def begin(chat: Chat) -> None:
+            if self._key not in chat.seen:
+                chat.generation, chat.notes = chat.generation + 1, []
+                _saw(chat, *keys[-_SEEN // 2 :], self._key)
+
+        await self._outbox.records.update_chat(self._address, begin)
+        return "This is a new conversation."
+
+    async def _status(self, session: Session[Any]) -> str:
+        events, status = await session.events(), await session.status()
+        usage = sum((e.usage for e in events if isinstance(e, ev.ModelReplied | ev.Spent)), Usage())
+        lines = [
+            {"running": "Working.", "waiting": "Waiting for you."}.get(status, "Ready."),
+            f"Agent: `{self._agent}`",
+            f"Session: `{session.id}`",
+            f"Address: `{self._address}`",
+            f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        ]
+        for asker, question in await self._questions(session):
+            how = f"/approve {_wording.code_for(asker.id, question.id)}"
+            lines.append(
+                f"`{question.name}` waits for {how if question.kind == 'approval' else 'an answer'}"
+            )
+        return "\n".join(lines)
+
+    async def _decide(self, current: Session[Any], approved: bool, rest: str) -> str:
+        deciders = self._channel.approvers or self._channel.users
+        if deciders and not listed(self._message.user, deciders):
+            return f"`{self._by}` may not approve or reject calls."
+        asked = {
+            _wording.code_for(session.id, question.id): (session, question)
+            for session, question in await self._questions(current)
+            if question.kind == "approval" or not approved
+        }
+        code, _, reason = rest.partition(" ")
+        # What follows /approve must be a code: a mistyped one must not approve something else.
+        if not (code if approved else re.fullmatch(r"[0-9a-fA-F]{8}", code)):
+            if len(asked) > 1:
+                return "Several calls are waiting. /status lists their codes."
+            code, reason = next(iter(asked), ""), rest
+        if code.lower() not in asked:
+            return "That is not waiting for an answer."
+        session, question = asked[code.lower()]
+        if approved:
+            await session.approve(question.id, by=self._by)
+        else:
+            await session.reject(question.id, reason.strip(), by=self._by)
+        await self._outbox.run(self._address, session)
+        return ""
+
+
+def _saw(chat: Chat, *keys: str) -> None:
+    chat.seen = [*chat.seen, *keys][-_SEEN:]
+
+
+def _drop(items: list[str], gone: list[str]) -> None:
+    items[:] = [item for item in items if item not in gone]

@@ -1,0 +1,188 @@
+"""Gives every channel sessions, approvals, commands and durable delivery."""
+
+import asyncio
+import logging
+import random
+import re
+import time
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from gofer import Runner, Session
+from gofer._hints import did_you_mean
+from gofer._secrets import mask
+from gofer.channels._claim import describe
+from gofer.channels._config import configured_channels
+from gofer.channels._contract import Channel, ChannelError, IncomingMessage
+from gofer.channels._conversation import Conversation, listed
+from gofer.channels._outbox import Outbox
+from gofer.channels._records import Address
+from gofer.errors import StoreError, UsageError
+
+logger = logging.getLogger("gofer.channels")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
+_STRANGERS = 1000
+
+
+class ChannelHost:
+    """Use it with `async with`, inside that of its runner.
+
+    Every `sweep_seconds` it looks for what a crash or another process left undelivered. On
+    leaving, answers under way get `grace` seconds; the rest is delivered after the next start.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        channels: Iterable[Channel] = (),
+        *,
+        sweep_seconds: float = 1.0,
+        grace: float = 5.0,
+    ) -> None:
+        self.runner = runner
+        self.channels: dict[str, Channel] = {}
+        self._agents: dict[str, str] = {}
+        for channel in channels:
+            name = channel.name = (channel.name or type(channel).__name__).lower()
+            if name in self.channels or not re.fullmatch(r"[\w-]+", name):
+                raise UsageError(f'Each channel needs a name of its own, in one word: "{name}".')
+            self.channels[name], self._agents[name] = channel, self._agent_of(channel)
+        self._sweep_seconds = sweep_seconds
+        self._grace = grace
+        self._outbox = Outbox(runner, self.channels)
+        self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+        self._strangers: set[tuple[str, ...]] = set()
+        self._exit = AsyncExitStack()
+
+    @classmethod
+    def from_settings(cls, runner: Runner) -> Self:
+        """A host for the `[channels.NAME]` tables of the settings, if there are any."""
+        return cls(runner, configured_channels())
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for channel in self.channels.values():
+                await channel.open()
+                stack.push_async_callback(channel.stop)
+            stack.push_async_callback(self._outbox.close, self._grace)
+            work = [self._listen(channel) for channel in self.channels.values()]
+            if work:
+                work.append(self._outbox.keep_sweeping(self._sweep_seconds))
+            stack.push_async_callback(_end, [asyncio.create_task(each) for each in work])
+            self._exit = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exit.aclose()
+
+    async def deliver(self, address: str, text: str, *, key: str | None = None) -> bool:
+        """Store Markdown for a chat, and send it in the background; False if `key` was seen.
+
+        The chat's conversation is told of it with the next message.
+        """
+        if not text.strip():
+            raise UsageError(f"The message to {address} is empty.")
+        text = mask(text).encode(errors="replace").decode()
+        return await self._outbox.post(self._address(address), text, key, outside=True)
+
+    async def attach(self, session: Session[Any], address: str) -> None:
+        """Send a session's answer or failure, its files and its questions to a chat.
+
+        Call it after `session.send`. Calling it again repeats nothing.
+        """
+        await self._outbox.attach(self._address(address), session.id)
+
+    def check_address(self, address: str) -> None:
+        """Raise `UsageError` unless this is the address of a chat on one of the channels."""
+        self._address(address)
+
+    def _address(self, text: str) -> Address:
+        address = Address.parse(text)
+        if not address.chat:
+            raise UsageError(f'"{text}" is no address. Write CHANNEL:CHAT, as /status shows it.')
+        if address.channel not in self.channels:
+            raise UsageError(
+                f'"{text}" needs [channels.{address.channel}] in the settings. '
+                f"{did_you_mean(address.channel, self.channels) if self.channels else ''}".strip()
+            )
+        return address
+
+    def _agent_of(self, channel: Channel) -> str:
+        from gofer._project.agents import DEFAULT_AGENT
+
+        agents, where = self.runner.agents, f"[channels.{channel.name}]"
+        name = channel.agent or (next(iter(agents)) if len(agents) == 1 else DEFAULT_AGENT)
+        if not name:
+            raise UsageError(f'{where}: the agent has no name. Give it one: Agent(name="...").')
+        if name not in agents:
+            problem = f'unknown agent "{name}"' if channel.agent else "set agent"
+            raise UsageError(f"{where}: {problem}. {did_you_mean(name, agents)}")
+        return name
+
+    async def _listen(self, channel: Channel) -> None:
+        if not (channel.users or channel.chats):
+            logger.warning("%s hears nobody yet. Write to it to see what to add.", channel.name)
+        pause = _FIRST_PAUSE
+        while True:
+            began = time.monotonic()
+            try:
+                await channel.start(partial(self._receive, channel))
+                return
+            except Exception as error:
+                pause = _FIRST_PAUSE if time.monotonic() - began > _LONGEST_PAUSE else pause
+                asked = error.retry_after if isinstance(error, ChannelError) else None
+                wait = max(pause * random.uniform(1, 1.25), asked or 0)
+                logger.warning("%s, next try in %.1f s: %s", channel.name, wait, describe(error))
+            await asyncio.sleep(wait)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    async def _receive(self, channel: Channel, message: IncomingMessage) -> None:
+        message = replace(
+            message,
+            chat=str(message.chat),
+            user=str(message.user),
+            id=str(message.id),
+            text=message.text.encode(errors="replace").decode(),
+        )
+        if message.group and not message.mentioned and channel.groups != "always":
+            return
+        if not (listed(message.user, channel.users) or listed(message.chat, channel.chats)):
+            self._mention_stranger(channel, message)
+            return
+        # A chat's messages are taken in order, however long their files take to arrive.
+        async with self._turns.setdefault(
+            (channel.name, message.chat, message.thread), asyncio.Lock()
+        ):
+            agent = self._agents[channel.name]
+            try:
+                await Conversation(self.runner, self._outbox, channel, agent, message).handle()
+            except StoreError:
+                raise
+            except Exception as error:  # it would fail again, and hold up all that follows
+                logger.error("Dropped a message on %s: %s", channel.name, describe(error))
+
+    def _mention_stranger(self, channel: Channel, message: IncomingMessage) -> None:
+        if (who := (channel.name, message.user, message.chat)) in self._strangers:
+            return
+        if len(self._strangers) >= _STRANGERS:
+            self._strangers.clear()
+        self._strangers.add(who)
+        logger.warning(
+            "Ignored %r on %s. To let them in, add %r to users under [channels.%s]%s.",
+            (message.user_name or message.user)[:80],
+            channel.name,
+            message.user,
+            channel.name,
+            f", or {message.chat!r} to chats for the whole group" if message.group else "",
+        )
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,108 @@
+"""What the host keeps beside the logs: each chat's state, and what is still to be delivered."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Generic, NamedTuple, Self, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct
+
+from gofer import Store
+
+T = TypeVar("T")
+
+
+class Address(NamedTuple):
+    """Written as CHANNEL:CHAT or CHANNEL:CHAT/THREAD."""
+
+    channel: str
+    chat: str
+    thread: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        channel, _, rest = text.strip().partition(":")
+        chat, _, thread = rest.strip().partition("/")
+        return cls(channel.strip().lower(), unquote(chat), thread)
+
+    def __str__(self) -> str:
+        chat = self.chat.replace("%", "%25").replace("/", "%2F")
+        return f"{self.channel}:{chat}" + (f"/{self.thread}" if self.thread else "")
+
+
+class Chat(Struct, omit_defaults=True):
+    generation: int = 0  # how often /new was used
+    seen: list[str] = []  # recent messages whose ids are not in the current session's log
+    notes: list[str] = []  # what was delivered here that the conversation has not heard of
+    askers: list[str] = []  # attached sessions that have put a question here
+
+
+class Due(Struct, omit_defaults=True):
+    """Something owed to a chat: a text, or whatever a session says until it is over.
+
+    Only these are searched after a crash, and each is removed once nothing more can follow.
+    """
+
+    address: str
+    text: str = ""
+    session: str = ""
+    outside: bool = False  # it comes from outside the chat's own conversation
+    remember: bool = False  # leave a receipt, so that it is never delivered again
+    message: str = ""  # the id of the message that is being answered
+    expected: list[str] = []  # keys of messages that are about to be appended
+    hold: float = 0.0  # when to stop expecting them
+
+    cursor: int = 0  # the log is delivered up to here
+    parts: tuple[str, int] = ("", 0)  # what is being sent in parts, and how many are out
+    draft: str = ""  # the id of the message that shows an unfinished answer
+    asked: dict[str, tuple[str, str]] = {}  # question: its message's id and text
+    parked: bool = False  # the session waits for a person
+
+    owner: str = ""
+    until: float = 0.0  # the end of the owner's claim, or of the pause after a failure
+    failures: int = 0
+
+
+class Table(Generic[T]):
+    """One space of a store's records."""
+
+    def __init__(self, store: Store, space: str, kind: type[T]) -> None:
+        self._store = store
+        self._space = f"channels.{space}"
+        self._decode = msgspec.json.Decoder(kind).decode
+
+    async def get(self, key: str) -> T | None:
+        data = await self._store.record(self._space, key)
+        return self._decode(data) if data else None
+
+    async def all(self) -> dict[str, T]:
+        found = await self._store.records(self._space)
+        return {key: self._decode(data) for key, data in found.items()}
+
+    async def change(self, key: str, decide: Callable[[T | None], T | None]) -> T | None:
+        """Replace a record by what `decide` makes of it, anew if someone else got in first."""
+        while True:
+            old = await self._store.record(self._space, key)
+            value = decide(self._decode(old) if old else None)
+            new = None if value is None else msgspec.json.encode(value)
+            if new == old or await self._store.swap(self._space, key, old, new):
+                return value
+
+
+class Records:
+    def __init__(self, store: Store) -> None:
+        self.chats = Table(store, "chats", Chat)
+        self.due = Table(store, "due", Due)
+        self.receipts = Table(store, "receipts", int)  # how far a finished `Due` came
+
+    async def update_chat(self, address: Address, update: Callable[[Chat], object]) -> None:
+        def decide(chat: Chat | None) -> Chat | None:
+            update(chat := chat or Chat())
+            return None if chat == Chat() else chat
+
+        await self.chats.change(str(address), decide)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]

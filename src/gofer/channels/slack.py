@@ -1,0 +1,236 @@
+"""Slack, in Socket Mode."""
+
+import asyncio
+import contextlib
+import html
+import logging
+import re
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from gofer import _http
+from gofer.channels import _mrkdwn
+from gofer.channels._contract import (
+    Attachment,
+    Channel,
+    ChannelError,
+    Handler,
+    IncomingMessage,
+    OutgoingMessage,
+)
+from gofer.channels._platform import check_settings, find_token, needs_extra
+from gofer.errors import StoreError, UsageError
+
+with needs_extra("slack"):
+    from slack_sdk.errors import SlackApiError, SlackClientError
+    from slack_sdk.socket_mode.aiohttp import SocketModeClient
+    from slack_sdk.socket_mode.request import SocketModeRequest
+    from slack_sdk.web.async_client import AsyncWebClient
+
+__all__ = ["Slack"]
+
+logger = logging.getLogger("gofer.channels")
+_SCOPES = "app_mentions:read chat:write files:read files:write im:history reactions:write"
+_FROM_PEOPLE = (None, "file_share", "thread_broadcast")
+_BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
+_PASSING = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
+
+
+class Slack(Channel):
+    """The tokens are the credentials `slack_bot_token` and `slack_app_token`, unless given."""
+
+    name = "slack"
+    max_length = 3000  # of a section block
+    has_buttons = has_files = True
+
+    def __init__(
+        self,
+        token: str | None = None,
+        app_token: str | None = None,
+        base_url: str = "https://slack.com/api/",
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self._token = token
+        self._app_token = app_token or ""
+        self._base_url = base_url
+
+    async def open(self) -> None:
+        check_settings(self, self._base_url)
+        token = await find_token(self, self._token)
+        self._app_token = await find_token(self, self._app_token, "app")
+        if token.startswith("xapp-") or not self._app_token.startswith("xapp-"):
+            raise UsageError("Slack's bot token begins with xoxb-, and its app token with xapp-.")
+        # The library would post again after a lost reply; the host decides on retries.
+        self._web = AsyncWebClient(token, self._base_url, retry_handlers=[])
+        self._web.session, self._web.proxy = await _http.client(), _http.proxy_for(self._base_url)
+
+    async def check(self) -> str:
+        async with _translated():
+            me = await self._web.auth_test()
+            await self._web.apps_connections_open(app_token=self._app_token)
+        headers = {name.lower(): value for name, value in me.headers.items()}
+        needed = {*_SCOPES.split(), *["channels:history"] * (self.groups == "always")}
+        if missing := needed - set(re.split(r"[, ]+", headers.get("x-oauth-scopes", _SCOPES))):
+            raise ChannelError(
+                f"Add the scopes {', '.join(sorted(missing))}, and reinstall the app."
+            )
+        return f"signed in as {me['user']} in {me['team']}"
+
+    async def start(self, handler: Handler) -> None:
+        async with _translated():
+            me = (await self._web.auth_test())["user_id"]
+            url = (await self._web.apps_connections_open(app_token=self._app_token))["url"]
+        # The library would reconnect at a fixed pace; the host backs off.
+        socket = SocketModeClient(self._app_token, None, self._web, auto_reconnect_enabled=False)
+        socket.wss_uri, socket.proxy = url, self._web.proxy
+        socket.socket_mode_request_listeners.append(partial(self._take, handler, me))
+        try:
+            async with _translated():
+                await socket.connect()
+            while await socket.is_connected():
+                await asyncio.sleep(0.25)
+        finally:
+            await socket.close()
+        raise ChannelError("Slack closed the connection.")
+
+    async def _take(
+        self, handler: Handler, me: str, socket: Any, request: SocketModeRequest
+    ) -> None:
+        try:
+            if message := self._incoming(request.payload, me):
+                await handler(message)
+        except StoreError as error:  # without an acknowledgement, Slack sends it again
+            logger.warning("Cannot store a message from Slack yet: %s", error)
+        else:
+            await socket.send_socket_mode_response({"envelope_id": request.envelope_id})
+
+    def _incoming(self, payload: dict[str, Any], me: str) -> IncomingMessage | None:
+        if payload.get("type") == "block_actions" and "message" in payload:
+            chat, action = payload["channel"]["id"], payload["actions"][0]
+            thread = payload["message"].get("thread_ts", "")
+            return IncomingMessage(
+                chat,
+                payload["user"]["id"],
+                action.get("value", ""),
+                id=action["action_ts"],
+                thread="" if thread == payload["message"]["ts"] else thread,
+                group=not chat.startswith("D"),
+                mentioned=True,
+            )
+        event = payload.get("event", {})
+        if event.get("type") not in ("message", "app_mention") or event.get("bot_id"):
+            return None
+        if event.get("subtype") not in _FROM_PEOPLE or event.get("user", me) == me:
+            return None
+        text, mentions = re.subn(rf"<@{me}(\|[^>]*)?>", "", event.get("text") or "")
+        group = not event["channel"].startswith("D")
+        return IncomingMessage(
+            event["channel"],
+            event["user"],
+            html.unescape(re.sub(r"<((?:https?|mailto):[^|>]*)[^>]*>", r"\1", text)).strip(),
+            id=event["ts"],  # a mention arrives as two events, which share it
+            thread=event.get("thread_ts") or (event["ts"] if group else ""),
+            group=group,
+            mentioned=bool(mentions),
+            files=[self._attachment(file) for file in event.get("files", ())],
+        )
+
+    def _attachment(self, file: dict[str, Any]) -> Attachment:
+        read = partial(self._download, file.get("url_private", ""), file.get("mimetype", ""))
+        return Attachment(
+            file.get("name") or "", file.get("mimetype", ""), read, file.get("size", 0)
+        )
+
+    async def _download(self, url: str, media_type: str) -> bytes:
+        api, place = urlsplit(self._base_url), urlsplit(url)
+        # A file that is only linked lies on another's server, which must not get the token.
+        if place.scheme != api.scheme or place.netloc not in (api.netloc, f"files.{api.netloc}"):
+            raise ChannelError("The file is not kept by Slack.")
+        headers, http = {"Authorization": f"Bearer {self._web.token}"}, await _http.client()
+        async with http.get(url, headers=headers, proxy=self._web.proxy) as reply:
+            if reply.status != 200 or (reply.content_type == "text/html" != media_type):
+                raise ChannelError("Slack withholds it. The app needs the scope files:read.")
+            return await reply.read()
+
+    async def send(self, message: OutgoingMessage) -> str:
+        where: dict[str, Any] = {"channel": message.chat, "thread_ts": message.thread or None}
+        if file := message.file:
+            async with _translated(150):
+                await self._web.files_upload_v2(file=file.data, filename=file.name, **where)
+            return ""
+        # Unfurling would fetch whatever address the model wrote.
+        post = partial(self._web.chat_postMessage, unfurl_links=False, unfurl_media=False, **where)
+        return await _write(post, message)
+
+    async def edit(self, id: str, message: OutgoingMessage) -> None:
+        await _write(partial(self._web.chat_update, channel=message.chat, ts=id), message)
+
+    async def delete(self, id: str, chat: str, thread: str = "") -> None:
+        async with _translated():
+            await self._web.chat_delete(channel=chat, ts=id)
+
+    async def typing(self, chat: str, thread: str, message: str) -> None:
+        # Slack gives apps no typing sign, so a reaction stands in for it.
+        sign: dict[str, Any] = {"channel": chat, "timestamp": message, "name": "eyes"}
+        try:
+            with contextlib.suppress(ChannelError):  # after a crash it is there already
+                async with _translated():
+                    await self._web.reactions_add(**sign)
+            await asyncio.Event().wait()
+        finally:
+            async with _translated(3):
+                await self._web.reactions_remove(**sign)
+
+    def edit_pause(self, chat: str, streams: int) -> float:
+        return 1.3 * max(streams, 1)  # the limit: 50 a minute in the whole workspace
+
+    def fits(self, text: str) -> bool:
+        forms = _mrkdwn.render(text), _mrkdwn.escape(text)
+        # An edit is refused at 4,000 bytes.
+        return all(len(form) <= self.max_length and len(form.encode()) <= 3800 for form in forms)
+
+
+async def _write(method: Any, message: OutgoingMessage) -> str:
+    buttons = [
+        {"type": "button", "text": {"type": "plain_text", "text": k}, "action_id": k, "value": v}
+        for k, v in message.buttons.items()
+    ]
+
+    async def post(text: str, **kind: Any) -> str:
+        section = {"type": "section", "text": {"text": text, **kind}}
+        blocks = [section, {"type": "actions", "elements": buttons}] if buttons else []
+        marked = kind["type"] == "mrkdwn"
+        async with _translated():
+            return str((await method(text=text, blocks=blocks, parse="none", mrkdwn=marked))["ts"])
+
+    try:  # without `verbatim`, Slack would turn @here into a ping
+        return await post(_mrkdwn.render(message.text), type="mrkdwn", verbatim=True)
+    except ChannelError as error:
+        if "invalid_blocks" not in str(error):
+            raise
+    return await post(_mrkdwn.escape(message.text), type="plain_text")
+
+
+@contextlib.asynccontextmanager
+async def _translated(seconds: float = 30) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except SlackApiError as error:
+        reply = error.response
+        status = getattr(reply, "status_code", 500)
+        code = reply.data.get("error") if isinstance(getattr(reply, "data", 0), dict) else None
+        if status == 429:
+            wait = next((v for k, v in reply.headers.items() if k.lower() == "retry-after"), 1)
+            raise ChannelError("Slack asks to slow down.", retry_after=float(wait)) from None
+        if code in _BAD_TOKEN:
+            raise ChannelError(f"Slack refuses a token ({code}). Copy both again.") from None
+        permanent = status == 200 and code not in (None, *_PASSING)
+        raise ChannelError(f"Slack: {code or f'HTTP {status}'}", permanent=permanent) from None
+    except (SlackClientError, aiohttp.ClientError, OSError) as error:
+        raise ChannelError(f"Slack: {str(error) or type(error).__name__}") from None

@@ -1,0 +1,265 @@
+"""Telegram, by long polling."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from gofer._http import proxy_for
+from gofer._secrets import remember
+from gofer.channels._contract import (
+    Attachment,
+    Channel,
+    ChannelError,
+    Handler,
+    IncomingMessage,
+    OutgoingMessage,
+)
+from gofer.channels._platform import check_settings, find_token, needs_extra
+from gofer.errors import UsageError
+
+with needs_extra("telegram"):
+    from aiogram import Bot, exceptions, types
+    from aiogram.client.session.aiohttp import AiohttpSession
+    from aiogram.client.telegram import TelegramAPIServer
+    from telegramify_markdown import convert, utf16_len
+
+__all__ = ["Telegram"]
+
+_POLL_SECONDS = 25
+_MOST_ENTITIES = 100  # Telegram drops the formatting after these
+_HANDLE = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]{2,}")
+_MENU = {"new": "Start a new conversation", "stop": "Stop the work", "status": "What is going on"}
+
+
+class Telegram(Channel):
+    """The token is the credential `telegram_bot_token`, unless it is given."""
+
+    name = "telegram"
+    max_length = 4096
+    has_buttons = has_files = True
+
+    def __init__(
+        self, token: str | None = None, base_url: str = "https://api.telegram.org", **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self._token = token
+        self._base_url = base_url
+        self._offset: int | None = None
+
+    async def open(self) -> None:
+        check_settings(self, self._base_url)
+        token = await find_token(self, self._token)
+        if not re.fullmatch(r"\d+:[\w-]+", token):
+            raise UsageError(f"The token of {self.name} must look like 123:ABC. See @BotFather.")
+        remember(token.partition(":")[2])  # a URL may spell the colon another way
+        self._bot = Bot(token, _Session(api=TelegramAPIServer.from_base(self._base_url)))
+
+    async def stop(self) -> None:
+        await self._bot.session.close()
+
+    async def check(self) -> str:
+        with _translated():
+            me, hook = await self._bot.get_me(), await self._bot.get_webhook_info()
+        if hook.url:
+            raise ChannelError("The bot has a webhook, which blocks polling. Call deleteWebhook.")
+        if self.groups == "always" and not me.can_read_all_group_messages:
+            raise ChannelError('groups = "always" needs privacy off: /setprivacy at @BotFather.')
+        return f"signed in as @{me.username}"
+
+    async def start(self, handler: Handler) -> None:
+        with _translated():
+            me = await self._bot.get_me()
+        with contextlib.suppress(exceptions.AiogramError):
+            if not await self._bot.get_my_commands():
+                menu = [types.BotCommand(command=c, description=d) for c, d in _MENU.items()]
+                await self._bot.set_my_commands(menu)
+        while True:
+            updates = await self._poll()
+            taken = [self._take(update, me, handler) for update in updates]
+            for outcome in await asyncio.gather(*taken, return_exceptions=True):
+                if outcome:
+                    raise outcome
+            if updates:  # the next poll acknowledges them
+                self._offset = updates[-1].update_id + 1
+
+    async def _poll(self) -> list[types.Update]:
+        with _translated():
+            try:
+                return await self._bot.get_updates(
+                    offset=self._offset,
+                    timeout=_POLL_SECONDS,
+                    allowed_updates=["message", "callback_query"],
+                    request_timeout=_POLL_SECONDS + 15,
+                )
+            except exceptions.ClientDecodeError as error:
+                if not (isinstance(error.data, dict) and error.data.get("ok")):
+                    raise
+                return [_readable(update) for update in error.data["result"]]
+
+    async def _take(self, update: types.Update, me: types.User, handler: Handler) -> None:
+        if (press := update.callback_query) and press.message:
+            where = _where(press.message, press.from_user)
+            await handler(
+                IncomingMessage(**where, text=press.data or "", id=press.id, mentioned=True)
+            )
+            with contextlib.suppress(exceptions.AiogramError):  # too late, after a restart
+                await self._bot.answer_callback_query(press.id)
+        elif (message := update.message) and message.from_user and not message.from_user.is_bot:
+            own_name = rf"(?i)^(/\w+)@{me.username}\b|(?<!\w)@{me.username}\b"
+            text, mentions = re.subn(own_name, r"\1", message.text or message.caption or "")
+            above = message.reply_to_message
+            replied = above and above.from_user and above.from_user.id == me.id
+            incoming = IncomingMessage(
+                **_where(message, message.from_user),
+                text=text.strip(),
+                id=str(message.message_id),
+                mentioned=bool(mentions or replied),
+                files=self._attachments(message),
+            )
+            await handler(incoming)
+
+    def _attachments(self, message: types.Message) -> list[Attachment]:
+        photo = message.photo[-1] if message.photo else None
+        file = photo or message.document or message.audio or message.video or message.voice
+        if file is None:
+            return []
+        media_type = getattr(file, "mime_type", None) or "image/jpeg" * bool(photo)
+        name = getattr(file, "file_name", None) or media_type.replace("/", ".")
+        read = partial(self._download, file.file_id)
+        return [Attachment(name, media_type, read, file.file_size or 0)]
+
+    async def _download(self, file_id: str) -> bytes:
+        with _translated():
+            content = await self._bot.download(file_id, timeout=100)
+        return content.read() if content else b""
+
+    async def send(self, message: OutgoingMessage) -> str:
+        where: dict[str, Any] = {"chat_id": message.chat, **_topic(message.thread)}
+        with _translated():
+            if file := message.file:
+                upload = types.BufferedInputFile(file.data, file.name)
+                if file.media_type in ("image/jpeg", "image/png"):
+                    with contextlib.suppress(exceptions.TelegramBadRequest):  # too large or narrow
+                        return str((await self._bot.send_photo(photo=upload, **where)).message_id)
+                sent = await self._bot.send_document(document=upload, **where)
+            else:
+                sent = await _write(partial(self._bot.send_message, **where), message)
+        return str(sent.message_id)
+
+    async def edit(self, id: str, message: OutgoingMessage) -> None:
+        edit = partial(self._bot.edit_message_text, chat_id=message.chat, message_id=int(id))
+        with _translated():
+            await _write(edit, message)
+
+    async def delete(self, id: str, chat: str, thread: str = "") -> None:
+        with _translated():
+            await self._bot.delete_message(chat, int(id))
+
+    async def typing(self, chat: str, thread: str, message: str) -> None:
+        while True:
+            await self._bot.send_chat_action(chat, "typing", **_topic(thread))
+            await asyncio.sleep(4.5)
+
+    def edit_pause(self, chat: str, streams: int) -> float:
+        # The limits: 1 a second in a chat, 20 a minute in a group, 30 a second in all.
+        return max(3.5 if chat.startswith("-") else 1.1, streams / 20)
+
+    def fits(self, text: str) -> bool:
+        rendered = _render(text)
+        longest = max(utf16_len(rendered["text"]), utf16_len(_plain(text)))
+        return longest <= self.max_length and len(rendered["entities"]) <= _MOST_ENTITIES
+
+
+class _Session(AiohttpSession):
+    async def create_session(self) -> aiohttp.ClientSession:
+        # aiogram's own ignores the environment's proxy and certificates.
+        if self._session is None or self._session.closed:
+            self._session = aiohttp.ClientSession(proxy=proxy_for(self.api.base))
+        return self._session
+
+
+def _readable(update: dict[str, Any]) -> types.Update:
+    """One update that this version of aiogram cannot read must not block all the others."""
+    try:
+        return types.Update.model_validate(update)
+    except ValueError:
+        return types.Update(update_id=update["update_id"])
+
+
+def _where(message: types.Message | types.InaccessibleMessage, user: types.User) -> dict[str, Any]:
+    topic = isinstance(message, types.Message) and message.is_topic_message
+    return {
+        "chat": str(message.chat.id),
+        "thread": str(getattr(message, "message_thread_id", "")) if topic else "",
+        "group": message.chat.type != "private",
+        "user": str(user.id),
+        "user_name": user.full_name,
+    }
+
+
+def _topic(thread: str) -> dict[str, Any]:
+    return {"message_thread_id": int(thread)} if thread else {}
+
+
+def _render(markdown: str) -> dict[str, Any]:
+    text, found = convert(markdown)
+    if not text.strip():
+        return {"text": _plain(markdown), "entities": []}
+    entities = [e.to_dict() for e in found if not (e.url or "").lower().startswith("tg:")]
+    code = [range(e.offset, e.offset + e.length) for e in found if e.type in ("code", "pre")]
+    for handle in _HANDLE.finditer(text):  # as code, a name pings nobody and can still be copied
+        offset = utf16_len(text[: handle.start()])
+        if not any(offset in span for span in code):
+            entities.append({"type": "code", "offset": offset, "length": len(handle[0])})
+    return {"text": text, "entities": entities}
+
+
+def _plain(text: str) -> str:
+    return _HANDLE.sub(lambda handle: f"@\u2060{handle[0][1:]}", text)
+
+
+async def _write(method: Any, message: OutgoingMessage) -> Any:
+    row = [types.InlineKeyboardButton(text=k, callback_data=v) for k, v in message.buttons.items()]
+    options = {
+        "reply_markup": types.InlineKeyboardMarkup(inline_keyboard=[row]) if row else None,
+        # A preview would fetch whatever address the model wrote, with whatever it put there.
+        "link_preview_options": types.LinkPreviewOptions(is_disabled=True),
+    }
+    for content in (_render(message.text), {"text": _plain(message.text)}):
+        try:
+            return await method(**content, **options)
+        except exceptions.TelegramBadRequest as error:
+            if "not modified" in error.message:
+                return None
+            if not content.get("entities"):
+                raise
+    return None
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except exceptions.TelegramRetryAfter as error:
+        raise ChannelError("Telegram asks to slow down.", retry_after=error.retry_after) from None
+    except (exceptions.TelegramUnauthorizedError, exceptions.TelegramNotFound):
+        raise ChannelError(
+            "Telegram refuses the token. Get the right one from @BotFather."
+        ) from None
+    except exceptions.TelegramAPIError as error:
+        permanent = type(error) in (
+            exceptions.TelegramBadRequest,
+            exceptions.TelegramForbiddenError,
+            exceptions.TelegramEntityTooLarge,
+            exceptions.TelegramMigrateToChat,
+        )
+        raise ChannelError(f"Telegram: {error.message}", permanent=permanent) from None
+    except exceptions.ClientDecodeError:
+        raise ChannelError("Telegram's reply is not the Bot API's. Is it down?") from None
+    except aiohttp.ClientError as error:
+        raise ChannelError(f"Telegram: {error}") from None
