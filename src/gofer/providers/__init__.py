@@ -1,8 +1,149 @@
 """Models by name."""
 
+import logging
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+from msgspec import structs
+
+from gofer import _plugins, _settings, credentials
 from gofer._core.model import Model
+from gofer._hints import did_you_mean, missing_extra
 from gofer.errors import UsageError
+from gofer.providers._vendors import (
+    ALIASES,
+    URL_VARIABLES,
+    VENDORS,
+    Vendor,
+    credential_of,
+    family_of,
+)
+
+__all__ = ["model", "register"]
+
+_Factory = Callable[[str], Model]
+_CLIENTS = {
+    "anthropic": ("_anthropic", "AnthropicMessages"),
+    "openai-responses": ("_responses", "Responses"),
+    "openai-chat": ("_chat", "ChatCompletions"),
+    "gemini": ("_gemini", "Gemini"),
+    "ollama": ("_ollama", "Ollama"),
+}
+_registered: dict[str, _Factory] = {}
+
+
+def register(name: str, factory: _Factory) -> None:
+    """Make `model("NAME:rest")` return `factory("rest")`."""
+    if not name or ":" in name or not callable(factory):
+        raise UsageError(
+            "register takes a name without a colon, and a function that makes a Model."
+        )
+    _registered[name.lower()] = factory
 
 
 def model(name: str | None = None, *, provider: str | None = None) -> Model:
-    raise UsageError(f"Unknown model {name!r}.")
+    """The model called "provider:name", by a well-known name, or by an alias.
+
+    With no name: `default_model`, else a provider whose key is set, else the embedded model.
+    """
+    if not isinstance(name, str | None):
+        raise UsageError(f"A model is a name or a gofer.Model, not {type(name).__name__}.")
+    settings = _settings.settings()
+    name, provider = (name or "").strip(), (provider or "").strip().lower()
+    if not name and not provider:
+        name = settings.default_model or ""
+        provider = "" if name else settings.default_provider or _available()
+    name = settings.aliases.get(name, name)
+    provider, name = _locate(ALIASES.get(name.lower(), name), provider)
+    factory = _factory(provider)
+    if factory is None:
+        raise UsageError(f'Unknown provider "{provider}". {did_you_mean(provider, _names())}')
+    made = factory(name)
+    if not isinstance(made, Model):
+        raise UsageError(f'The provider "{provider}" made a {type(made).__name__}, not a Model.')
+    if made.name == Model.name:
+        made.name = f"{provider}:{name}" if name else provider
+    return made
+
+
+def _locate(name: str, provider: str) -> tuple[str, str]:
+    prefix, colon, rest = name.partition(":")
+    prefix = prefix.lower()
+    if provider:  # "mistral:7b" is a model of Ollama's, so only the provider's own prefix goes
+        return provider, rest if prefix == provider else name
+    family = family_of(name)
+    if (colon or not family) and _factory(prefix):
+        return prefix, rest.strip()
+    if chosen := _settings.settings().default_provider or family:
+        return chosen.lower(), name
+    if colon:
+        return prefix, rest
+    known = did_you_mean(name, [*_names(), *ALIASES, *_settings.settings().aliases])
+    raise UsageError(
+        f'Cannot tell the provider of the model "{name}". '
+        f"Write it as PROVIDER:{name}, or set default_provider. {known}"
+    )
+
+
+def _factory(provider: str) -> _Factory | None:
+    if provider in _registered:
+        return _registered[provider]
+    if provider in VENDORS or provider in _settings.settings().providers:
+        return partial(_built_in, provider)
+    found: _Factory | None = _plugins.find("providers", provider)
+    return found
+
+
+def _names() -> list[str]:
+    return [*_registered, *VENDORS, *_settings.settings().providers, *_plugins.names("providers")]
+
+
+def _vendor(provider: str) -> Vendor:
+    """The table's row, under the environment's base URL, under the settings."""
+    row = structs.asdict(VENDORS.get(provider) or Vendor())
+    row["base_url"] = (_settings.variable(_url_variable(provider)) or "").strip() or row["base_url"]
+    table = _settings.settings().providers.get(provider, {})
+    where = f"[providers.{provider}]"
+    vendor = _settings.check({**row, **table} if isinstance(table, dict) else table, Vendor, where)
+    windows = vendor.context_window
+    sizes = windows.values() if isinstance(windows, dict) else [windows]
+    if not vendor.timeout > 0 or vendor.retries < 0 or any(size <= 0 for size in sizes):
+        raise UsageError(f"{where}: timeout and context_window must be above 0, retries 0 or more.")
+    return vendor
+
+
+def _url_variable(provider: str) -> str:
+    return URL_VARIABLES.get(provider) or f"{provider.upper().replace('-', '_')}_BASE_URL"
+
+
+def _built_in(provider: str, name: str) -> Model:
+    vendor = _vendor(provider)
+    if not vendor.base_url:
+        raise UsageError(
+            f"No address for {provider}. "
+            f"Set {_url_variable(provider)}, or base_url under [providers.{provider}]."
+        )
+    if not (name := name or vendor.default_model):
+        raise UsageError(f'Name a model of {provider}, as in "{provider}:NAME".')
+    module, client = _CLIENTS[vendor.protocol]
+    made: Model = getattr(import_module(f"{__name__}.{module}"), client)(provider, name, vendor)
+    return made
+
+
+def _available() -> str:
+    from importlib.util import find_spec
+
+    log = logging.getLogger(__name__)
+    for provider in dict.fromkeys([*VENDORS, *_settings.settings().providers]):
+        vendor = _vendor(provider)
+        if vendor.default_model and credentials.find_local(credential_of(provider, vendor)):
+            log.info("No model was named. Using %s:%s.", provider, vendor.default_model)
+            return provider
+    if find_spec("xllamacpp"):
+        log.info("No model was named and no API key is set. Using the embedded model.")
+        return "local"
+    raise UsageError(
+        "No model. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, or use the embedded "
+        f"model, which needs no key. {missing_extra('local', 'It')}"
+    )

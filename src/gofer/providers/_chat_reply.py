@@ -1,0 +1,251 @@
+"""Reads Chat Completions, in each vendor's spelling."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from gofer.events import TextDelta, ThinkingDelta
+from gofer.messages import Part, Reply, StopReason, Text, Thinking, Usage
+from gofer.providers._failures import Refused
+from gofer.providers._json import Json, decode
+from gofer.providers._reading import Deltas, Reader
+
+_REASONS: dict[str, StopReason] = {
+    "stop": "end",
+    "eos": "end",
+    "tool_calls": "tool_calls",
+    "function_call": "tool_calls",
+    "length": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+}
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Call(Struct, gc=False):
+    function: _Function | None = None
+    id: str | None = None
+    index: int | None = None
+    extra_content: Json | None = None
+
+
+class _Turn(Struct, gc=False):
+    content: str | list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    refusal: str | None = None
+    extra_content: Json | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Turn | None = None
+    message: _Turn | None = None
+    finish_reason: str | None = None
+    index: int | None = 0
+    error: Any = None
+
+
+class _Details(Struct, frozen=True, gc=False):
+    cached_tokens: int | None = 0
+    cache_write_tokens: int | None = 0
+    reasoning_tokens: int | None = 0
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = 0
+    completion_tokens: int | None = 0
+    total_tokens: int | None = 0
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    num_cached_tokens: int | None = 0
+    prompt_cache_hit_tokens: int | None = 0
+
+
+class _Groq(Struct, gc=False):
+    usage: _Usage | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: _Groq | None = None
+    error: Any = None
+
+
+class _Draft(Struct):
+    """A call whose pieces are still arriving."""
+
+    id: str | None
+    index: int | None
+    name: str = ""
+    arguments: list[Any] = []
+    vendor: Json | None = None
+
+
+_CHUNK = Decoder(_Chunk)
+_NO_DETAILS = _Details()
+
+
+class ChatReader(Reader):
+    _reason: str | None = None
+    _usage: _Usage | None = None
+    _refused = False
+
+    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
+        super().__init__(origin, real_names)
+        self._text: list[str] = []
+        self._thinking: list[str] = []
+        self._drafts: list[_Draft] = []
+        self._vendor: Json = {}
+
+    def whole(self, body: bytes) -> None:
+        chunk = decode(_CHUNK, body)
+        if chunk.error or not chunk.choices:
+            raise Refused(body)
+        self._usage = chunk.usage
+        self._choice(chunk.choices[0], [])
+
+    def feed(self, events: list[bytes]) -> Deltas:
+        deltas: Deltas = []
+        for event in events:
+            if event[:6] == b"[DONE]":
+                self.closed = True
+                break
+            chunk = decode(_CHUNK, event)
+            if chunk.error:
+                raise Refused(chunk.error)
+            if chunk.usage or chunk.x_groq:
+                self._usage = chunk.usage or (chunk.x_groq or _Groq()).usage or self._usage
+            for choice in chunk.choices or ():
+                if not choice.index:
+                    self._choice(choice, deltas)
+        return deltas
+
+    def _choice(self, choice: _Choice, deltas: Deltas) -> None:
+        if reason := choice.finish_reason:
+            if reason in ("error", "network_error", "insufficient_system_resource"):
+                raise Refused(choice.error or f"The reply ended with {reason}.")
+            self._reason, self.finished = reason, True
+        if (turn := choice.delta or choice.message) is None:
+            return
+        if turn.reasoning_content or turn.reasoning:
+            field = "reasoning_content" if turn.reasoning_content else "reasoning"
+            self._think(getattr(turn, field), field, deltas)
+        if turn.reasoning_details:
+            self._details(turn.reasoning_details, choice.delta is not None)
+        if content := turn.content or turn.refusal:
+            if not turn.content:
+                self._refused = True
+            if isinstance(content, str):
+                self._text.append(content)
+                deltas.append(TextDelta(content))
+            else:
+                self._chunks(content, deltas)
+        if turn.extra_content:
+            self._vendor["extra_content"] = turn.extra_content
+        if turn.tool_calls:
+            for piece in turn.tool_calls:
+                self._piece(piece, choice.delta is not None)
+
+    def _think(self, text: str, field: str, deltas: Deltas) -> None:
+        self._vendor["field"] = field
+        self._thinking.append(text)
+        deltas.append(ThinkingDelta(text))
+
+    def _chunks(self, chunks: list[Json], deltas: Deltas) -> None:
+        """Mistral's content can be a list of thoughts and texts."""
+        for chunk in chunks:
+            for thought in chunk.get("thinking") or ():
+                self._think(str(thought.get("text", "")), "content", deltas)
+            if text := str(chunk.get("text") or ""):
+                self._text.append(text)
+                deltas.append(TextDelta(text))
+
+    def _details(self, pieces: list[Json], streamed: bool) -> None:
+        """A signature covers a whole thought, so the pieces of one are joined."""
+        details = self._vendor.setdefault("reasoning_details", [])
+        for piece in pieces:
+            last = details[-1] if details and streamed and "data" not in piece else None
+            if last and all(last.get(key) == piece.get(key) for key in ("type", "index")):
+                for key, value in piece.items():
+                    if value:
+                        grows = key in ("text", "summary")
+                        last[key] = (last.get(key) or "") + value if grows else value
+            else:
+                details.append(piece)
+
+    def _piece(self, piece: _Call, streamed: bool) -> None:
+        function = piece.function or _Function()
+        draft = self._continued(piece, function) if streamed else None
+        if draft is None:
+            self._drafts.append(draft := _Draft(piece.id, piece.index))
+        draft.id, draft.name = draft.id or piece.id, draft.name or function.name or ""
+        if function.arguments:
+            draft.arguments.append(function.arguments)
+        if piece.extra_content:
+            draft.vendor = {"extra_content": piece.extra_content}
+
+    def _continued(self, piece: _Call, function: _Function) -> _Draft | None:
+        """The call that a piece belongs to. Indexes and ids may be missing, repeated or reused."""
+        fitting = [draft for draft in self._drafts if piece.index in (None, draft.index)]
+        draft = ([d for d in fitting if piece.id and d.id == piece.id] or fitting or [None])[-1]
+        if draft is None or not (function.name and draft.name):
+            return draft
+        if function.name != draft.name or (piece.id and draft.id and piece.id != draft.id):
+            return None
+        # The same name again: a second call, unless the server repeats it with every piece.
+        again = not piece.id or function.arguments
+        return None if again and _is_whole(draft.arguments) else draft
+
+    def reply(self) -> Reply:
+        parts: list[Part] = []
+        if vendor := self._vendor:
+            details = vendor.get("reasoning_details", ())
+            if details:  # they hold the same words as `reasoning`
+                vendor.pop("field", None)
+            spelled = [str(item.get("text") or item.get("summary") or "") for item in details]
+            parts.append(Thinking("".join(self._thinking or spelled), vendor=vendor))
+        if self._text:
+            parts.append(Text("".join(self._text)))
+        for draft in self._drafts:
+            parts.append(self._call(draft.id, draft.name, _joined(draft.arguments), draft.vendor))
+        reason = _REASONS.get(self._reason, "other") if self._reason else None
+        return self._reply(parts, "refusal" if self._refused else reason, _usage(self._usage))
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    return "".join(pieces) if all(type(piece) is str for piece in pieces) else pieces[-1]
+
+
+def _is_whole(pieces: list[Any]) -> bool:
+    if not pieces or not isinstance(pieces[-1], str):
+        return bool(pieces)
+    try:
+        return pieces[-1].rstrip().endswith("}") and decode(Decoder(), _joined(pieces)) is not None
+    except ValueError:
+        return False
+
+
+def _usage(usage: _Usage | None) -> Usage:
+    if usage is None:
+        return Usage()
+    prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    # Google and xAI count thinking only in the total.
+    hidden = max(0, (usage.total_tokens or 0) - prompt - completion)
+    read = usage.prompt_tokens_details or _NO_DETAILS
+    return Usage(
+        prompt,
+        completion + hidden,
+        read.cached_tokens or usage.num_cached_tokens or usage.prompt_cache_hit_tokens or 0,
+        read.cache_write_tokens or 0,
+        (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or hidden,
+    )

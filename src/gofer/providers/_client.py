@@ -1,0 +1,264 @@
+"""A model behind HTTP: keys, time limits, retries and the two kinds of reply."""
+
+import asyncio
+import contextlib
+import io
+import logging
+from collections.abc import AsyncIterator, Sequence
+from itertools import count
+from typing import Any, ClassVar
+
+import aiohttp
+from yarl import URL
+
+from gofer import _http, credentials
+from gofer._core.model import Model, Prompt, Request
+from gofer._secrets import looks_secret, mask, mask_url, remember
+from gofer.errors import GoferError, ProviderError, Unreachable, UsageError
+from gofer.events import TextDelta, ThinkingDelta
+from gofer.messages import Reply
+from gofer.providers import _json, _retry
+from gofer.providers._failures import Refused
+from gofer.providers._reading import Reader
+from gofer.providers._sse import Events
+from gofer.providers._vendors import VENDORS, Vendor, credential_of, known_window
+from gofer.providers._writing import Writer
+
+_wire = logging.getLogger("gofer.wire")
+_LARGEST_REPLY = 256 << 20
+_LARGEST_WRITE = 1 << 20  # aiohttp sends a larger body in pieces only if it is a file
+
+_FAILURES = (Refused, ProviderError, aiohttp.ClientError, OSError, *_json.UNREADABLE)
+_MISSHAPEN = (LookupError, TypeError, AttributeError)
+
+
+class Client(Model):
+    """A subclass names its writer and reader, and its paths."""
+
+    writer: ClassVar[type[Writer]]
+    reader: ClassVar[type[Reader]]
+    embedding_batch: ClassVar[int] = 0  # the most texts in one request, if it embeds at all
+
+    def __init__(self, provider: str, model: str, vendor: Vendor, key: str | None = None) -> None:
+        """Without `key`, the current user's is looked up for each request."""
+        self.name = f"{provider}:{model}"
+        self._provider, self._model, self._vendor, self._key = provider, model, vendor, key
+        self._credential = credential_of(provider, vendor)
+        self._writer = self.writer(provider, model)
+        self._base = _checked(self._base_url(vendor.base_url.rstrip("/")), provider)
+        self._proxy = _http.proxy_for(str(self._base))
+        self._urls = self._url(self._path(False)), self._url(self._path(True))
+        self._timeouts = (
+            aiohttp.ClientTimeout(total=2 * vendor.timeout, sock_connect=30),
+            aiohttp.ClientTimeout(sock_read=vendor.timeout, sock_connect=30),
+        )
+        windows = vendor.context_window
+        self._window = windows.get(model) if isinstance(windows, dict) else windows
+        self._known_window = self._window or known_window(model)
+        native = vendor.native_output
+        self.native_output = self._enforces_schemas() if native is None else native
+        remember(key or "")
+        for header, value in vendor.headers.items():
+            if looks_secret(header.replace("-", "_")) or "authorization" in header.lower():
+                remember(value.rpartition(" ")[2])
+
+    def _path(self, stream: bool) -> str:
+        raise NotImplementedError
+
+    def _enforces_schemas(self) -> bool:
+        raise NotImplementedError
+
+    async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
+        raise NotImplementedError
+
+    def _base_url(self, given: str) -> str:
+        return given
+
+    def _headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def _is_slow(self, options: _json.Json) -> bool:
+        """Whether a whole reply could take so long that an idle connection is dropped."""
+        return bool(options.get("thinking"))
+
+    async def _write(self, request: Request, options: _json.Json, stream: bool) -> bytes:
+        return self._writer.write(request, options, stream, self.native_output)
+
+    async def context_window(self) -> int | None:
+        return self._known_window
+
+    async def complete(self, prompt: Prompt) -> Reply:
+        request = Request.of(prompt)
+        options = {**self._vendor.options, **request.options}
+        stream = bool(options) and self._is_slow(options)
+        body = await self._write(request, options, stream)
+        for attempt in count():
+            reader = self.reader(self.name, self._writer.real_names)
+            try:
+                async with await self._send(self._urls[stream], body, stream) as response:
+                    if response.content_type == "text/event-stream":
+                        async for _ in self._events(response, reader):
+                            pass
+                    else:
+                        reader.whole(await _read(response))
+                return reader.reply()
+            except (*_FAILURES, *_MISSHAPEN) as error:
+                await self._recover(error, attempt)
+        raise AssertionError
+
+    async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
+        request = Request.of(prompt)
+        options = {**self._vendor.options, **request.options}
+        body = await self._write(request, options, True)
+        for attempt in count():
+            reader, shown = self.reader(self.name, self._writer.real_names), False
+            try:
+                async with await self._send(self._urls[True], body, True) as response:
+                    if response.content_type == "text/event-stream":
+                        async for deltas in self._events(response, reader):
+                            shown = True
+                            for delta in deltas:
+                                yield delta
+                    else:
+                        reader.whole(await _read(response))
+                reply = reader.reply()
+                break
+            except (*_FAILURES, *_MISSHAPEN) as error:
+                if shown:  # only the caller can take back what it has shown, and ask again
+                    raise self._explain(error) from None
+                await self._recover(error, attempt)
+        if not shown and reply.thinking:
+            yield ThinkingDelta(reply.thinking)
+        if not shown and reply.text:
+            yield TextDelta(reply.text)
+        yield reply
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        if not (size := self.embedding_batch):
+            return await super().embed(texts)
+        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+            raise UsageError('embed takes a list of strings, such as ["one", "two"].')
+        vectors: list[list[float]] = []
+        for start in range(0, len(texts), size):
+            vectors += await self._embed(texts[start : start + size])
+        if len(vectors) != len(texts):
+            raise ProviderError(f"{self.name} gave {len(vectors)} vectors for {len(texts)} texts.")
+        return vectors
+
+    async def _fetch(self, url: URL, body: _json.Json | None, decoder: Any = _json.ANY) -> Any:
+        """One JSON exchange, with retries: a POST, or without a body a GET."""
+        data = None if body is None else _json.encode(body)
+        for attempt in count():
+            try:
+                async with await self._send(url, data, False) as response:
+                    return _json.decode(decoder, await _read(response))
+            except _FAILURES as error:
+                await self._recover(error, attempt)
+
+    def _url(self, path: str) -> URL:
+        path, _, query = path.partition("?")
+        base = self._base  # some gateways need a query, such as Azure's api-version
+        return base.with_path(base.path.rstrip("/") + path, keep_query=True).update_query(query)
+
+    async def _send(self, url: URL, body: bytes | None, stream: bool) -> aiohttp.ClientResponse:
+        key = self._key or await credentials.find(self._credential)
+        if not key and self._needs_key():
+            raise self._no_key()
+        if key and not (key.isascii() and key.isprintable()):
+            raise UsageError(f"The API key holds a character that no key has. {self._key_advice()}")
+        headers = {"Content-Type": "application/json", **self._headers(key), **self._vendor.headers}
+        if _wire.isEnabledFor(logging.DEBUG):
+            _wire.debug("%s %s", mask_url(str(url)), mask((body or b"").decode()))
+        response = await (await _http.client()).request(
+            "POST" if body else "GET",
+            url,
+            data=io.BytesIO(body) if body and len(body) > _LARGEST_WRITE else body,
+            headers=headers,
+            proxy=self._proxy,
+            timeout=self._timeouts[stream],
+            allow_redirects=False,
+        )
+        if response.status < 300:
+            return response
+        async with response:
+            if response.status == 401 and not key:
+                raise self._no_key()
+            raise Refused(await _read(response), response.status, response.headers)
+
+    async def _events(self, response: aiohttp.ClientResponse, reader: Reader) -> AsyncIterator[Any]:
+        """The deltas of each piece of a stream."""
+        events, content = Events(), response.content
+        while not reader.closed:
+            data = await content.readany()
+            _check_size(content)
+            if deltas := reader.feed(events.feed(data) if data else events.close()):
+                yield deltas
+            if not data:
+                break
+        if not (reader.closed or reader.finished):
+            raise Unreachable(f"The reply of {self.name} ended early.")
+        if not content.is_eof():  # only a connection that was read to its end is used again
+            with contextlib.suppress(aiohttp.ClientError, OSError):
+                async with asyncio.timeout(0.25):
+                    await content.readany()
+
+    async def _recover(self, failure: Exception, attempt: int) -> None:
+        error = self._explain(failure)
+        retries = self._vendor.retries
+        if not isinstance(error, ProviderError) or not await _retry.wait(error, attempt, retries):
+            raise error from None
+
+    def _explain(self, error: Exception) -> GoferError:
+        if isinstance(error, GoferError):
+            return error
+        if isinstance(error, Refused):
+            return error.explain(self.name, self._key_advice())
+        at = f"{self.name} at {self._base.origin()}"
+        if isinstance(error, aiohttp.ClientSSLError):
+            advice = "For a private certificate authority, set SSL_CERT_FILE."
+            return ProviderError(f"No secure connection to {at}: {error}. {advice}")
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
+            advice = "Check the network, the proxy and the base URL."
+            return Unreachable(f"Cannot reach {at}: {mask_url(str(error))}. {advice}")
+        if isinstance(error, TimeoutError):
+            return Unreachable(
+                f"{at} stalled. To wait longer, set timeout in its [providers] table."
+            )
+        if isinstance(error, aiohttp.ClientError | OSError):
+            return Unreachable(f"The connection to {at} broke before the reply's end.")
+        return Unreachable(f"Cannot read the reply of {at}: {error}. Check the base URL.")
+
+    def _needs_key(self) -> bool:
+        """A server of the user's own may need none: it is asked."""
+        row = VENDORS.get(self._provider)
+        return row is not None and row.base_url == self._vendor.base_url.rstrip("/")
+
+    def _no_key(self) -> UsageError:
+        return UsageError(f"No API key for {self._provider}. {self._key_advice()}")
+
+    def _key_advice(self) -> str:
+        login = self._credential.removesuffix("_api_key")
+        return f"Set {self._credential.upper()} or run: gofer auth login {login}"
+
+
+def _checked(address: str, provider: str) -> URL:
+    with contextlib.suppress(ValueError):
+        if (url := URL(address)).scheme in ("http", "https") and url.host and not url.password:
+            return url
+    raise UsageError(
+        f'The base URL of {provider} is "{mask_url(address)}". '
+        "It must start with http:// or https://, and hold no password."
+    )
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    pieces, content = [], response.content
+    while not content.at_eof():
+        pieces.append(await content.readany())
+        _check_size(content)
+    return b"".join(pieces)
+
+
+def _check_size(content: aiohttp.StreamReader) -> None:
+    if content.total_bytes > _LARGEST_REPLY:
+        raise ProviderError(f"The reply is larger than {_LARGEST_REPLY >> 20} MB.")

@@ -1,0 +1,271 @@
+"""Google's Gemini API."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from gofer._core.model import Request
+from gofer.errors import Overloaded
+from gofer.events import TextDelta, ThinkingDelta
+from gofer.messages import (
+    Media,
+    Part,
+    Reply,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolOutput,
+    Usage,
+)
+from gofer.providers import _schemas
+from gofer.providers._client import Client
+from gofer.providers._failures import Refused
+from gofer.providers._json import Json, decode
+from gofer.providers._reading import Deltas, Reader
+from gofer.providers._writing import Writer, base64, stops, thinking_of, wire_name
+
+# Gemini 3 refuses a call without a signature. Google gives this one for calls of other models.
+_UNSIGNED = "skip_thought_signature_validator"
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_GENERATION = {
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "seed": "seed",
+    "max_tokens": "maxOutputTokens",
+    "stop": "stopSequences",
+}
+_BLOCKS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY MODEL_ARMOR"
+_REASONS: dict[str, StopReason] = {
+    "STOP": "end",
+    "MAX_TOKENS": "length",
+    **dict.fromkeys(_BLOCKS.split(), "refusal"),
+}
+
+
+def _is_recent(model: str) -> bool:
+    return re.match(r"gemini-(?![12]\.)", model) is not None
+
+
+class _Writer(Writer):
+    opens_with_user = True
+
+    def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
+        body: Json = {}
+        if request.tools:
+            body["tools"] = [{"functionDeclarations": self.tools(request.tools)}]
+        if system:
+            body["systemInstruction"] = {"parts": [{"text": system}]}
+        body["contents"] = self.history(request.messages)
+        if options:
+            self._translate(options, body)
+        return body
+
+    def _translate(self, options: Json, body: Json) -> None:
+        options["stop"] = stops(options.get("stop"))
+        given = {field: options.pop(name, None) for name, field in _GENERATION.items()}
+        config = {field: value for field, value in given.items() if value is not None}
+        if isinstance(thinking := options.pop("thinking", None), dict):
+            config["thinkingConfig"] = thinking
+        elif thinking is not None:
+            effort, budget = thinking_of(thinking)
+            by_level = budget and _is_recent(self.model) and type(thinking) is not int
+            amount = {"thinkingLevel": effort.upper()} if by_level else {"thinkingBudget": budget}
+            config["thinkingConfig"] = {"includeThoughts": budget > 0, **amount}
+        if config:
+            body["generationConfig"] = config
+        if (choice := options.pop("tool_choice", None)) and "tools" in body:
+            if isinstance(choice, str):
+                named = {"mode": "ANY", "allowedFunctionNames": [wire_name(choice)]}
+                choice = {"mode": _MODES[choice]} if choice in _MODES else named
+            body["toolConfig"] = {"functionCallingConfig": choice}
+
+    def tool(self, name: str, description: str, schema: Json) -> Json:
+        schema = _schemas.inlined(_schemas.as_object(schema))
+        return {"name": name, "description": description, "parametersJsonSchema": schema}
+
+    def output_format(self, schema: Json) -> Json | None:
+        if _schemas.is_recursive(schema):
+            return None
+        shape = {"responseJsonSchema": _schemas.inlined(schema)}
+        return {"generationConfig": {"responseMimeType": "application/json", **shape}}
+
+    def message(self, role: str, parts: list[Part]) -> list[Json]:
+        blocks = [{**_block(part), **(part.vendor or {})} for part in parts]
+        if role == "assistant":
+            first_call = next((block for block in blocks if "functionCall" in block), None)
+            if first_call and _is_recent(self.model):
+                first_call.setdefault("thoughtSignature", _UNSIGNED)
+            return [{"role": "model", "parts": blocks}]
+        turns = [{"role": "user", "parts": blocks}]
+        for part in parts:
+            if type(part) is ToolOutput and part.media:
+                label = {"text": f"From the call {part.call_id} of {part.name}:"}
+                turns.append({"role": "user", "parts": [label, *map(_block, part.media)]})
+        return turns
+
+
+def _block(part: Part) -> Json:
+    if isinstance(part, ToolCall):
+        call = {"id": part.id, "name": wire_name(part.name), "args": part.arguments}
+        return {"functionCall": call}
+    if isinstance(part, ToolOutput):
+        named = {"id": part.call_id, "name": wire_name(part.name)}
+        response = {"error" if part.is_error else "output": part.text}
+        return {"functionResponse": {**named, "response": response}}
+    if isinstance(part, Media):
+        if part.url:
+            return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
+        return {"inlineData": {"mimeType": part.media_type, "data": base64(part)}}
+    return {"text": part.text} if isinstance(part, Text) else {"text": part.text, "thought": True}
+
+
+class _Call(Struct, gc=False):
+    name: str = ""
+    args: Any = None
+    id: str | None = None
+
+
+class _Part(Struct, rename="camel", gc=False):
+    text: str | None = None
+    thought: bool | None = False
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+
+
+class _Content(Struct, gc=False):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(Struct, rename="camel", gc=False):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    index: int = 0
+
+
+class _Usage(Struct, rename="camel", frozen=True, gc=False):
+    prompt_token_count: int = 0
+    tool_use_prompt_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+    cached_content_token_count: int = 0
+
+
+class _Chunk(Struct, rename="camel", gc=False):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: Json | None = None
+    error: Any = None
+
+
+_CHUNK = Decoder(_Chunk)
+
+
+class _Reader(Reader):
+    _reason: StopReason | None = None
+    _usage = _Usage()
+
+    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
+        super().__init__(origin, real_names)
+        self._parts: list[tuple[_Part, list[str]]] = []
+
+    def whole(self, body: bytes) -> None:
+        self.feed([body])
+        if not (self.finished or self._parts):
+            raise Refused(body)
+
+    def feed(self, events: list[bytes]) -> Deltas:
+        deltas: Deltas = []
+        for event in events:
+            chunk = decode(_CHUNK, event)
+            if chunk.error:
+                raise Refused(chunk.error)
+            self._usage = chunk.usage_metadata or self._usage
+            if chunk.prompt_feedback and chunk.prompt_feedback.get("blockReason"):
+                self._reason, self.finished = "refusal", True
+            for candidate in chunk.candidates or ():
+                if candidate.index:
+                    continue
+                for part in (candidate.content and candidate.content.parts) or ():
+                    if text := part.text:
+                        deltas.append(ThinkingDelta(text) if part.thought else TextDelta(text))
+                    self._add(part)
+                if reason := candidate.finish_reason:
+                    if reason == "MALFORMED_FUNCTION_CALL":  # the next sample is usually sound
+                        raise Overloaded(f"{self._origin} wrote a malformed call.", code=reason)
+                    self._reason, self.finished = _REASONS.get(reason, "other"), True
+        return deltas
+
+    def _add(self, part: _Part) -> None:
+        """A stream's pieces of text are one part, up to the piece that carries a signature."""
+        if self._parts and not part.function_call:
+            last, pieces = self._parts[-1]
+            if not (last.function_call or last.thought_signature) and last.thought == part.thought:
+                pieces.append(part.text or "")
+                last.thought_signature = part.thought_signature
+                return
+        if part.text or part.function_call or part.thought_signature:
+            self._parts.append((part, [part.text or ""]))
+
+    def reply(self) -> Reply:
+        parts: list[Part] = []
+        for part, pieces in self._parts:
+            vendor = (
+                {"thoughtSignature": part.thought_signature} if part.thought_signature else None
+            )
+            if call := part.function_call:
+                parts.append(self._call(call.id, call.name, call.args, vendor))
+            else:
+                parts.append((Thinking if part.thought else Text)("".join(pieces), vendor=vendor))
+        used = self._usage
+        usage = Usage(
+            used.prompt_token_count + used.tool_use_prompt_token_count,
+            used.candidates_token_count + used.thoughts_token_count,
+            used.cached_content_token_count,
+            0,
+            used.thoughts_token_count,
+        )
+        return self._reply(parts, self._reason, usage)
+
+
+class _Vector(Struct):
+    values: list[float]
+
+
+class _Vectors(Struct):
+    embeddings: list[_Vector]
+
+
+class Gemini(Client):
+    writer = _Writer
+    reader = _Reader
+    embedding_batch = 100
+
+    def _base_url(self, given: str) -> str:
+        return given if re.search(r"/v1(beta|alpha)?\d*$", given) else f"{given}/v1beta"
+
+    def _path(self, stream: bool) -> str:
+        method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+        return f"/{self._resource}:{method}"
+
+    @property
+    def _resource(self) -> str:
+        name = re.sub(r"[^\w./-]|\.\.", "_", self._model)  # it is part of the address
+        return name if name.startswith(("models/", "tunedModels/")) else f"models/{name}"
+
+    def _headers(self, key: str | None) -> dict[str, str]:
+        return {"x-goog-api-key": key} if key else {}
+
+    def _enforces_schemas(self) -> bool:
+        return _is_recent(self._model)  # earlier models refuse a schema beside tools
+
+    async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
+        model = self._resource
+        body = {"requests": [{"model": model, "content": {"parts": [{"text": t}]}} for t in texts]}
+        url = self._url(f"/{model}:batchEmbedContents")
+        found: _Vectors = await self._fetch(url, body, Decoder(_Vectors))
+        return [vector.values for vector in found.embeddings]

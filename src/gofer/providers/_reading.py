@@ -1,0 +1,60 @@
+"""What all protocols share in reading a reply."""
+
+import os
+from typing import Any
+
+from gofer.events import TextDelta, ThinkingDelta
+from gofer.messages import Message, Part, Reply, StopReason, ToolCall, Usage
+from gofer.providers import _json
+
+Deltas = list[TextDelta | ThinkingDelta]
+
+
+class Reader:
+    """Builds one reply, from a whole body or from a stream's events."""
+
+    closed = False  # the end marker has come
+    finished = False  # the reply is whole, though more may follow
+
+    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
+        self._origin, self._real_names = origin, real_names
+        self._ids: list[str] = []
+
+    def whole(self, body: bytes) -> None:
+        raise NotImplementedError
+
+    def feed(self, events: list[bytes]) -> Deltas:
+        raise NotImplementedError
+
+    def reply(self) -> Reply:
+        raise NotImplementedError
+
+    def _call(
+        self, id: str | None, name: str, arguments: Any, vendor: _json.Json | None = None
+    ) -> ToolCall:
+        if not id or id in self._ids:
+            id = f"call_{os.urandom(8).hex()}"
+        self._ids.append(id)
+        parsed, error = _arguments(arguments)
+        return ToolCall(id, self._real_names.get(name, name), parsed, error, vendor=vendor)
+
+    def _reply(self, parts: list[Part], reason: StopReason | None, usage: Usage) -> Reply:
+        """`reason` is None where the vendor gave none."""
+        if self._ids and reason in ("end", None):
+            reason = "tool_calls"
+        return Reply(Message("assistant", tuple(parts), self._origin), reason or "other", usage)
+
+
+def _arguments(sent: Any) -> tuple[_json.Json, str | None]:
+    value = sent
+    try:
+        for _ in range(2):  # some servers encode the arguments twice
+            if isinstance(value, str):
+                value = _json.decode(_json.ANY, value) if value.strip() else None
+    except _json.UNREADABLE:
+        value = sent
+    if isinstance(value, dict):
+        return value, None
+    if value is None or value == []:
+        return {}, None
+    return {}, f"The arguments are not one valid JSON object, so nothing ran: {str(sent)[:200]}"

@@ -1,0 +1,268 @@
+"""OpenAI's Responses. Nothing is stored at the vendor: reasoning travels encrypted."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from gofer._core.model import Request
+from gofer.errors import UsageError
+from gofer.events import TextDelta, ThinkingDelta
+from gofer.messages import (
+    Media,
+    Part,
+    Reply,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolOutput,
+    Usage,
+)
+from gofer.providers import _schemas
+from gofer.providers._failures import Refused
+from gofer.providers._json import Json, decode, encode
+from gofer.providers._openai import OpenAIClient
+from gofer.providers._reading import Deltas, Reader
+from gofer.providers._writing import Writer, is_image, media_url, thinking_of, wire_id, wire_name
+
+_VALID_ID = re.compile(r"[!-~]{1,64}")
+_REASONS: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
+_TEXT_EVENTS = {"response.output_text.delta", "response.refusal.delta"}
+_THINKING_EVENTS = {"response.reasoning_summary_text.delta", "response.reasoning_text.delta"}
+_LAST_EVENTS = {"response.completed", "response.incomplete", "response.failed"}
+
+
+class _Writer(Writer):
+    def __init__(self, provider: str, model: str) -> None:
+        super().__init__(provider, model)
+        self._reasons = not re.search(r"gpt-[34]|gpt-.*-chat", model)
+
+    def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
+        body: Json = {"model": self.model}
+        if request.tools:
+            body["tools"] = self.tools(request.tools)
+        if system:
+            body["instructions"] = system
+        body["input"] = self.history(request.messages)
+        body["store"] = False
+        if self._reasons:
+            body["include"] = ["reasoning.encrypted_content"]
+        if stream:
+            body["stream"] = True
+        if options:
+            self._translate(options, body)
+        return body
+
+    def _translate(self, options: Json, body: Json) -> None:
+        if options.pop("stop", None):
+            raise UsageError(f'The option stop needs Chat Completions: "openai-chat:{self.model}".')
+        if "max_tokens" in options:
+            options["max_output_tokens"] = options.pop("max_tokens")
+        if (thinking := options.pop("thinking", None)) is not None and self._reasons:
+            effort, budget = thinking_of(thinking)
+            body["reasoning"] = {"effort": effort, **({"summary": "auto"} if budget else {})}
+        choice = options.pop("tool_choice", None)
+        if isinstance(choice, str) and choice not in ("auto", "none", "required"):
+            choice = {"type": "function", "name": wire_name(choice)}
+        options["tool_choice"] = choice if "tools" in body else None
+
+    def tool(self, name: str, description: str, schema: Json) -> Json:
+        named = {"type": "function", "name": name, "description": description}
+        # Left unsaid, `strict` is on here, and makes every optional argument required.
+        return {**named, "parameters": _schemas.as_object(schema), "strict": False}
+
+    def output_format(self, schema: Json) -> Json | None:
+        if (closed := _schemas.closed(schema)) is None:
+            return None
+        named = {"type": "json_schema", "name": "answer", "schema": closed, "strict": True}
+        return {"text": {"format": named}}
+
+    def message(self, role: str, parts: list[Part]) -> list[Json]:
+        if role == "assistant":
+            return _assistant(parts)
+        if role == "tool":
+            return [_output(part) for part in parts if type(part) is ToolOutput]
+        return [{"role": role, "content": _content(parts)}]
+
+
+def _assistant(parts: list[Part]) -> list[Json]:
+    while type(parts[-1]) is Thinking:  # reasoning is refused without the item that followed it
+        parts = parts[:-1]
+    # An item's id ties it to the reasoning before it: both go back, or neither.
+    tied = any(type(part) is Thinking and part.vendor for part in parts)
+    if not any("encrypted_content" in (part.vendor or ()) for part in parts):
+        # Other servers refuse anything between a call and its output.
+        parts = sorted(parts, key=lambda part: type(part) is ToolCall)
+    items: list[Json] = []
+    for part in parts:
+        vendor = {key: value for key, value in (part.vendor or {}).items() if tied or key != "id"}
+        if type(part) is Thinking and vendor:
+            items.append({"type": "reasoning", **vendor})
+        elif type(part) is Text:
+            content = [{"type": "output_text", "text": part.text, "annotations": []}]
+            said = {"type": "message", "role": "assistant", "status": "completed"}
+            items.append({**said, "content": content, **vendor})
+        elif type(part) is ToolCall:
+            call = {"type": "function_call", "call_id": wire_id(part.id, _VALID_ID)}
+            arguments = encode(part.arguments).decode()
+            items.append({**call, "name": wire_name(part.name), "arguments": arguments, **vendor})
+    return items
+
+
+def _output(part: ToolOutput) -> Json:
+    output = _content([Text(part.text), *part.media]) if part.media else part.text
+    id = wire_id(part.call_id, _VALID_ID)
+    return {"type": "function_call_output", "call_id": id, "output": output}
+
+
+def _content(parts: list[Part]) -> str | list[Json]:
+    texts = [part.text for part in parts if type(part) is Text]
+    if len(texts) == len(parts):
+        return "\n\n".join(texts)
+    return [_block(part) for part in parts if isinstance(part, Text | Media)]
+
+
+def _block(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if is_image(part):
+        return {"type": "input_image", "image_url": media_url(part), "detail": "auto"}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": media_url(part)}
+
+
+class _Item(Struct, gc=False):
+    type: str = ""
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+    content: list[Json] | None = None
+    summary: list[Json] | None = None
+    encrypted_content: str | None = None
+    phase: str | None = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = 0
+    cache_write_tokens: int | None = 0
+    reasoning_tokens: int | None = 0
+    reason: str | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Response(Struct, gc=False):
+    output: list[_Item] | None = None
+    status: str | None = None
+    incomplete_details: _Details | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: str | Json | None = None
+    item: _Item | None = None
+    response: _Response | None = None
+    error: Any = None
+
+
+_RESPONSE, _EVENT = Decoder(_Response), Decoder(_Event)
+
+
+class _Reader(Reader):
+    _response: _Response
+
+    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
+        super().__init__(origin, real_names)
+        self._items: list[_Item] = []
+
+    def whole(self, body: bytes) -> None:
+        self._response = decode(_RESPONSE, body)
+        if self._response.output is None:
+            raise Refused(body)
+
+    def feed(self, events: list[bytes]) -> Deltas:
+        deltas: Deltas = []
+        for data in events:
+            if data == b"[DONE]":
+                break
+            event = decode(_EVENT, data)
+            if isinstance(delta := event.delta, str):
+                if delta and event.type in _TEXT_EVENTS:
+                    deltas.append(TextDelta(delta))
+                elif delta and event.type in _THINKING_EVENTS:
+                    deltas.append(ThinkingDelta(delta))
+            elif event.item and event.type == "response.output_item.done":
+                self._items.append(event.item)
+            elif event.response and event.type in _LAST_EVENTS:
+                self._response, self.closed = event.response, True
+                break
+            elif event.error or event.type == "error":
+                raise Refused(data)
+        return deltas
+
+    def reply(self) -> Reply:
+        response = self._response
+        if response.error or response.status == "failed":
+            raise Refused(response.error)
+        parts: list[Part] = []
+        reason: StopReason = "end" if response.status in ("completed", None) else "other"
+        for item in response.output or self._items:
+            vendor = {"id": item.id} if item.id else {}
+            if item.type == "function_call":
+                name = item.name or ""
+                parts.append(self._call(item.call_id, name, item.arguments, vendor or None))
+            elif item.type == "message":
+                vendor.update({"phase": item.phase} if item.phase else {})
+                parts.append(Text(_text(item.content), vendor=vendor or None))
+                if any(block.get("refusal") for block in item.content or ()):
+                    reason = "refusal"
+            elif item.type == "reasoning":
+                parts.append(_thinking(item))
+        if cause := response.incomplete_details:
+            reason = _REASONS.get(cause.reason or "", reason)
+        used = response.usage or _Usage()
+        read = used.input_tokens_details or _Details()
+        usage = Usage(
+            used.input_tokens or 0,
+            used.output_tokens or 0,
+            read.cached_tokens or 0,
+            read.cache_write_tokens or 0,
+            (used.output_tokens_details or _Details()).reasoning_tokens or 0,
+        )
+        return self._reply(parts, reason, usage)
+
+
+def _text(blocks: list[Json] | None) -> str:
+    return "".join([block.get("text") or block.get("refusal") or "" for block in blocks or ()])
+
+
+def _thinking(item: _Item) -> Thinking:
+    fields = {"id": item.id, "encrypted_content": item.encrypted_content, "content": item.content}
+    vendor = {
+        **{key: value for key, value in fields.items() if value},
+        "summary": item.summary or [],
+    }
+    usable = item.encrypted_content or item.content  # an id alone points at nothing that was stored
+    return Thinking(_text(item.summary) or _text(item.content), vendor=vendor if usable else None)
+
+
+class Responses(OpenAIClient):
+    writer = _Writer
+    reader = _Reader
+
+    def _path(self, stream: bool) -> str:
+        return "/responses"
+
+    def _enforces_schemas(self) -> bool:
+        return bool(re.match(r"gpt-(4o|4\.|[5-9])|o[3-9]", self._model))

@@ -1,0 +1,27 @@
+"""The one back-off for model calls."""
+
+import asyncio
+import logging
+import random
+
+from gofer.errors import ProviderError
+
+RETRIES = 4
+FIRST_DELAY = 0.5
+LONGEST_WAIT = 60.0
+
+
+async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bool:
+    """After failed attempt number `attempt` (from 0): sleep and return True, or give up.
+
+    An error that was given up on stops being `retryable`, so that nested retries do not multiply.
+    """
+    asked = error.retry_after or 0.0
+    if not error.retryable or attempt >= retries or asked > LONGEST_WAIT:
+        error.retryable = False
+        return False
+    backoff = min(FIRST_DELAY * 2 ** min(attempt, 16), LONGEST_WAIT)
+    delay = max(asked * random.uniform(1, 1.1), backoff * random.uniform(0.5, 1))
+    logging.getLogger("gofer.providers").info("Trying again in %.1f s: %s", delay, error)
+    await asyncio.sleep(delay)
+    return True

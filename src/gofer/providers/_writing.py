@@ -1,0 +1,185 @@
+"""What all protocols share in writing a request: each message and tool is encoded once."""
+
+import re
+from binascii import b2a_base64, crc32
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from gofer._core.model import Request, ToolSpec
+from gofer.errors import UsageError
+from gofer.messages import Media, Message, Part, Text, Thinking
+from gofer.providers._json import Json, array, encode
+
+EFFORTS = {"low": 2048, "medium": 8192, "high": 16384}  # as budgets of thinking tokens
+_MOST_TOOLS_KEPT = 2048
+_OPENING = Message.user("Begin.")
+
+
+class Writer:
+    """Writes the requests of one model. The history comes before all that may vary."""
+
+    opens_with_user: ClassVar[bool] = False
+    after_tools: bytes = b""  # a turn to put between tool results and the user's next words
+
+    def __init__(self, provider: str, model: str) -> None:
+        self.provider, self.model, self.origin = provider, model, f"{provider}:{model}"
+        self.real_names: dict[str, str] = {}  # of the tools whose names had to change
+        self._key = f"{type(self).__name__} {self.origin}"
+        self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
+
+    def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
+        """Take the neutral options out of `options`. The caller adds those that are left."""
+        raise NotImplementedError
+
+    def message(self, role: str, parts: list[Part]) -> list[Json]:
+        raise NotImplementedError
+
+    def tool(self, name: str, description: str, schema: Json) -> Json:
+        raise NotImplementedError
+
+    def output_format(self, schema: Json) -> Json | None:
+        """The fields that enforce this schema, if the protocol can."""
+        raise NotImplementedError
+
+    def write(self, request: Request, options: Json, stream: bool, native_output: bool) -> bytes:
+        system, messages = request.system, request.messages
+        if not all(isinstance(message, Message) for message in messages[:1]):
+            raise UsageError("A prompt is a string or a list of gofer.Message.")
+        while messages and messages[0].role == "system":
+            system, messages = f"{system}\n\n{messages[0].text}".strip(), messages[1:]
+            request = request.replace(messages=messages)
+        enforced = None
+        if (schema := request.output_schema) is not None:
+            enforced = self.output_format(schema) if native_output else None
+            if not enforced:
+                wish = "Give your final answer as JSON alone, valid under this JSON Schema:"
+                system = f"{system}\n\n{wish}\n{encode(schema).decode()}".strip()
+        body = self.body(request, system, options, stream)
+        for extra in (enforced, options):
+            if extra:
+                body = _merged(body, extra)
+        return encode(body)
+
+    def history(self, messages: Sequence[Message], first: Json | None = None) -> Raw:
+        """Empty messages are left out, and neighbours of one role are joined."""
+        key, bridge, last, last_role = self._key, self.after_tools, _OPENING, ""
+        if self.opens_with_user and messages and messages[0].role == "assistant":
+            messages = [_OPENING, *messages]
+        encoded = [encode(first)] if first else []
+        for message in messages:
+            if (role := message.role) == last_role:
+                message = self._joined(last, message)
+                encoded.pop()
+            if data := message.__dict__.get(key) or self._encode(message):
+                if bridge and last_role == "tool" and role == "user":
+                    encoded.append(bridge)
+                encoded.append(data)
+                last, last_role = message, role
+        if not last_role:
+            raise UsageError("The prompt is empty. Give the model something to answer.")
+        return array(encoded)
+
+    def tools(self, tools: Sequence[ToolSpec]) -> Raw:
+        known, encoded = self._tools, []
+        if len(known) > _MOST_TOOLS_KEPT:
+            known.clear()
+        for tool in tools:
+            schema = tool.input_schema
+            key = tool.name, tool.description, id(schema)
+            if (found := known.get(key)) is None:
+                if (name := wire_name(tool.name)) != tool.name:
+                    self.real_names[name] = tool.name
+                # The schema is kept so that no other object can take its id.
+                found = known[key] = encode(self.tool(name, tool.description, schema)), schema
+            encoded.append(found[0])
+        return array(encoded)
+
+    def _encode(self, message: Message) -> bytes:
+        parts = self._sendable(message)
+        said = any(type(part) is not Thinking for part in parts)
+        data = encode(self.message(message.role, parts))[1:-1] if said else b""
+        message.__dict__[self._key] = data
+        return data
+
+    def _sendable(self, message: Message) -> list[Part]:
+        """Only the model that wrote them gets thoughts and signatures back."""
+        own = message.origin == self.origin
+        return [
+            part if own or part.vendor is None else replace(part, vendor=None)
+            for part in message.parts
+            if (own or type(part) is not Thinking)
+            and (type(part) is not Text or part.text.strip() or (own and part.vendor))
+        ]
+
+    def _joined(self, first: Message, second: Message) -> Message:
+        found: tuple[Message, Message] | None = second.__dict__.get(f"{self._key} joined")
+        if found is None or found[0] is not first:
+            parts = (*self._sendable(first), *self._sendable(second))
+            found = first, Message(first.role, parts, self.origin)
+            second.__dict__[f"{self._key} joined"] = found
+        return found[1]
+
+
+@lru_cache(_MOST_TOOLS_KEPT)
+def wire_name(name: str) -> str:
+    """A tool's name as every vendor accepts it."""
+    if re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII):
+        return name
+    stem = re.sub(r"^(?![A-Za-z_])|[^\w-]", "_", name, flags=re.ASCII)
+    return f"{stem[:55]}_{crc32(name.encode(errors='replace')):08x}"
+
+
+def wire_id(id: str, valid: re.Pattern[str]) -> str:
+    """A call's id if the vendor accepts it, else nine letters and digits, which all do."""
+    if valid.fullmatch(id):
+        return id
+    from hashlib import sha256
+
+    digest = b2a_base64(sha256(id.encode(errors="replace")).digest())
+    return digest.translate(None, b"+/")[:9].decode()
+
+
+def base64(media: Media) -> str:
+    return b2a_base64(media.data, newline=False).decode()
+
+
+def media_url(media: Media) -> str:
+    return media.url or f"data:{media.media_type};base64,{base64(media)}"
+
+
+def is_image(media: Media) -> bool:
+    return media.media_type.startswith("image/")
+
+
+def thinking_of(value: Any) -> tuple[str, int]:
+    """The option `thinking` as an effort and as a budget; a vendor takes one or the other."""
+    if isinstance(value, bool):
+        value = "medium" if value else 0
+    if isinstance(value, str):  # vendors add levels of their own, such as "xhigh"
+        fallback = {"none": 0, "minimal": 1024}.get(value, EFFORTS["high"])
+        return value, EFFORTS.get(value, fallback)
+    if not isinstance(value, int) or value < 0:
+        raise UsageError('The option thinking is true, false, "low", "medium", "high" or a number.')
+    fitting = (effort for effort, budget in EFFORTS.items() if value <= budget)
+    return next(fitting, "high") if value else "none", value
+
+
+def stops(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _merged(base: Json, extra: Mapping[str, Any]) -> Json:
+    """Tables are merged key by key, and None takes a field away."""
+    merged = dict(base)
+    for key, value in extra.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = _merged(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
