@@ -123,3 +123,8 @@ def mcp_servers() -> dict[str, Any]:
     from gofer.mcp import configured_servers
 
     return {server.name: server for server in configured_servers()}
+
+
+def find_drop_in(name: str) -> Tool | None:
+    registry = drop_ins()
+    return registry.get(name) if name in registry else None

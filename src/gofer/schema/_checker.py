@@ -1,0 +1,112 @@
+"""Enforces a JSON Schema, and words its complaints so that a model can mend its call."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from gofer.errors import InvalidValue, UsageError
+from gofer.schema._quick import quick_test
+
+_MAX_PROBLEMS, _MAX_SHOWN = 8, 300
+
+
+class Checker:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        self.quick = quick_test(schema)
+
+    @cached_property
+    def validator(self) -> Any:
+        import jsonschema_rs
+
+        try:
+            return jsonschema_rs.validator_for(self._schema, retriever=_refuse)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            problem = getattr(error, "message", str(error))
+            where = path_text(getattr(error, "instance_path", ()))
+            raise UsageError(f"The JSON Schema is not valid: {where}{problem}") from None
+
+    def accepts(self, value: Any) -> bool:
+        return bool(self.quick and self.quick(value)) or self.validator.is_valid(value)
+
+    def valid(self, value: Any) -> Any:
+        """The value, mended if it has to be; raises `InvalidValue`."""
+        if self.quick is not None and self.quick(value):
+            return value
+        try:
+            return value if self.validator.is_valid(value) else self._mended(value)
+        except InvalidValue:
+            raise
+        except UsageError as error:
+            raise InvalidValue(str(error)) from None
+        except (ValueError, RecursionError) as error:
+            raise InvalidValue(f"This is not plain JSON data: {error}") from None
+
+    def _mended(self, value: Any) -> Any:
+        from gofer.schema._repair import Place, repair
+
+        root = Place(self._schema, [self._schema])
+        value = repair(value, root)
+        errors = islice(self.validator.iter_errors(value), _MAX_PROBLEMS)
+        if problems := dict.fromkeys(line for error in errors for line in _problems(error, root)):
+            raise InvalidValue(" ".join(islice(problems, _MAX_PROBLEMS)))
+        return value
+
+
+def _refuse(address: str) -> Any:
+    raise ValueError("gofer fetches no references. Put the definition under $defs.")
+
+
+def path_text(path: Iterable[str | int]) -> str:
+    text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return f"{_cut(text.removeprefix('.'))}: " if text else ""
+
+
+def _problems(error: Any, root: Any) -> Iterator[str]:
+    place = reduce(lambda place, step: place.child(step), error.instance_path, root)
+    where, value, keyword = path_text(error.instance_path), error.instance, error.schema_path[-1:]
+    branches = getattr(error.kind, "context", None)
+    if keyword in (["enum"], ["const"]) or (branches and place.options and _only_options(branches)):
+        options = getattr(error.kind, "options", None) or place.options
+        if options and value not in options:
+            yield f"{where}{_json(value)} is not one of: {', '.join(map(_json, options[:100]))}."
+            return
+    if not place.takes(value):
+        yield f"{where}expected {' or '.join(place.kinds)}, got {_json(value)}."
+    elif branches and all(branches):
+        for inner in min(branches, key=lambda branch: _distance(branch, error)):
+            yield from _problems(inner, root)
+    elif keyword == ["required"]:
+        yield f"{where}{_json(error.kind.property)} is missing."
+    elif keyword == ["additionalProperties"] and hasattr(error.kind, "unexpected"):
+        names, known = ", ".join(map(_json, error.kind.unexpected[:10])), place.properties
+        yield f"{where}unknown key {names}. The keys are: {', '.join(known) or 'none'}."
+    elif keyword == ["additionalProperties"] and not place.properties:
+        yield f"{where}no keys are allowed here."
+    else:
+        yield f"{where}{_cut(error.message)}."
+
+
+def _only_options(branches: Any) -> bool:
+    keywords = {step for branch in branches for error in branch for step in error.schema_path[-1:]}
+    return keywords <= {"enum", "const", "type"}
+
+
+def _distance(branch: Any, parent: Any) -> tuple[bool, bool, int]:
+    """How far a value is from one member of a union: its type, then its tag, then the rest."""
+    keywords = [(error.schema_path[-1:], error.instance_path) for error in branch]
+    wrong_tag = any(keyword in (["const"], ["enum"]) for keyword, _ in keywords)
+    return (["type"], parent.instance_path) in keywords, wrong_tag, len(branch)
+
+
+def _json(value: Any) -> str:
+    return _cut(msgspec.json.encode(value).decode())
+
+
+def _cut(text: str) -> str:
+    """Keep both ends: a validator's message begins with the value and ends with the rule."""
+    half = _MAX_SHOWN // 2
+    return text if len(text) <= _MAX_SHOWN else f"{text[:half]} … {text[-half:]}"
