@@ -21,6 +21,12 @@ _TABLE_NAMES = {
     "xai": "x-ai",
     "moonshot": "moonshotai",
 }
+_TESTS = {
+    "equals": "__eq__",
+    "contains": "__contains__",
+    "starts_with": "startswith",
+    "ends_with": "endswith",
+}
 _DAY = 86400
 
 
@@ -117,8 +123,7 @@ def _matches(clause: Any, name: str) -> bool:
         return (any if kind == "or" else all)(_matches(part, name) for part in value)
     if kind == "regex":
         return re.search(value, name) is not None
-    tests = {"equals": name.__eq__, "starts_with": name.startswith, "ends_with": name.endswith}
-    return bool(tests.get(kind, name.__contains__)(value))
+    return bool(getattr(name, _TESTS[kind])(value))
 
 
 @lru_cache(64)

@@ -83,8 +83,8 @@ class Approvals(Extension):
                 return Ask(f'The rule "{rule.text}" always asks.')
         if reason := tool.must_ask(use.input, use.context):
             return Ask(reason)
-        if asking := self._ask and next((rule for rule in self._ask if rule.catches(use)), None):
-            reason = f'The rule "{asking.text}" asks first.'
+        if asking := self._ask and [rule for rule in self._ask if rule.catches(use)]:
+            reason = f'The rule "{asking[0].text}" asks first.'
         elif changes:
             reason = f"{use.name} may change things."
         elif tool.approval:

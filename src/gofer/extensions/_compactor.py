@@ -61,8 +61,7 @@ class Compactor(Extension):
         gauge = _gauges.get(run.state) or _gauges.setdefault(run.state, _Gauge())
         if gauge.model is not run.model:
             gauge.model, gauge.window = run.model, await run.model.context_window()
-            gauge.learnt = None
-        window = gauge.learnt or self.window or gauge.window
+        window = self.window or gauge.window
         size = gauge.read(run, request) if window else 0
         if window and size > (limit := self._limit(window, request)):
             request = await self._shrink(run, request, size, limit) or request
@@ -70,10 +69,9 @@ class Compactor(Extension):
             return await proceed(request)
         except ContextTooLong as error:
             size = gauge.read(run, request)
-            stated = re.search(_STATED_WINDOW, str(error).replace(",", ""))
-            # A size that was refused once says little if the provider names no window.
-            gauge.learnt = int(stated[1] or stated[2]) if stated else gauge.learnt
-            window = gauge.learnt or window or size
+            if stated := re.search(_STATED_WINDOW, str(error).replace(",", "")):
+                window = gauge.window = int(stated[1] or stated[2])
+            window = window or size
             limit = self._limit(window, request)
             if (shorter := await self._shrink(run, request, max(size, window), limit)) is None:
                 raise
@@ -110,7 +108,6 @@ class _Gauge:
     def __init__(self) -> None:
         self.model: Model | None = None
         self.window: int | None = None
-        self.learnt: int | None = None
         self._count = self._estimate = 0
         self._last: Message | None = None
 

@@ -15,7 +15,7 @@ class BigResults(Extension):
 
     async def start(self, run: Run) -> None:
         # Until it is needed, the tool would only cost tokens.
-        if run.state.all(ResultKept) or run.state.all(Compacted):
+        if len(run.state.all(ResultKept)) + len(run.state.all(Compacted)):
             run.add_tools(READ_RESULT)
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
@@ -61,7 +61,10 @@ class _ReadResult(Tool):
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         run, id, start = context.run, input["id"], int(input.get("offset", 0))
         assert run is not None
-        results = (*run.state.all(ToolEnded), *run.state.all(ResultKept))
+        results: tuple[ToolEnded | ResultKept, ...] = (
+            *run.state.all(ToolEnded),
+            *run.state.all(ResultKept),
+        )
         text = next((kept.text for kept in reversed(results) if kept.call_id == id), None)
         if text is None:
             return ToolResult.failure(f'No result has the id "{id}". Use the one in its marker.')

@@ -12,9 +12,9 @@ MAX_LENGTH, _MAX_DEPTH, _MAX_WRAPPED_WORDS = 100_000, 16, 200
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "source", "."}
 # These run their arguments: as a script, or as a program and its arguments.
-_EVALUATORS = _SHELLS | {"eval", "trap", "alias", "watch", "su", "ssh", "flock", "script", "env"}
+_EVALUATORS = _SHELLS | {"eval", "trap", "alias", "watch", "su", "ssh", "flock", "script"}
 _WRAPPERS = _EVALUATORS | set(
-    "sudo doas command builtin exec nice ionice nohup setsid stdbuf time timeout xargs find "  # noqa: SIM905
+    "env sudo doas command builtin exec nice ionice nohup setsid stdbuf time timeout xargs find "  # noqa: SIM905
     "parallel busybox chroot strace taskset unshare coproc function".split()
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[[^\]]*\])?\+?=")
@@ -36,7 +36,7 @@ class Script:
         self.plain = True
         self._text, self._at, self._depth = text, 0, depth
         try:
-            if len(text) > MAX_LENGTH or UNKNOWN in text[:1]:
+            if len(text) > MAX_LENGTH:
                 raise ValueError
             self._list(nested=False)
         except ValueError:
@@ -70,11 +70,12 @@ class Script:
                 yield from _without_options(name, rest)
             if name in _SHELLS and _reads_its_input(rest):
                 yield UNKNOWN
-            if name in _EVALUATORS and not evaluated:
+            splits = name == "env" and any(re.match(r"-\w*S|--split", word) for word in rest)
+            if (name in _EVALUATORS or splits) and not evaluated:
                 evaluated = True
                 for word in [" ".join(rest)] if name == "eval" else rest:
-                    if name == "eval" or UNKNOWN in word or " " in word or not word.isalnum():
-                        code = word.partition("=")[2] if name == "alias" else word
+                    code = word.partition("=")[2] if name == "alias" else word
+                    if name == "eval" or not code.isalnum():
                         yield from Script(code, self._depth + 4).readings()
 
     def _list(self, nested: bool) -> None:
@@ -109,6 +110,8 @@ class Script:
                         return
             else:
                 words.append(self._word())
+                if nested and words[-1] == "case":  # its patterns end in a ) that closes nothing
+                    raise ValueError
         self.commands += [words] if words else []
         if nested:
             raise ValueError

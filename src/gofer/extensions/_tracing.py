@@ -27,7 +27,7 @@ _OPTIONS = ("temperature", "top_p", "max_tokens")
 class Tracing(Extension):
     """Spans go to `provider`, or else to the application's global tracer provider."""
 
-    order = 80  # each model call that is paid for gets a span
+    order = 80  # outside the retries: the conventions want one span for all attempts
 
     def __init__(self, provider: trace.TracerProvider | None = None) -> None:
         self._tracer = trace.get_tracer("gofer", tracer_provider=provider)
