@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from gofer.errors import UsageError
 _ISOLATION = (
     "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --new-session"
 )
+_TRIAL = "--ro-bind / / --proc /proc --dev /dev /bin/sh -c :"
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 
@@ -60,7 +62,7 @@ def backend(name: str = "auto") -> Backend:
 
 @cache
 def _bwrap() -> list[str]:
-    if path := program("bwrap", Path.cwd()) or program("bwrap", Path("/nonexistent")):
+    if path := shutil.which("bwrap", path=os.defpath) or program("bwrap", Path.cwd()):
         # Versions before 0.8 lack --disable-userns.
         for flags in (_ISOLATION, _ISOLATION.replace(" --disable-userns", "")):
             trial = [
@@ -141,7 +143,8 @@ def _seatbelt(plan: Plan) -> list[str]:
     system = ["/System", "/Library", "/Applications", "/private/var/db", "/private/var/select"]
     profile = [
         "(version 1) (deny default) (allow process-exec process-fork sysctl-read ipc-posix-sem)",
-        '(allow signal (target same-sandbox)) (allow file-read-metadata) (allow file-read* (literal "/"))',
+        "(allow signal (target same-sandbox)) (allow file-read-metadata)",
+        '(allow file-read* (literal "/"))',
         '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
         rule("allow file-read*", [*system, *plan.readable, *writable]),
         rule("allow file-write*", writable),

@@ -175,7 +175,7 @@ def _put(path: str, mode: int, data: bytes) -> None:
 
 
 def _is_harmless(path: str) -> bool:
-    if path.endswith((".sample", ".unapproved")):
+    if path.endswith((".sample", ".unapproved")) and not os.path.islink(path):
         return True
     if not path.endswith("/.git/config") or os.path.islink(path) or not (kept := _content(path)):
         return False
@@ -189,5 +189,8 @@ def _set_aside(path: str) -> str:
         aside = f"{path}.{time.time_ns()}.unapproved"
     if not os.access(folder := os.path.dirname(path), os.W_OK):
         os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
-    os.rename(path, aside)
+    if os.path.islink(path):  # under any name, a link in agents/ is an agent
+        os.unlink(path)
+    else:
+        os.rename(path, aside)
     return path

@@ -38,7 +38,7 @@ class Read(Tool):
             with open_file(real) as file:
                 start = file.read(8192)
                 file.seek(0)
-                if media_type := _media_type(start):
+                if media_type := media_type_of(start):
                     return _media(file, media_type, real.name)
                 if b"\0" in start and encoding_of(start) == "utf-8":
                     raise GoferError(f"{path} is a binary file of {real.stat().st_size:,} bytes.")
@@ -103,7 +103,7 @@ def _line(text: TextIO, limit: int) -> str:
         return raw.decode("latin-1")
 
 
-def _media_type(start: bytes) -> str | None:
+def media_type_of(start: bytes) -> str | None:
     if start[:4] == b"RIFF" and start[8:12] == b"WEBP":
         return "image/webp"
     return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), None)

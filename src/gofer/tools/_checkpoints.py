@@ -1,0 +1,55 @@
+"""Records what each changing call does to the workspace's files."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gofer import Extension, GoferError, Run, ToolResult, ToolUse
+from gofer._threads import in_thread, spawn
+
+logger = logging.getLogger("gofer")
+
+
+class Checkpoints(Extension):
+    """Lets `gofer undo` take back a turn's changes to files. Calls that only read cost nothing."""
+
+    order = 1000  # innermost, so that only the tool's own work lies between the two looks
+
+    async def around_tool(
+        self, run: Run, use: ToolUse, proceed: Callable[[ToolUse], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        first = next(other for other in run.extensions if isinstance(other, Checkpoints))
+        if use.effect == "read" or use.tool.delegates or first is not self:
+            return await proceed(use)
+        from gofer.tools._snapshots import Recording
+        from gofer.tools._write import FileChange
+
+        top = run
+        while top.parent:  # a sub-agent's changes belong to the turn that started it
+            top = top.parent
+        path = use.input["path"] if isinstance(use.tool, FileChange) else None
+        born, seq = top.state.events[0].at, top.state.seq
+        recording = Recording(top.session_id, born, seq, run.workspace, path, use.name)
+        try:
+            await _whole(recording.before)
+            return await proceed(use)
+        finally:
+            await _whole(recording.after)
+
+    def for_subagent(self, run: Run) -> Extension:
+        return Checkpoints()
+
+
+async def _whole(step: Callable[[], Any]) -> None:
+    """A cancel waits for the step, and a failed step does not fail the call."""
+    import sqlite3
+
+    task = spawn(in_thread(step))
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        raise
+    except (OSError, sqlite3.Error, GoferError) as error:
+        logger.warning("This call cannot be undone: %s", error)

@@ -1,0 +1,121 @@
+"""A page's readable part as Markdown."""
+
+import contextlib
+import re
+from html.parser import HTMLParser
+from urllib.parse import urljoin
+
+_UNREAD = {"script", "style", "noscript", "template", "svg", "nav", "footer", "select", "iframe"}
+_BLOCKS = {"p", "table", "blockquote", "section", "article", "main", "header", "dl", "figure", "hr"}
+_LINES = {"div", "br", "dt", "dd", "summary", "caption"}
+_MARKS = {"b": "**", "strong": "**", "i": "*", "em": "*", "code": "`"}
+_HEADINGS = {f"h{level}": "#" * level for level in range(1, 7)} | {"title": "#"}
+Attributes = list[tuple[str, str | None]]
+
+
+def to_markdown(html: str, url: str = "") -> str:
+    page = _Page(url)
+    feed(page, html)
+    parts = "".join(page.parts).split("\0")  # every second one is preformatted
+    for index in range(0, len(parts), 2):
+        lines = [line.rstrip() for line in parts[index].split("\n")]
+        parts[index] = re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
+    return "".join(parts).strip()
+
+
+def feed(parser: HTMLParser, html: str) -> None:
+    # Not closed: on tags that never end, closing takes quadratic time in some versions of Python.
+    with contextlib.suppress(AssertionError, ValueError):  # its ways to refuse a page's rest
+        parser.feed(html.replace("\0", "").replace("<![", "<!-[") + "<br>")
+
+
+class _Page(HTMLParser):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self.parts: list[str] = ["\n"]
+        self._url = url
+        self._unread: list[str] = []
+        self._lists: list[int] = []  # the next number of each open list; 0 for bullets
+        self._link = ""
+        self._in_pre = self._in_row = False
+        self._rows = self._cells = 0
+
+    def handle_starttag(self, tag: str, attrs: Attributes) -> None:
+        if tag in _UNREAD and (not self._unread or self._unread[0] == tag):
+            self._unread.append(tag)
+        elif self._unread:
+            pass
+        elif self._in_pre:
+            self.parts.append("\n" * (tag == "br"))
+        elif tag == "pre":
+            self._in_pre = True
+            self.parts.append("\n\n\0```\n")
+        elif tag == "a" and not self._link:
+            self._link = self._address(dict(attrs).get("href") or "")
+            self._add("[" * bool(self._link))
+        elif tag == "img":
+            self._add(f"[image: {alt}]" if (alt := dict(attrs).get("alt")) else "")
+        else:
+            self._add(self._opening(tag))
+
+    def handle_endtag(self, tag: str) -> None:
+        if self._unread:
+            del self._unread[len(self._unread) - (self._unread[0] == tag) :]
+        elif self._in_pre:
+            self._in_pre = tag != "pre"
+            self.parts.append("" if self._in_pre else "\n```\0\n\n")
+        elif tag == "a" and self._link:
+            if self.parts[-1] == "[":
+                self.parts.pop()
+            else:
+                self._add(f"]({self._link})")
+            self._link = ""
+        elif tag in ("ul", "ol"):
+            del self._lists[-1:]
+            self._add("" if self._lists else "\n\n")
+        elif tag in ("tr", "table") and self._in_row:
+            self._in_row = False
+            self._add(" |" + f"\n{'| --- ' * self._cells}|" * (self._rows == 1))
+        else:
+            self._add(self._gap(tag) or _MARKS.get(tag, ""))
+
+    def handle_data(self, data: str) -> None:
+        if self._in_pre and not self._unread:
+            self.parts.append(data)
+        elif not self._unread:
+            text = re.sub(r"\s+", " ", data)
+            self._add(text.lstrip() if self.parts[-1].endswith(("\n", " ")) else text)
+
+    def _opening(self, tag: str) -> str:
+        if tag in _HEADINGS:
+            return f"\n\n{_HEADINGS[tag]} "
+        if tag in ("ul", "ol"):
+            self._lists.append(int(tag == "ol"))
+        elif tag == "li":
+            if number := self._lists[-1] if self._lists else 0:
+                self._lists[-1] += 1
+            return f"\n{'  ' * min(len(self._lists) - 1, 8)}{f'{number}.' if number else '-'} "
+        elif tag == "table":
+            self._rows = 0
+        elif tag == "tr":
+            self._in_row, self._rows, self._cells = True, self._rows + 1, 0
+            return "\n"
+        elif tag in ("td", "th"):
+            self._cells += 1
+            return " | " if self._cells > 1 else "| "
+        return self._gap(tag) or _MARKS.get(tag, "")
+
+    def _gap(self, tag: str) -> str:
+        gap = "\n\n" if tag in _BLOCKS or tag in _HEADINGS else "\n" * (tag in _LINES)
+        inline = self._in_row or self._link or self._lists
+        return " " * (not self.parts[-1].endswith(" ")) if gap and inline else gap
+
+    def _add(self, text: str) -> None:
+        if text:
+            self.parts.append(text)
+
+    def _address(self, href: str) -> str:
+        with contextlib.suppress(ValueError):
+            if href[:1] not in "#" and (full := urljoin(self._url, href)).startswith("http"):
+                return full[:500]
+        return ""
