@@ -1,0 +1,190 @@
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gofer import Agent, GoferError, Session, configure
+from gofer.errors import UsageError
+from gofer.mcp import Server, configured_servers
+from gofer.testing import ScriptedModel, call
+from tests.support import needs
+from tests.support.command import GOFER
+
+needs.module("mcp")
+FLAKY = str(Path(__file__).with_name("flaky_server.py"))
+
+
+def echo(request):
+    return request.messages[-1].text
+
+
+@pytest.fixture
+async def start():
+    servers = []
+
+    def start(name="flaky", **options):
+        servers.append(Server(name, **(options or {"command": sys.executable, "args": [FLAKY]})))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        await server.close()
+
+
+async def use(server, name, /, **arguments):
+    model = ScriptedModel(call(name, **arguments), echo)
+    return (await Agent(model, tools=[server]).run("Go")).text
+
+
+def alive(pid):
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+async def test_a_real_servers_tools_are_validated_and_called(start):
+    server = start("time", command=needs.program("mcp-server-time"))
+    zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
+    assert "T21:00:00+09:00" in await use(server, "time_convert_time", time="12:00", **zones)
+    assert "Bad arguments" in await use(server, "time_convert_time", **zones)
+
+
+async def test_a_real_servers_changes_meet_the_policy(start, tmp_path):
+    subprocess.run(["git", "init", "-q"], check=True)
+    Path("a.txt").write_text("a")
+    server, repo = start("git", command=needs.program("mcp-server-git")), str(tmp_path)
+    status = call("git_status", repo_path=repo)
+    model = ScriptedModel(status, call("git_add", repo_path=repo, files=["a.txt"]), status, echo)
+    session = Session(Agent(model, tools=[server], approval="ask_before_changes"))
+    [question] = (await session.run("Go")).pending
+    assert question.name == "git_add"
+    await session.approve(question.id)
+    assert "new file" in (await session.resume()).text
+
+
+async def test_a_real_server_over_http_gives_text_and_images(start):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # The server has no setting for its address, so Node is told to listen on loopback alone.
+    Path("loopback.cjs").write_text(
+        "const s = require('net').Server.prototype, listen = s.listen;"
+        "s.listen = function (port, ...rest) { return listen.call(this, port, '127.0.0.1', ...rest) }"
+    )
+    env = {"PATH": os.environ["PATH"], "PORT": str(port), "NODE_OPTIONS": "-r ./loopback.cjs"}
+    command = [needs.program("mcp-server-everything"), "streamableHttp"]
+    process = await asyncio.create_subprocess_exec(*command, env=env, stderr=subprocess.PIPE)
+    try:
+        while b"listening" not in (line := await process.stderr.readline()):
+            assert line
+        server = start("all", url=f"http://127.0.0.1:{port}/mcp")
+        assert "hello" in await use(server, "all_echo", message="hello")
+        model = ScriptedModel(call("all_get-tiny-image"), "Seen")
+        await Agent(model, tools=[server]).run("Go")
+        assert model.requests[1].messages[-1].parts[0].media[0].data.startswith(b"\x89PNG")
+    finally:
+        process.kill()
+        await process.wait()
+
+
+async def test_a_server_inherits_only_what_is_named_for_it(start, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-servers")
+    monkeypatch.setenv("WIKI_TOKEN", "wiki-0123456789")
+    server = start(command=sys.executable, args=[FLAKY], env={"GIVEN": "${WIKI_TOKEN}"})
+    names = (await use(server, "flaky_variables")).split()
+    assert "GIVEN" in names
+    assert not {"OPENAI_API_KEY", "WIKI_TOKEN"} & set(names)
+
+
+async def test_a_server_that_dies_hangs_or_writes_junk_is_started_anew(start):
+    server = start()
+    first = await use(server, "flaky_pid")
+    assert await use(server, "flaky_junk") == "after the junk"
+    assert await use(server, "flaky_pid") == first
+    assert "starts anew" in await use(server, "flaky_die")
+    second = await use(server, "flaky_pid")
+    model = ScriptedModel(call("flaky_hang"), echo)
+    assert "timed out" in (await Agent(model, tools=[server], tool_timeout=0.2).run("Go")).text
+    await server.close()
+    assert second != first
+    assert not alive(second)
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"command": "no-such-program"}, "was not found"),
+        ({"command": "sh", "args": ["-c", "echo bad flag >&2"]}, "bad flag"),
+        ({"command": "sleep", "args": ["600"], "timeout": 0.3}, "no answer in 0.3 s"),
+        ({"command": "sh", "env": {"A": "${UNSET_THING}"}}, "UNSET_THING"),
+    ],
+)
+async def test_a_server_that_does_not_start_says_why_and_stops_no_run(start, caplog, options, why):
+    server = start("broken", **options)
+    assert (await Agent(ScriptedModel("Fine"), tools=[server]).run("Go")).text == "Fine"
+    assert why in caplog.text
+    with pytest.raises(GoferError, match="did not start"):
+        await server.tools()
+
+
+async def test_many_tools_are_found_through_a_search(start):
+    server = start(command=sys.executable, args=[FLAKY, "100"])
+    model = ScriptedModel(call("find_tools", query="list variables"), call("flaky_variables"), echo)
+    assert "PATH" in (await Agent(model, tools=[server]).run("Go")).text
+    shown = [[spec.name for spec in request.tools] for request in model.requests]
+    assert shown[:2] == [["find_tools"], ["find_tools", "flaky_variables"]]
+
+
+def test_a_blocking_program_exits_cleanly_and_leaves_no_server():
+    code = f"""
+import sys
+from gofer import Agent
+from gofer.mcp import Server
+from gofer.testing import ScriptedModel, call
+model = ScriptedModel(call("flaky_junk"), call("flaky_pid"), lambda r: r.messages[-1].text)
+server = Server("flaky", command=sys.executable, args=[{FLAKY!r}])
+print(Agent(model, tools=[server]).run_sync("Go").text)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not alive(done.stdout)
+
+
+def test_servers_come_from_settings_and_from_another_products_file(caplog):
+    servers = {
+        "a": {"type": "stdio", "command": "a", "autoApprove": []},
+        "off": {"command": "b", "disabled": True},
+        "bad": {"command": ["c"]},
+    }
+    text = json.dumps({"mcpServers": servers}, indent=1).replace("\n", "\r\n")
+    Path(".mcp.json").write_bytes(b"\xef\xbb\xbf" + text.encode())
+    configure(mcp={"wiki": {"url": "http://127.0.0.1:1/mcp"}})
+    assert [server.name for server in configured_servers()] == ["a", "wiki"]
+    assert '"bad"' in caplog.text
+    configure(mcp={"wiki": {"comand": "x"}})
+    with pytest.raises(UsageError, match='Did you mean "command"'):
+        configured_servers()
+
+
+async def test_gofer_serves_its_agents_and_tools_to_an_mcp_client(start):
+    Path("agents/greeter").mkdir(parents=True)
+    Path("agents/greeter/agent.py").write_text(
+        "from gofer import Agent\nfrom gofer.testing import ScriptedModel\n"
+        "agent = Agent(ScriptedModel(lambda r: 'Hello, ' + r.messages[-1].text))\n"
+    )
+    Path(".gofer/tools").mkdir(parents=True)
+    Path(".gofer/tools/double.py").write_text(
+        "from gofer import tool\n@tool(effect='read')\ndef double(n: int):\n"
+        "    print('noise')\n    return 2 * n\n"
+    )
+    arguments = [*GOFER[1:], "serve", "--mcp", "--trust"]
+    home = {"GOFER_HOME": os.environ["GOFER_HOME"]}
+    server = start("g", command=GOFER[0], args=arguments, env=home)
+    assert "Hello, Ada" in await use(server, "g_greeter", task="Ada")
+    assert await use(server, "g_double", n=21) == "42"
