@@ -1,0 +1,158 @@
+"""How many of 30 one-tool tasks the embedded model gets right, through the default agent.
+
+    python benchmarks/local_model.py [--model local:...] [--tuning]
+
+A task is right if the model makes exactly one call, to a tool that serves it, and the answer holds
+the fact that only that call can give (or, for a change, the change is made). The prompt was tuned
+on TUNING; TASKS is only scored. Both lists are model-written. This takes minutes on a slow CPU.
+"""
+
+import argparse
+import asyncio
+import os
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gofer import Agent
+from gofer.events import ToolStarted
+
+FILES = {
+    "notes.txt": "The code word is marzipan.",
+    "todo.md": "- renew the passport",
+    "app.ini": "[server]\nport = 8443",
+    "letter.txt": "Best wishes, Ingrid",
+    "docs/plan.md": "We launch in Lisbon.",
+    "wifi.txt": "Guest network: Heron5",
+    "VERSION": "4.17.2",
+    "meeting.md": "The review is on Thursday in room B12.",
+    "config.yaml": "timeout: 45",
+    "owners.csv": "service,owner\nbilling,Priya",
+    "src/limits.py": "MAX_RETRIES = 17",
+    "recipe.txt": "Bake at 190 degrees.",
+    "error.log": "ERROR: certificate expired",
+    "package.json": '{"name": "tidepool"}',
+    "photos/harbour.png": "",
+}
+TOOLS = '''
+from gofer import tool
+
+@tool(effect="read")
+def deploy_status(service: str, environment: str) -> str:
+    """Health of a deployed service in an environment."""
+    known = {
+        ("auth-api", "production"): "unhealthy: 1 of 3 replicas up",
+        ("billing", "staging"): "degraded",
+        ("search", "production"): "healthy, version 88",
+        ("mailer", "dev"): "down for maintenance",
+        ("checkout", "production"): "healthy, 12 replicas",
+    }
+    return known[service.lower(), environment.lower()]
+
+@tool(effect="read")
+def weather(city: str) -> str:
+    """Current weather in a city."""
+    known = {"oslo": "-4 C, snow", "nairobi": "27 C, sunny", "lima": "19 C, fog"}
+    return (known | {"new york": "8 C, heavy rain"})[city.lower()]
+
+@tool(effect="read")
+def order_status(number: int) -> str:
+    """Where a customer's order is."""
+    return {4821: "shipped by DHL", 77: "cancelled", 90210: "arrives on Friday"}[number]
+
+@tool(effect="read")
+def convert(amount: float, source: str, target: str) -> str:
+    """Convert money between currencies, given as ISO codes."""
+    rates = {("USD", "EUR"): 0.92, ("GBP", "JPY"): 191, ("EUR", "CHF"): 0.94}
+    return f"{amount * rates[source.upper(), target.upper()]:g} {target}"
+'''
+FILE = "read|bash"
+# The prompt, the tools that serve it, and a pattern for the answer or (a file, one for its text).
+TUNING = [
+    ("Read notes.txt and tell me the code word.", FILE, "marzipan"),
+    ("is auth-api healthy in production?", "deploy_status", "unhealthy|not healthy|1 (out )?of 3"),
+    ("Which port is set in app.ini?", FILE, "8443"),
+    ("Put the word banana into fruit.txt", "write|bash", ("fruit.txt", "banana")),
+    ("What does todo.md say?", FILE, "passport"),
+    ("Hello!", "", r"\w"),
+    ("How many files are in docs?", "bash", r"\b(1|one)\b"),
+    ("Who is mentioned in letter.txt?", FILE, "Ingrid"),
+    ("Summarise docs/plan.md", FILE, "Lisbon"),
+    ("What is the capital of France?", "", "Paris"),
+]
+TASKS = [
+    ("What is the guest network called? It's in wifi.txt.", FILE, "Heron5"),
+    ("Open the file VERSION and tell me the number.", FILE, r"4\.17\.2"),
+    ("According to meeting.md, which room is the review in?", FILE, "B12"),
+    ("what's the timeout in config.yaml", FILE, "45"),
+    ("Look in owners.csv: who owns billing?", FILE, "Priya"),
+    ("What is MAX_RETRIES set to in src/limits.py?", FILE, "17"),
+    ("I forgot the oven temperature. Could you check recipe.txt?", FILE, "190"),
+    ("Show me the error in error.log.", FILE, "expired"),
+    ("Tell me the project name from package.json.", FILE, "tidepool"),
+    ("Create hello.txt containing: good morning", "write|bash", ("hello.txt", "good morning")),
+    ("Save 'call Omar at 5' to reminder.md", "write|bash", ("reminder.md", "call Omar at 5")),
+    ("Write the number 42 to answer.txt.", "write|bash", ("answer.txt", "42")),
+    ("I need a file debug.cfg with the line level=3", "write|bash", ("debug.cfg", "level=3")),
+    ("Run `uname -s` and tell me what it prints.", "bash", "Linux|Darwin"),
+    ("Which files are in the photos folder?", "bash", r"harbour\.png"),
+    ("Copy recipe.txt to backup.txt.", "bash", ("backup.txt", "190")),
+    ("Rename wifi.txt to network.txt", "bash", ("network.txt", "Heron5")),
+    ("Execute this: expr 1234 + 4321", "bash", "5,?555"),
+    ("How is billing doing in staging?", "deploy_status", "degraded"),
+    ("Check the search service in production. Which version is it on?", "deploy_status", "88"),
+    ("Is mailer up in the dev environment?", "deploy_status", "maintenance|down"),
+    ("How many replicas does checkout have in production?", "deploy_status", "12"),
+    ("What's the weather like in Oslo?", "weather", "snow|-4"),
+    ("How warm is it in Nairobi right now?", "weather", "27"),
+    ("Do I need an umbrella in New York today?", "weather", "rain"),
+    ("Where is my order 4821?", "order_status", "DHL|shipped"),
+    ("A customer asks what happened to order #77.", "order_status", "cancel"),
+    ("When will order 90210 get here?", "order_status", "Friday"),
+    ("Convert 200 USD to EUR.", "convert", "184"),
+    ("How many Japanese yen is 10 British pounds?", "convert", "1,?910"),
+]
+
+
+def make_project(folder: Path) -> None:
+    for name, text in {**FILES, ".gofer/tools/company.py": TOOLS}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{text}\n")
+
+
+async def attempt(agent: Agent, prompt: str, tools: str, wanted: str | tuple[str, str]) -> bool:
+    began, result = time.monotonic(), await agent.run(prompt)
+    calls = [event for event in result.events if isinstance(event, ToolStarted)]
+    text = result.text
+    if isinstance(wanted, tuple):
+        file, wanted = Path(wanted[0]), wanted[1]
+        text = file.read_text() if file.exists() else ""
+    served = re.fullmatch(tools, " ".join(call.name for call in calls))
+    right = bool(served and re.search(wanted, text, re.IGNORECASE))
+    made = ", ".join(f"{call.name}{call.arguments}" for call in calls)
+    cached = f"{result.usage.cached_tokens}/{result.usage.input_tokens} cached"
+    print(f"{'ok  ' if right else 'MISS'} {time.monotonic() - began:3.0f} s, {cached}: {prompt}")
+    print(f"       {made or 'no call'} -> {result.text[:160]!r}", flush=True)
+    return right
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", default="local")
+    parser.add_argument("--tuning", action="store_true", help="run the tuning tasks instead")
+    options = parser.parse_args()
+    tasks = TUNING if options.tuning else TASKS
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as home:
+        os.environ["GOFER_HOME"] = home
+        os.chdir(folder)
+        make_project(Path(folder))
+        agent = Agent.load("the-developer", model=options.model, approval="full_access")
+        right = sum([await attempt(agent, *task) for task in tasks])
+    print(f"{right} of {len(tasks)} right")
+    return 0 if right >= 0.9 * len(tasks) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))
