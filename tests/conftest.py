@@ -3,13 +3,14 @@ import os
 import pytest
 
 from gofer import _settings
+from tests.support.vendors import vendors  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Every test has an empty folder, an empty home, default settings and no real key."""
     for name in list(os.environ):
-        if name.endswith(("_API_KEY", "_BASE_URL", "_TOKEN")):
+        if name.endswith(("_API_KEY", "_BASE_URL", "_TOKEN", "OLLAMA_HOST", "_ENDPOINT")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GOFER_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.chdir(tmp_path)

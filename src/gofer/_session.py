@@ -19,7 +19,7 @@ from gofer._core.subscribers import Feed, Listener
 from gofer._core.watch import Watching
 from gofer._result import Output, Result
 from gofer._settings import settings
-from gofer._threads import run_sync
+from gofer._threads import in_thread, run_sync
 from gofer._toolbox import Toolbox
 from gofer.errors import GoferError, SessionNotFound, UsageError
 from gofer.events import Event, Pending
@@ -331,6 +331,7 @@ class Session(Generic[Output]):
             await self.cancel()
         await self._existing()
         await self.store.delete(self.id)
+        await in_thread(_plugins.find("parts", "forget_undo"), self.id)
         self._journal = Journal(self.store, self.id, self._journal.opening, is_new=False)
 
     # Extending; what is added applies from the next run on

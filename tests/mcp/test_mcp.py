@@ -75,7 +75,7 @@ async def test_a_real_server_over_http_gives_text_and_images(start):
     # The server has no setting for its address, so Node is told to listen on loopback alone.
     Path("loopback.cjs").write_text(
         "const s = require('net').Server.prototype, listen = s.listen;"
-        "s.listen = function (port, ...rest) { return listen.call(this, port, '127.0.0.1', ...rest) }"
+        "s.listen = function (port, ...r) { return listen.call(this, port, '127.0.0.1', ...r) }"
     )
     env = {"PATH": os.environ["PATH"], "PORT": str(port), "NODE_OPTIONS": "-r ./loopback.cjs"}
     command = [needs.program("mcp-server-everything"), "streamableHttp"]
