@@ -1,0 +1,13 @@
+"""The HTTP API and the web page, as an ASGI app."""
+
+from gofer._hints import missing_extra
+from gofer.errors import UsageError
+
+try:
+    import starlette  # noqa: F401
+except ImportError:
+    raise UsageError(missing_extra("serve", "The HTTP API")) from None
+
+from gofer.server._app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,209 @@
+"""The routes for agents and sessions. A handler's docstring is its description in OpenAPI."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any
+
+import msgspec
+
+from gofer import Event, GoferError, Media, Session, _codec
+from gofer import events as ev
+from gofer._settings import check
+from gofer.errors import SessionNotFound, StoreError, UsageError
+from gofer.server import _shapes as shapes
+from gofer.server._service import Endpoint, Visit
+from gofer.server._timeline import timeline
+from gofer.server._wire import EventStream, Refusal
+from gofer.stores import SessionInfo
+
+_EVENT = Annotated[dict[str, Any], msgspec.Meta(description="An event: type, seq, at and more.")]
+
+
+async def health(visit: Visit) -> shapes.Health:
+    """Say whether the store answers. It needs no token."""
+    try:
+        await visit.runner.store.heads(["health"])
+    except StoreError:
+        raise Refusal(503, "The store cannot be reached.") from None
+    return shapes.Health("ok")
+
+
+async def list_agents(visit: Visit) -> list[shapes.AgentInfo]:
+    """List the agents."""
+    found = []
+    for name in visit.runner.agents:
+        try:
+            found.append(shapes.AgentInfo(name, visit.runner.agents[name].description))
+        except GoferError as error:
+            found.append(shapes.AgentInfo(name, error=str(error)))
+    return found
+
+
+async def list_sessions(visit: Visit, query: shapes.Filter) -> list[SessionInfo]:
+    """List sessions, last updated first."""
+    given = {key: value for key, value in msgspec.structs.asdict(query).items() if value != ""}
+    return await visit.runner.store.sessions(user=visit.user, **given)
+
+
+async def list_pending(visit: Visit, query: shapes.Page) -> list[shapes.SessionState]:
+    """List the sessions that wait for a person and can be answered here."""
+    found: list[shapes.SessionState] = []
+    store, seen, wanted = visit.runner.store, 0, query.offset + query.limit
+    while page := await store.sessions(status="waiting", user=visit.user, offset=seen, limit=200):
+        seen += len(page)
+        for info in page:
+            with contextlib.suppress(SessionNotFound):  # deleted since the listing
+                if info.agent in visit.runner.agents:
+                    state = await visit.state(await visit.open(info.id))
+                    found += [state] if state.writable and state.pending else []
+            if len(found) == wanted:
+                return found[query.offset :]
+    return found[query.offset :]
+
+
+async def create_session(visit: Visit, body: shapes.NewSession) -> shapes.SessionState:
+    """Begin a session with an agent."""
+    return await visit.state(await visit.begin(body.agent))
+
+
+async def read_session(visit: Visit) -> shapes.SessionState:
+    """Read a session's status, pending calls and last answer."""
+    return await visit.state(await visit.open())
+
+
+async def delete_session(visit: Visit) -> None:
+    """Cancel a session's run, and erase it and its sub-agents' sessions."""
+    session = await _open_top(visit)
+    await session.delete()
+    visit.service.relay(session).close()
+
+
+async def read_log(visit: Visit, query: shapes.After) -> list[dict[str, Any]]:
+    """Read the stored events."""
+    session = await visit.open()
+    return [_codec.to_data(event) for event in await session.events(query.after)]
+
+
+async def read_timeline(visit: Visit) -> shapes.Timeline:
+    """Read each run's model and tool calls, with times, tokens, costs and sub-agents."""
+    return await timeline(visit.runner.store, (await visit.open()).id)
+
+
+async def follow_events(visit: Visit, query: shapes.After) -> EventStream:
+    """Follow the log, then new events and deltas, as server-sent events. Stored ones have an id."""
+    after = query.after
+    if last := visit.request.headers.get("last-event-id"):
+        if not (last.isascii() and last.isdigit() and len(last) < 11):
+            raise UsageError(f'Last-Event-ID must be the id of an event, not "{last}".')
+        after = int(last)
+    session = await visit.open()
+    return EventStream(_frames(visit.service.relay(session).read(session, after)))
+
+
+async def _frames(batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(batches):
+        yield b"retry: 1000\n\n"
+        with contextlib.suppress(StoreError):  # the reader connects again, and is then told why
+            async for batch in batches:
+                yield b"".join(map(_frame, batch)) or b": still here\n\n"
+
+
+def _frame(event: Event) -> bytes:
+    id = b"id: %d\n" % event.seq if event.seq else b""
+    return b"%sdata: %s\n\n" % (id, _codec.encode(event))
+
+
+async def send_message(visit: Visit, body: shapes.NewMessage) -> shapes.Receipt:
+    """Store a message and start a run, which outlives this request. A repeated key is dropped."""
+    key = body.key
+    if (header := visit.request.headers.get("idempotency-key")) is not None:
+        key = check(header, shapes.Short, "Idempotency-Key")  # type: ignore[arg-type]
+    session = await visit.open_to_run()
+    if await session.status() != "running" and not await _has_key(session, key):
+        visit.check_room()
+    media = [Media(file.media_type, file.data, name=file.name) for file in body.media]
+    accepted = await session.send([body.text, *media], key=key, by=visit.user or body.by)
+    await visit.start(session, body.wait)
+    return shapes.Receipt(accepted, await visit.state(session))
+
+
+async def _has_key(session: Session[Any], key: str | None) -> bool:
+    events = await session.events() if key else ()
+    return any(type(event) is ev.UserMessage and event.key == key for event in events)
+
+
+async def answer_call(visit: Visit, body: shapes.Answer) -> shapes.Receipt:
+    """Approve, reject or answer a pending call, and go on. The first answer wins."""
+    if body.action != "approve" and (body.always or body.arguments is not None):
+        raise UsageError('"always" and "arguments" go with the action "approve" only.')
+    session, by = await visit.open_to_run(), visit.user or body.by
+    try:
+        if body.action == "approve":
+            accepted = await session.approve(
+                body.id, arguments=body.arguments, always=body.always, by=by
+            )
+        else:
+            act = session.reject if body.action == "reject" else session.answer
+            accepted = await act(body.id, body.text, by=by)
+    except UsageError as error:
+        raise Refusal(409, str(error)) from None
+    await visit.start(session, body.wait)
+    return shapes.Receipt(accepted, await visit.state(session))
+
+
+async def cancel_run(visit: Visit, body: shapes.Cancel) -> shapes.Receipt:
+    """Stop the run, wherever it runs or waits."""
+    session = await _open_top(visit)
+    return shapes.Receipt(
+        await session.cancel(by=visit.user or body.by), await visit.state(session)
+    )
+
+
+async def fork_session(visit: Visit, body: shapes.Fork) -> shapes.SessionState:
+    """Copy a session up to an event. The copy runs at its next message or answer."""
+    session = await visit.open_to_run()
+    try:
+        return await visit.state(await session.fork(body.at))
+    except UsageError as error:
+        raise Refusal(409, str(error)) from None
+
+
+async def _open_top(visit: Visit) -> Session[Any]:
+    session = await visit.open()
+    if parent := getattr((await session.events())[0], "parent", None):
+        raise Refusal(409, f'This is a sub-agent\'s session. Do this to its parent, "{parent}".')
+    return session
+
+
+_ONE = "/api/sessions/{id}"
+_State, _Receipt = shapes.SessionState, shapes.Receipt
+ENDPOINTS = [
+    Endpoint("GET", "/health", health, shapes.Health, public=True),
+    Endpoint("GET", "/api/agents", list_agents, list[shapes.AgentInfo]),
+    Endpoint("GET", "/api/pending", list_pending, list[_State], shapes.Page),
+    Endpoint("GET", "/api/sessions", list_sessions, list[SessionInfo], shapes.Filter),
+    Endpoint("POST", "/api/sessions", create_session, _State, body=shapes.NewSession, status=201),
+    Endpoint("GET", _ONE, read_session, _State),
+    Endpoint("DELETE", _ONE, delete_session, status=204),
+    Endpoint("GET", f"{_ONE}/log", read_log, list[_EVENT], shapes.After),
+    Endpoint("GET", f"{_ONE}/timeline", read_timeline, shapes.Timeline),
+    Endpoint(
+        "GET",
+        f"{_ONE}/events",
+        follow_events,
+        query=shapes.After,
+        header="Last-Event-ID",
+        streams=True,
+    ),
+    Endpoint(
+        "POST",
+        f"{_ONE}/messages",
+        send_message,
+        _Receipt,
+        body=shapes.NewMessage,
+        header="Idempotency-Key",
+    ),
+    Endpoint("POST", f"{_ONE}/answers", answer_call, _Receipt, body=shapes.Answer),
+    Endpoint("POST", f"{_ONE}/cancel", cancel_run, _Receipt, body=shapes.Cancel),
+    Endpoint("POST", f"{_ONE}/fork", fork_session, _State, body=shapes.Fork, status=201),
+]

@@ -1,0 +1,138 @@
+"""What the API takes and gives. The OpenAPI document is made from these classes."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from gofer import Pending, Usage
+from gofer.stores import SessionInfo
+
+Position = Annotated[int, Meta(ge=0, le=2**31 - 1, description="A position in the log.")]
+Short = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
+Wait = Annotated[bool, Meta(description="Respond only when the run has ended or waits.")]
+By = Annotated[Short | None, Meta(description="Who acts. A signed-in user overrides it.")]
+
+
+class _Input(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Page(_Input):
+    limit: Annotated[int, Meta(ge=1, le=500)] = 50
+    offset: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
+
+
+class Filter(Page):
+    search: Annotated[str, Meta(max_length=512, description="Words that were said.")] = ""
+    status: Literal["", "new", "running", "waiting", "done", "limit", "cancelled", "failed"] = ""
+    agent: Annotated[str, Meta(max_length=512)] = ""
+    parent: Annotated[str, Meta(max_length=512, description="List its sub-agents.")] = ""
+
+
+class After(_Input):
+    after: Position = 0
+
+
+class NewSession(_Input):
+    agent: Short
+
+
+class Attachment(_Input):
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"]
+    data: Annotated[bytes, Meta(min_length=1)]
+    name: Annotated[str, Meta(max_length=255)] = ""
+
+
+class NewMessage(_Input):
+    text: str = ""
+    media: Annotated[list[Attachment], Meta(max_length=20)] = []
+    key: Annotated[Short | None, Meta(description="Or the Idempotency-Key header.")] = None
+    wait: Wait = False
+    by: By = None
+
+
+class Answer(_Input):
+    id: Annotated[Short, Meta(description="The pending call's id.")]
+    action: Literal["approve", "reject", "answer"]
+    text: Annotated[str, Meta(description="The answer, or the reason for rejecting.")] = ""
+    arguments: Annotated[dict[str, Any] | None, Meta(description="Approve these instead.")] = None
+    always: Annotated[bool, Meta(description="Approve such calls from now on.")] = False
+    wait: Wait = False
+    by: By = None
+
+
+class Cancel(_Input):
+    by: By = None
+
+
+class Fork(_Input):
+    at: Annotated[int, Meta(ge=1, description="The last event to keep.")] | None = None
+
+
+class Health(Struct):
+    status: Literal["ok"]
+
+
+class AgentInfo(Struct):
+    name: str
+    description: str = ""
+    error: Annotated[str | None, Meta(description="Why it cannot be loaded.")] = None
+
+
+class SessionState(SessionInfo):
+    """A session now. `text`, `output` and `reason` are those of its last run, once at rest."""
+
+    writable: Annotated[bool, Meta(description="Whether this server may run it.")] = False
+    forked_from: str | None = None
+    pending: list[Pending] = []
+    text: str = ""
+    output: Any = None
+    reason: str = ""
+
+
+class Receipt(Struct):
+    accepted: Annotated[bool, Meta(description="False if it had been done already.")]
+    session: SessionState
+
+
+class Step(Struct):
+    """A model call, a tool call, a wait for a person, or tokens that an extension spent."""
+
+    kind: Literal["model", "tool", "wait", "spent"]
+    name: str
+    seq: Position
+    start: float
+    duration: float | None = None
+    outcome: str = ""
+    input: Any = None
+    output: str = ""
+    usage: Usage | None = None
+    cost: float | None = None
+    subagents: list["Timeline"] = []
+
+
+class RunSummary(Struct):
+    """Its usage and cost, in US dollars, include sub-agents. An unknown price gives null."""
+
+    prompt: str
+    start: float
+    duration: float = 0.0
+    status: str = "running"
+    usage: Usage = Usage()
+    cost: float | None = 0.0
+    steps: list[Step] = []
+
+
+class Timeline(Struct):
+    session: str
+    agent: str
+    runs: list[RunSummary]
+
+
+class ErrorDetail(Struct):
+    message: str
+    type: str
+
+
+class Error(Struct):
+    error: ErrorDetail

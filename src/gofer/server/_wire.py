@@ -1,0 +1,122 @@
+"""Reads requests and writes responses. Whatever is refused gets JSON that names the cause."""
+
+from collections.abc import AsyncGenerator, Mapping
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from gofer._codec import dumps
+from gofer._secrets import mask
+from gofer._settings import check
+from gofer.errors import GoferError, InvalidValue, SessionNotFound, StoreError, UsageError
+
+T = TypeVar("T")
+MAX_DEPTH = 100
+
+
+class Refusal(GoferError):
+    """An error that knows its HTTP status."""
+
+    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers
+
+
+def respond(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dumps(value), status, headers, "application/json")
+
+
+def error_body(status: int, message: str) -> dict[str, Any]:
+    """In the form that OpenAI's clients read."""
+    kind = "too_large" if status == 413 else HTTPStatus(status).name.lower()
+    return {"error": {"message": mask(message), "type": kind}}
+
+
+def refuse(error: GoferError) -> Response:
+    status, headers = 500, None
+    if isinstance(error, Refusal):
+        status, headers = error.status, error.headers
+    elif isinstance(error, SessionNotFound):
+        status = 404
+    elif isinstance(error, UsageError | InvalidValue):
+        status = 400
+    elif isinstance(error, StoreError):
+        status = 503
+    return respond(error_body(status, str(error)), status, headers)
+
+
+def read_query(request: Request, kind: type[T]) -> T:
+    data: dict[str, Any] = {}
+    numbers = {field.name for field in msgspec.structs.fields(kind) if type(field.default) is int}  # type: ignore[arg-type]
+    for key, value in request.query_params.multi_items():
+        if key in data:
+            raise UsageError(f'The query gives "{key}" twice.')
+        is_number = key in numbers and value.isascii() and value.isdigit() and len(value) < 20
+        # PostgreSQL cannot hold a NUL, so no stored name has one.
+        data[key] = int(value) if is_number else value.replace("\0", " ")
+    return check(data, kind, "The query")
+
+
+async def read_body(request: Request, kind: type[T], limit: int) -> T:
+    too_large = Refusal(413, f"The body is over the limit of {limit:,} bytes (max_body).")
+    declared = request.headers.get("content-length", "")
+    if declared.isascii() and declared.isdigit() and (len(declared) > 18 or int(declared) > limit):
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise UsageError("The connection closed before the body's end.") from None
+    # Another site's form cannot send this type.
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if body and media_type != "application/json":
+        raise Refusal(415, "Send JSON, with the header Content-Type: application/json.")
+    return _decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", kind)
+
+
+def _decode(body: bytes | bytearray, kind: type[T]) -> T:
+    try:
+        data = msgspec.json.decode(body)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise UsageError(f"The body is not JSON in UTF-8: {error}.") from None
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        if not (boxes := [item for item in level if isinstance(item, dict | list)]):
+            break
+        level = [item for box in boxes for item in (box.values() if type(box) is dict else box)]
+    else:
+        raise _too_deep()
+    if getattr(kind, "__struct_config__").forbid_unknown_fields:  # noqa: B009
+        return check(data, kind, "The body")
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The body: {error}.") from None
+
+
+def _too_deep() -> UsageError:
+    return UsageError(f"The body nests more than {MAX_DEPTH} deep.")
+
+
+class EventStream(StreamingResponse):
+    """Server-sent events, which no proxy should hold back."""
+
+    def __init__(self, frames: AsyncGenerator[bytes, None], **headers: str) -> None:
+        super().__init__(frames, 200, {"x-accel-buffering": "no", **headers}, "text/event-stream")
+        self._frames = frames
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await self._frames.aclose()
