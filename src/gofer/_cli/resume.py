@@ -1,0 +1,180 @@
+"""`gofer resume`, `approve`, `reject` and `answer`: go on with a stored session."""
+
+import json
+import os
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from gofer import Agent, Event, Pending, Session, _settings
+from gofer._cli._asking import person
+from gofer._cli._driving import Driver, driving
+from gofer._cli._launch import Launch, last_start, launch_of, launch_options, open_session
+from gofer._cli._trace import brief, call_text, say
+from gofer._cli.common import json_option, store_option, trust_option
+from gofer._project import trust
+from gofer._terminal import plain
+from gofer.errors import UsageError
+from gofer.events import CallAnswered, SessionStarted
+
+F = TypeVar("F", bound=Callable[..., Any])
+Give = Callable[[Session[Any], str], Awaitable[bool]]
+
+
+def _options(command: F) -> F:
+    return launch_options(json_option(trust_option(store_option(command))))
+
+
+@click.command()
+@click.argument("id")
+@_options
+def resume(id: str, as_json: bool, store: str | None, **flags: Any) -> None:
+    """Go on with a session after a crash, a limit, a failure or Ctrl-C."""
+    with driving(flags["trust"], store) as driver:
+        events = driver.wait(_events(driver, id))
+        session = driver.wait(open_session(*_restore(id, events, flags), driver.store, id))
+        sys.exit(driver.finish(session, None, as_json))
+
+
+@click.command()
+@click.argument("id")
+@click.argument("call", required=False)
+@click.option("--always", is_flag=True, help="Allow such calls for the rest of the session.")
+@click.option("--arguments", metavar="JSON", help="Run the call with these arguments instead.")
+@_options
+def approve(id: str, call: str | None, always: bool, arguments: str | None, **flags: Any) -> None:
+    """Approve a pending call, or all of them, and go on."""
+    edited = None if arguments is None else _object(arguments)
+
+    def give(session: Session[Any], call: str) -> Awaitable[bool]:
+        return session.approve(call, arguments=edited, always=always, by=person())
+
+    _settle(id, call, give, "Approved", kind="approval", only_one=edited is not None, **flags)
+
+
+@click.command()
+@click.argument("id")
+@click.argument("call", required=False)
+@click.option("--reason", "-r", default="", metavar="TEXT", help="What the model is told.")
+@_options
+def reject(id: str, call: str | None, reason: str, **flags: Any) -> None:
+    """Reject a pending call, or all of them, and go on."""
+    _settle(id, call, lambda s, call: s.reject(call, reason, by=person()), "Rejected", **flags)
+
+
+@click.command()
+@click.argument("id")
+@click.argument("words", nargs=-1, required=True, metavar="[CALL] TEXT")
+@_options
+def answer(id: str, words: tuple[str, ...], **flags: Any) -> None:
+    """Answer a tool's question and go on."""
+    if len(words) > 2:
+        raise UsageError('Put the answer in quotes, as in: gofer answer ID "Use the blue one"')
+
+    def give(session: Session[Any], call: str) -> Awaitable[bool]:
+        return session.answer(call, words[-1], by=person())
+
+    _settle(id, words[0] if words[1:] else None, give, "Answered", "input", True, **flags)
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--arguments is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UsageError('--arguments takes an object, such as {"path": "a.txt"}.')
+    return value
+
+
+def _settle(
+    id: str,
+    call: str | None,
+    give: Give,
+    done: str,
+    kind: str | None = None,
+    only_one: bool = False,
+    *,
+    as_json: bool,
+    store: str | None,
+    **flags: Any,
+) -> None:
+    """Store an answer, and go on unless the session is another program's to run."""
+
+    async def give_all() -> None:
+        session: Session[Any] = Session(None, id, driver.store)
+        pending = {question.id: question for question in await session.pending()}
+        chosen = [call] if call else _fitting(id, [*pending.values()], kind, only_one)
+        if not chosen and not any(isinstance(event, CallAnswered) for event in events):
+            raise UsageError(f'"{id}" has no pending call.')
+        given = [pending[each] for each in chosen if await give(session, each)]
+        for question in given:
+            say(f"{done}: {brief(call_text(question.name, question.arguments))}")
+        if not given:
+            say("That was answered already.")
+
+    with driving(flags["trust"], store) as driver:
+        events = driver.wait(_events(driver, id))
+        try:
+            launch, agent = _restore(id, events, flags)
+        except _Elsewhere as reason:
+            driver.wait(give_all())
+            say(plain(f"The answer is stored. {reason}"))
+            return
+        driver.wait(give_all())
+        session = driver.wait(open_session(launch, agent, driver.store, id))
+        sys.exit(driver.finish(session, None, as_json, retry=False))
+
+
+def _fitting(id: str, pending: list[Pending], kind: str | None, only_one: bool) -> list[str]:
+    ids = [question.id for question in pending if kind in (None, question.kind)]
+    if only_one and len(ids) > 1:
+        raise UsageError(f'"{id}" has several pending calls. Name one of: {", ".join(ids)}.')
+    return ids or [question.id for question in pending[:1]]  # the session says what it needs
+
+
+async def _events(driver: Driver, id: str) -> list[Event]:
+    session: Session[Any] = await Session.load(id, driver.store)
+    events = await session.events()
+    if parent := getattr(events[0], "parent", None):
+        raise UsageError(f'"{id}" is a sub-agent\'s session. Go on with its parent, "{parent}".')
+    return events
+
+
+class _Elsewhere(UsageError):
+    """The session can be answered here, but it runs in a host or a program."""
+
+
+def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[Launch, Agent[Any]]:
+    """The session's agent as it last ran, with this process moved to its folder."""
+    opening, start = events[0], last_start(events)
+    assert isinstance(opening, SessionStarted)
+    if "runner" in opening.meta:
+        raise _Elsewhere(f'"{id}" belongs to a host, which goes on with it when it is running.')
+    flags = {**flags, "trust": flags["trust"] or None}
+    if launch := launch_of(events):
+        launch = launch.under(**flags)
+        _move_to(launch)
+        agent = launch.load()
+    else:
+        launch = Launch(opening.agent, os.getcwd(), workspace=start.workspace).under(**flags)
+        try:
+            agent = launch.load()
+        except UsageError as error:
+            why = str(error) if opening.agent else "Its agent has no name."
+            raise _Elsewhere(f'"{id}" goes on when its program resumes it. {why}') from None
+    if agent.model is None and start.model:  # the default may be another by now
+        agent = agent.replace(model=start.model, provider=None)
+    return launch, agent
+
+
+def _move_to(launch: Launch) -> None:
+    try:
+        os.chdir(launch.folder)
+    except OSError as error:
+        problem = f"This session works in {launch.folder}: {error.strerror}."
+        raise UsageError(f"{problem} Restore that folder to go on.") from None
+    _settings.reset()
+    trust.enter(launch.trust)

@@ -1,0 +1,84 @@
+"""`gofer run`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from gofer import Agent, Media
+from gofer._cli._driving import driving
+from gofer._cli._launch import begin, launch_options, read_schema, session_options
+from gofer._cli._piped import read_piped
+from gofer._cli.common import json_option, store_option, trust_option
+from gofer._project.folders import agent_folders
+from gofer.errors import UsageError
+
+_WAIT_BESIDE_PROMPT, _WAIT_ALONE = 5.0, 60.0
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[AGENT] PROMPT")
+@launch_options
+@session_options
+@click.option("--attach", "-a", multiple=True, metavar="FILE", help="Send an image or a PDF.")
+@click.option("--schema", metavar="FILE", help="Answer in JSON that fits this JSON Schema.")
+@click.option(
+    "--wait-input",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="S",
+    help="How long to wait for piped input to begin.",
+)
+@json_option
+@trust_option
+@store_option
+def run(
+    words: tuple[str, ...],
+    id: str | None,
+    latest: bool,
+    attach: tuple[str, ...],
+    schema: str | None,
+    wait_input: float | None,
+    as_json: bool,
+    store: str | None,
+    **flags: Any,
+) -> None:
+    """Give an agent one task. Piped input is added to the prompt.
+
+    The answer goes to standard output, and the trace to standard error. Exit status: 0 done,
+    1 failed, 2 bad usage or settings, 3 waiting for a person, 4 at a limit, 130 cancelled.
+    """
+    with driving(flags["trust"], store) as driver:
+        name, prompt = _split(words)
+        media = [Media.from_file(path) for path in attach]
+        flags["schema"] = None if schema is None else read_schema(schema)
+        _, session = driver.wait(begin(driver.store, id, latest, name, **flags))
+        prompt = prompt or (_scheduled_prompt(session.agent) if name else "")
+        piped = read_piped(wait_input or (_WAIT_BESIDE_PROMPT if prompt or media else _WAIT_ALONE))
+        text = "\n\n".join(part for part in (prompt, piped) if part.strip())
+        if not text and not media:
+            example = f'gofer run {name} "..."' if name else 'gofer run "What is in this folder?"'
+            raise UsageError(f"There is no prompt. Pipe one in, or give it as in: {example}")
+        sys.exit(driver.finish(session, [text, *media], as_json))
+
+
+def _split(words: tuple[str, ...]) -> tuple[str | None, str]:
+    """The agent, if one is named, and the prompt."""
+    match words:
+        case ():
+            return None, ""
+        case (word,) if word.startswith(("./", "../", "/")) and os.path.isdir(word):
+            return word, ""
+        case (word,):
+            return (word, "") if word in agent_folders() else (None, word)
+        case (name, prompt):
+            return name, prompt
+    raise UsageError('Put the prompt in quotes, as in: gofer run [AGENT] "Read notes.txt"')
+
+
+def _scheduled_prompt(agent: Agent[Any]) -> str:
+    if not agent.schedule:
+        return ""
+    prompt = agent.schedule.get("prompt") if isinstance(agent.schedule, Mapping) else None
+    return str(prompt or "Do your scheduled task now.")
