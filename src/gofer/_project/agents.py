@@ -35,7 +35,10 @@ class AgentRow(Struct, frozen=True):
 def load_agent(
     name: str | Path, /, *, defaults: Mapping[str, Any] | None = None, **overrides: Any
 ) -> "Agent[Any]":
-    """`overrides` beat all that the files say; `defaults` apply where they say nothing."""
+    """`overrides` beat all that the files say; `defaults` apply where they say nothing.
+
+    The override `mode` is the command's `--mode`: it keeps an agent's rules, and its read-only mode.
+    """
     from gofer._project.loading import build
 
     folders = agent_folders()
@@ -98,14 +101,16 @@ def summary(instructions: object) -> str:
     return re.split(r"(?<=[.!?])\s", first)[0][:200]
 
 
-def agent_map(defaults: Mapping[str, Any] | None = None) -> Mapping[str, "Agent[Any]"]:
+def agent_map(
+    defaults: Mapping[str, Any] | None = None, **overrides: Any
+) -> Mapping[str, "Agent[Any]"]:
     """Every agent by name, each loaded on first use. A path is never a key."""
-    return _AgentMap(defaults)
+    return _AgentMap(defaults or {}, overrides)
 
 
 class _AgentMap(Mapping[str, "Agent[Any]"]):
-    def __init__(self, defaults: Mapping[str, Any] | None) -> None:
-        self._defaults = defaults or {}
+    def __init__(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+        self._given = defaults, overrides
         self._folders = agent_folders()
         self._loaded: dict[str, Agent[Any]] = {}
 
@@ -113,7 +118,7 @@ class _AgentMap(Mapping[str, "Agent[Any]"]):
         from gofer._project.loading import build
 
         if name not in self._loaded:
-            self._loaded[name] = build(self._folders[name], self._folders, self._defaults, {})
+            self._loaded[name] = build(self._folders[name], self._folders, *self._given)
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:

@@ -87,9 +87,8 @@ def add_up(layers: list[Layer]) -> tuple[Table, dict[str, str]]:
 def _combine(key: str, lower: Any, upper: Any) -> Any:
     if key == "approval":
         # A new mode keeps the rules, and new rules keep the mode.
-        pair = [{"mode": side} if isinstance(side, str) else side for side in (lower, upper)]
-        if isinstance(lower, str) and isinstance(upper, str):
-            return upper
-        return {**pair[0], **pair[1]} if all(isinstance(s, Mapping) for s in pair) else upper
+        pair = [side if isinstance(side, Mapping) else {"mode": side} for side in (lower, upper)]
+        merged = {**pair[0], **pair[1]}
+        return merged["mode"] if merged.keys() == {"mode"} else merged
     tables = isinstance(lower, dict) and isinstance(upper, dict)
     return merge(lower, upper) if tables and key not in ("output", "schedule") else upper

@@ -21,6 +21,7 @@ from gofer._settings import Table, project_folder
 from gofer._textfile import read_prose, read_text, shown
 from gofer._toolbox import Toolbox
 from gofer.errors import UsageError
+from gofer.extensions._approvals import with_mode
 
 EVERYTHING = "*"
 _FIELDS = {field.name: field for field in dataclasses.fields(Agent)}
@@ -36,6 +37,7 @@ def build(
     """`above` names the agents whose sub-agent this one is."""
     trust.require(folder)
     overrides = with_options(overrides)
+    mode = overrides.pop("mode", None)
     for key in overrides.keys() - _FIELDS.keys():
         raise UsageError(f'Agent has no "{key}". {did_you_mean(key, _FIELDS)}')
     kind, layers = _own_layers(folder)
@@ -59,6 +61,8 @@ def build(
     values["extensions"] = [*_listed(values.get("extensions", ())), *added]
     checked = {places.get(key) for key in ("approval", "budget", "compactor", "fallback")}
     with _blame(" or ".join(sorted(filter(None, checked)))):
+        if mode is not None:
+            values["approval"] = with_mode(values.get("approval", "full_access"), mode)
         return kind(**values)
 
 

@@ -69,4 +69,6 @@ def explain(error: BaseException, path: Path) -> str:
     text = str(error) if isinstance(error, GoferError) else f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError) and error.filename == str(path):
         lines, text = [error.lineno], f"{type(error).__name__}: {error.msg}"
+    if text.startswith(shown(path)):
+        return text
     return f"{shown(path)}:{lines[-1]}: {text}" if lines else f"{shown(path)}: {text}"

@@ -43,7 +43,7 @@ class ToolRegistry:
         path, found = Path(os.path.abspath(os.path.expanduser(path))), []
         if not path.exists():
             raise UsageError(f"Cannot look for tools in {shown(path)}: it does not exist.")
-        for file in _python_files(path) if path.is_dir() else [path]:
+        for file in python_files(path) if path.is_dir() else [path]:
             try:
                 tools = _tools_in(file)
             except UsageError as error:
@@ -72,7 +72,7 @@ class ToolRegistry:
         return len(self._tools)
 
 
-def _python_files(folder: Path) -> list[Path]:
+def python_files(folder: Path) -> list[Path]:
     return [
         Path(path)
         for name, path in entries(folder).items()

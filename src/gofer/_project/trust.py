@@ -61,6 +61,17 @@ def guarded(folder: Path) -> list[str]:
     return [os.path.relpath(path, folder) for path in found if os.path.isfile(path)]
 
 
+def is_bare(folder: Path) -> bool:
+    """Whether trusting this folder would let nothing run, not even a skill's script."""
+    skills = [".gofer", ".agents", ".claude"]
+    skills += [agent for place in AGENT_FOLDERS for agent in entries(folder / place).values()]
+    inside = [folder / parent / "skills" for parent in skills]
+    files = (file for path in inside if path.parent != _settings.home() for file in path.rglob("*"))
+    return not guarded(folder) and all(
+        not file.is_symlink() and (file.is_dir() or file.suffix.lower() == ".md") for file in files
+    )
+
+
 def trusted_folders() -> list[str]:
     path = _settings.home() / "trusted"
     return [line for line in read_text(path).split("\n") if line] if os.path.exists(path) else []

@@ -1,0 +1,157 @@
+"""`gofer tool`."""
+
+import asyncio
+import json
+import sys
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing
+from typing import Any
+
+import click
+
+from gofer import Agent, Context, GoferError, Tool, ToolRegistry, ToolResult, _plugins
+from gofer._cli.common import json_option, print_rows, trust_option
+from gofer._core.executing import call_alone
+from gofer._hints import did_you_mean
+from gofer._project import trust as folder_trust
+from gofer._project.agents import load_agent, summary
+from gofer._project.folders import BUILT_IN, agent_folders, own_folders
+from gofer._project.registry import drop_ins, mcp_servers
+from gofer._terminal import plain
+from gofer._textfile import decode, shown, warn
+from gofer._toolbox import Toolbox
+from gofer.errors import InvalidValue, UsageError
+
+_agent_option = click.option(
+    "--agent", "agent_name", metavar="NAME", help="Use this agent's tools."
+)
+
+
+@click.group()
+def tool() -> None:
+    """List tools, or call one without a model."""
+
+
+@tool.command("list")
+@_agent_option
+@json_option
+@trust_option
+def list_command(agent_name: str | None, as_json: bool, trust: bool) -> None:
+    """List drop-in tools, built-in ones and those of MCP servers."""
+    folder_trust.enter(trust)
+    agent = load_agent(agent_name) if agent_name else None
+
+    async def rows() -> list[dict[str, Any]]:
+        return [
+            {
+                "name": found.name,
+                "effect": found.effect,
+                "source": source,
+                "description": found.description if as_json else summary(found.description)[:80],
+                "approval": found.approval,
+                "input_schema": found.input_schema,
+            }
+            async for found, source in _tools(agent)
+        ]
+
+    columns = ["name", "effect", *["source"] * (agent is None), "description"]
+    print_rows(asyncio.run(rows()), columns, as_json)
+
+
+@tool.command()
+@click.argument("name")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@_agent_option
+@json_option
+@trust_option
+def call(name: str, arguments: str, agent_name: str | None, as_json: bool, trust: bool) -> None:
+    """Call a tool with the arguments in JSON (- reads standard input). It asks no approval."""
+    folder_trust.enter(trust)
+    data = _object(decode(sys.stdin.buffer.read(), "input") if arguments == "-" else arguments)
+    result = asyncio.run(_call(name, data, load_agent(agent_name) if agent_name else None))
+    if as_json:
+        media = [item.media_type for item in result.media]
+        click.echo(json.dumps({"outcome": result.outcome, "text": result.text, "media": media}))
+    else:
+        click.echo(plain(result.text), err=result.outcome not in ("completed", "waiting"))
+        for item in result.media:
+            click.echo(plain(f"[{item.media_type}, {len(item.data):,} bytes]"), err=True)
+    sys.exit({"completed": 0, "waiting": 3}.get(result.outcome, 1))
+
+
+def _object(text: str) -> dict[str, Any]:
+    example = """Give one object, quoted for the shell: '{"name": "value"}'"""
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The arguments are not JSON: {error}. {example}") from None
+    if not isinstance(data, dict):
+        raise UsageError(f"The arguments are not a JSON object. {example}")
+    return data
+
+
+async def _call(name: str, arguments: dict[str, Any], agent: Agent[Any] | None) -> ToolResult:
+    known = []
+    async with aclosing(_tools(agent)) as tools:
+        async for found, _ in tools:
+            if found.name == name:
+                break
+            known.append(found.name)
+        else:
+            raise UsageError(f'Unknown tool "{name}". {did_you_mean(name, known)}')
+    config, workspace = (agent.config, agent.workspace) if agent else (None, None)
+    context = Context(tool=name, config=config, workspace=workspace)
+    try:
+        return await call_alone(found, arguments, context)
+    except InvalidValue as error:
+        schema = json.dumps(found.input_schema)
+        raise UsageError(f"Bad arguments for {name}: {error}\nIts schema is: {schema}") from None
+
+
+async def _tools(agent: Agent[Any] | None) -> AsyncGenerator[tuple[Tool, str], None]:
+    """Each tool with its source. What is slow to reach comes last, so that a call may not need it."""
+    servers: Iterable[Any]
+    if agent is None:
+        for pair in _local_tools():
+            yield pair
+        servers = mcp_servers().values()
+    else:
+        box = Toolbox(agent.tools)
+        for found in box.tools.values():
+            yield found, agent.name
+        servers = [entry for entry in box.extensions if type(entry).__name__ == "Server"]
+    for server in servers:
+        try:
+            offered = await server.tools()
+        except GoferError as error:
+            warn(str(error))
+            continue
+        for found in offered:
+            yield found, f"MCP: {server.name}"
+
+
+def _local_tools() -> Iterator[tuple[Tool, str]]:
+    yield from _with_files(drop_ins())
+    for name in _plugins.names("tools"):
+        try:
+            tools = Toolbox([name]).tools.values()
+        except UsageError as error:
+            warn(str(error))
+            continue
+        yield from (
+            (found, "built in" if found.name == name else f"built in: {name}") for found in tools
+        )
+    for folder in agent_folders().values():
+        try:
+            folder_trust.require(folder)
+        except UsageError:
+            continue  # `enter` has said so
+        for found, source in _with_files(drop_ins(own_folders(folder, "tools"))):
+            yield (
+                found,
+                f"built in: {folder.name}" if source.startswith(shown(BUILT_IN)) else source,
+            )
+
+
+def _with_files(registry: ToolRegistry) -> Iterator[tuple[Tool, str]]:
+    return ((found, shown(registry.source(found.name) or "")) for found in registry)
