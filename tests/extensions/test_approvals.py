@@ -213,6 +213,10 @@ DENY = {"mode": "full_access", "deny": ["bash(rm *)", "bash(git push*)"]}
         "cat <<EOF\nit's\nEOF\nrm x",
         "((1<<2))\nrm x\n2",
         "git -C a push",
+        "echo push | xargs git",
+        "sudo -u me $x",
+        "env A=$x y",
+        "x=(ls <<E\nrm x\nE\n)",
         "ls $(case a in a) rm x;; esac)",
         "git $verb",
         "ls " + "$(" * 5000,
@@ -227,6 +231,8 @@ async def test_nothing_hides_from_a_deny_rule(command):
     [
         "echo rm x",
         "rmdir a",
+        'a=(b "c d"); ls "${a[@]}"',
+        "git commit -m \"$(cat <<'EOF'\nDon't rm x\nEOF\n)\"",
         "git commit -m 'rm a; git push'",
         "git log $(git merge-base a b)..HEAD > out",
         'for f in *.py; do wc -l "$f"; done',
@@ -236,7 +242,7 @@ async def test_nothing_hides_from_a_deny_rule(command):
         "timeout 5 pytest tests/*.py",
         "bash scripts/check.sh",
         "source .venv/bin/activate && pytest",
-        'env PATH="$PATH:bin" make',
+        'PATH="$PATH:bin" make',
     ],
 )
 async def test_a_deny_rule_leaves_ordinary_commands_alone(command):

@@ -32,7 +32,7 @@ def script(dice, depth=3):
 
 
 def test_rules_agree_with_what_bash_runs(tmp_path):
-    bash, dice, tool = needs.program("bash"), random.Random(4), Desk().bash
+    bash, dice, tool = needs.program("bash"), random.Random(ROUNDS), Desk().bash
     setup = 'ok() { :; }; bad() { echo >>"$MARK"; }; y=bad; eval "$1"\nwait'
     mark, allowed, caught, missed = tmp_path / "mark", 0, 0, []
     for _ in range(ROUNDS):

@@ -55,15 +55,22 @@ class Compactor(Extension):
             messages, tokens, run, model, window // 2 if window else tokens * 3 // 2
         )
 
+    async def start(self, run: Run) -> None:
+        now = settings()
+        if self is not STANDARD or now.compactor_enabled:
+            gauge = run.data[self] = _gauges.get(run.state) or _gauges.setdefault(
+                run.state, _Gauge()
+            )
+            gauge.threshold = self.threshold or now.compactor_threshold
+
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        if run.agent.compactor is None and self is STANDARD and not settings().compactor_enabled:
+        gauge: _Gauge | None = run.data.get(self)
+        if gauge is None:
             return await proceed(request)
-        gauge = _gauges.get(run.state) or _gauges.setdefault(run.state, _Gauge())
         if gauge.model is not run.model:
             gauge.model, gauge.window = run.model, await run.model.context_window()
         window = self.window or gauge.window
-        size = gauge.read(run, request) if window else 0
-        if window and size > (limit := self._limit(window, request)):
+        if window and (size := gauge.read(run, request)) > (limit := gauge.limit(window, request)):
             request = await self._shrink(run, request, size, limit) or request
         try:
             return await proceed(request)
@@ -72,16 +79,10 @@ class Compactor(Extension):
             if stated := re.search(_STATED_WINDOW, str(error).replace(",", "")):
                 window = gauge.window = int(stated[1] or stated[2])
             window = window or size
-            limit = self._limit(window, request)
+            limit = gauge.limit(window, request)
             if (shorter := await self._shrink(run, request, max(size, window), limit)) is None:
                 raise
         return await proceed(shorter)
-
-    def _limit(self, window: int, request: Request) -> int:
-        reserved = min(request.options.get("max_tokens") or 0, window // 2)
-        return min(
-            int(window * (self.threshold or settings().compactor_threshold)), window - reserved
-        )
 
     async def _shrink(self, run: Run, request: Request, size: int, limit: int) -> Request | None:
         from gofer.extensions._mending import mend
@@ -108,8 +109,15 @@ class _Gauge:
     def __init__(self) -> None:
         self.model: Model | None = None
         self.window: int | None = None
+        self.threshold = 1.0
         self._count = self._estimate = 0
         self._last: Message | None = None
+
+    def limit(self, window: int, request: Request) -> int:
+        limit = int(window * self.threshold)
+        if reserved := request.options.get("max_tokens"):
+            return min(limit, max(window - int(reserved), window // 2))
+        return limit
 
     def read(self, run: Run, request: Request) -> int:
         messages, count = request.messages, self._count
@@ -119,14 +127,18 @@ class _Gauge:
             reply, count = None, 0
         if not 0 < count <= len(messages) or messages[count - 1] is not self._last:
             count, self._estimate = 0, overhead(request)
-        self._estimate += size_of(messages[count:])
-        self._count, self._last = len(messages), messages[-1]
-        if reply is None or not reply.usage.input_tokens:
-            return self._estimate
         since = len(messages)
         while since and messages[since - 1].role != "assistant":
             since -= 1
-        counted = reply.usage.input_tokens + reply.usage.output_tokens + size_of(messages[since:])
+        added = size_of(messages[since:])
+        if count <= since:
+            self._estimate += size_of(messages[count:since]) + added
+        else:
+            self._estimate += size_of(messages[count:])
+        self._count, self._last = len(messages), messages[-1]
+        if reply is None or not reply.usage.input_tokens:
+            return self._estimate
+        counted = reply.usage.input_tokens + reply.usage.output_tokens + added
         return max(counted, self._estimate // 2)  # some servers leave cached tokens uncounted
 
 

@@ -3,10 +3,11 @@
 from collections import deque
 from typing import Any
 
-from gofer import Event, Extension, Reply, Request, Run
+from gofer import Event, Extension, Message, Reply, Request, Run
 from gofer.errors import LimitReached, UsageError
 from gofer.events import Feedback, ToolEnded, UserMessage
 from gofer.extensions._models import NextModel
+from gofer.messages import ToolOutput
 
 _LONGEST_CYCLE = 3
 
@@ -27,10 +28,8 @@ class RepeatGuard(Extension):
     def on_event(self, run: Run, event: Event) -> None:
         if type(event) is ToolEnded and not run.state.calls and self._times:
             circles = run.data.get(self) or run.data.setdefault(self, _Circles())
-            asked, answered = run.state.history[-2:]
-            calls = [(call.name, call.arguments) for call in asked.tool_calls]
             before = circles.rounds
-            circles.add((calls, [(part.text, part.media) for part in answered.parts]))  # type: ignore[union-attr]
+            circles.add(run.state.history[-2:])
             if circles.rounds == self._times != before:
                 warning = (
                     f"You have made the same calls {self._times} times, with the same results. "
@@ -51,13 +50,24 @@ class RepeatGuard(Extension):
 class _Circles:
     def __init__(self) -> None:
         self.rounds = 1
-        self._turns: deque[Any] = deque(maxlen=_LONGEST_CYCLE)
+        self._turns: deque[list[Message]] = deque(maxlen=_LONGEST_CYCLE)
         self._streaks = [0] * _LONGEST_CYCLE
 
-    def add(self, turn: Any) -> None:
+    def add(self, turn: list[Message]) -> None:
         self.rounds, streaks = 1, self._streaks
+        first: Any = turn[1].parts[0]
         for back, earlier in enumerate(self._turns):
-            streaks[back] = streaks[back] + 1 if earlier == turn else 0
-            if streaks[back]:
+            other: Any = earlier[1].parts[0]
+            if first.text == other.text and _essence(turn) == _essence(earlier):
+                streaks[back] += 1
                 self.rounds = max(self.rounds, 1 + streaks[back] // (back + 1))
+            else:
+                streaks[back] = 0
         self._turns.appendleft(turn)
+
+
+def _essence(turn: list[Message]) -> object:
+    """A reply's calls and their results, less the ids."""
+    asked, answered = turn
+    results = [(part.text, part.media) for part in answered.parts if isinstance(part, ToolOutput)]
+    return [(call.name, call.arguments) for call in asked.tool_calls], results

@@ -22,6 +22,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
 _HARMLESS = re.compile(r"(?:[0-9]?>&[12]|(?:[0-9&]?>>?|<) ?/dev/null)(?=[ \t\n;|&)]|\Z)")
 _REDIRECTION = re.compile(r"[0-9]*(?:<<<|<<-?|<[>&]?|>[>&|]?)(?!\()|&>>?")
 _ORDINARY = re.compile(r"[^ \t\n;&|()<>\\'\"$`]+")
+_ARRAY = re.compile(r"""\((?:[^()<>;&|'"`\\#]|"[^"\n`\\(]*"|'[^'\n]*')*\)""")
 _BRACES = re.compile(r"\{(?=.*(?:,|\.\.))", re.S)
 
 
@@ -66,8 +67,10 @@ class Script:
         for index in range(first, len(words)) if first >= 0 else ():
             name, rest = _program(words[index]), words[index + 1 :]
             # What follows the wrapped program is mostly its arguments, which may well be unknown.
-            if UNKNOWN not in name or all(_may_precede_program(w) for w in words[first:index]):
+            if UNKNOWN not in name or _may_precede_program(words[first:index]):
                 yield from _without_options(name, rest)
+                if "xargs" in words[:index]:  # which adds arguments from its input
+                    yield f"{' '.join([name, *rest])} {UNKNOWN}"
             if name in _SHELLS and _reads_its_input(rest):
                 yield UNKNOWN
             splits = name == "env" and any(re.match(r"-\w*S|--split", word) for word in rest)
@@ -95,6 +98,8 @@ class Script:
                 self._at = found.end()
             elif found := _REDIRECTION.match(text, self._at):
                 self._redirection(found, documents)
+            elif text.startswith("=(", self._at - 1) and not _ARRAY.match(text, self._at):
+                raise ValueError  # after an error in an array, bash goes on at the next line
             elif char in "\n;&|()":
                 self._at += 1
                 self.commands += [words] if words else []
@@ -227,8 +232,15 @@ def _is_prefix(word: str) -> bool:
     return word in _KEYWORDS or _ASSIGNMENT.match(word) is not None
 
 
-def _may_precede_program(word: str) -> bool:
-    return word[:1] in "-0123456789" or _is_prefix(word) or _program(word) in _WRAPPERS
+def _may_precede_program(words: list[str]) -> bool:
+    """Whether these can all be wrappers, their options and the options' values."""
+    return all(
+        word[:1] in "-0123456789"
+        or before.startswith("-")
+        or _is_prefix(word)
+        or _program(word) in _WRAPPERS
+        for before, word in zip(["", *words], words, strict=False)
+    )
 
 
 def _program(word: str) -> str:
