@@ -1,7 +1,7 @@
 """The contract of a store: logs, leases, and small records for everything else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -116,6 +116,12 @@ class Store(ABC):
     @abstractmethod
     async def swap(self, space: str, key: str, old: bytes | None, new: bytes | None) -> bool:
         """Durably set a record if it still is `old`. None stands for no record."""
+
+    async def broadcast(self, data: bytes) -> None:  # noqa: B027 (optional)
+        """Pass at most 7,000 bytes of ASCII to those who listen right now. Nothing is kept."""
+
+    async def listen(self, receive: Callable[[bytes], object]) -> None:  # noqa: B027 (optional)
+        """Call `receive` with each broadcast until cancelled. A store without any just returns."""
 
     async def close(self) -> None:  # noqa: B027 (a store may have nothing to close)
         """Close connections. The store opens them again if it is used later."""

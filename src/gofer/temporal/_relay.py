@@ -1,0 +1,99 @@
+"""Carries streamed text from workers to followers, over the store's broadcasts.
+
+A piece names the position of the log at which it was said, so it is shown in its place or not
+at all. Losing one costs nothing: the stored reply follows.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gofer import GoferError, Session, Store
+from gofer.events import KINDS, ModelReplied, ReplyDiscarded, RunEnded, TextDelta, ThinkingDelta
+
+logger = logging.getLogger("gofer")
+_BATCH_SECONDS = 0.05
+_PIECE = 60  # characters; as JSON escapes, with the longest id, this is within a broadcast's limit
+_MOST_BYTES = 7000
+_MOST_QUEUED = 10_000
+
+
+class Sender:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._pieces: list[list[Any]] = []  # session, position, event type, text
+        self._filled = asyncio.Event()
+
+    @contextlib.contextmanager
+    def watching(self, session: Session[Any]) -> Iterator[None]:
+        journal = session._journal
+
+        def queue(event: TextDelta | ThinkingDelta | ReplyDiscarded) -> None:
+            text = "-" if isinstance(event, ReplyDiscarded) else event.text
+            for start in range(0, len(text) if len(self._pieces) < _MOST_QUEUED else 0, _PIECE):
+                piece = text[start : start + _PIECE]
+                self._pieces.append([session.id, journal.state.seq, event.type, piece])
+            self._filled.set()
+
+        subscription = journal.subscribers.add(queue, TextDelta, ThinkingDelta, ReplyDiscarded)
+        try:
+            yield
+        finally:
+            journal.subscribers.remove(subscription)
+
+    async def keep_sending(self) -> None:
+        while await self._filled.wait():
+            await asyncio.sleep(_BATCH_SECONDS)
+            self._filled.clear()
+            pieces, self._pieces = self._pieces, []
+            with contextlib.suppress(GoferError):
+                for batch in _batches(pieces):
+                    await self._store.broadcast(batch)
+
+
+def _batches(pieces: list[list[Any]]) -> Iterator[bytes]:
+    batch = b""
+    for piece in pieces:
+        line = json.dumps(piece).encode() + b"\n"
+        if batch and len(batch) + len(line) > _MOST_BYTES:
+            yield batch
+            batch = b""
+        batch += line
+    if batch:
+        yield batch
+
+
+async def receive(store: Store, find: Callable[[str], Session[Any] | None]) -> None:
+    """Show what workers stream to the followers of the sessions that `find` knows."""
+    batches: asyncio.Queue[bytes] = asyncio.Queue()
+    async with asyncio.TaskGroup() as group:
+        group.create_task(_keep_listening(store, batches.put_nowait))
+        while True:
+            for line in (await batches.get()).splitlines():
+                try:
+                    id, position, kind, text = json.loads(line)
+                    if session := find(id):
+                        await _show(session, position, KINDS[kind](text))  # type: ignore[call-arg]
+                except (GoferError, ValueError, TypeError, KeyError) as error:
+                    logger.debug("A relayed piece of text was dropped: %s", error)
+
+
+async def _keep_listening(store: Store, take: Callable[[bytes], object]) -> None:
+    while True:
+        try:
+            return await store.listen(take)
+        except GoferError as error:
+            logger.debug("Not listening to workers for now: %s", error)
+            await asyncio.sleep(1)
+
+
+async def _show(session: Session[Any], position: int, delta: Any) -> None:
+    journal = session._journal
+    if journal.subscribers.want_text:
+        if journal.state.seq < position:
+            await journal.refresh()
+        if not any(isinstance(e, ModelReplied | RunEnded) for e in journal.state.events[position:]):
+            journal.subscribers.publish(delta)
