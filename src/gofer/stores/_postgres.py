@@ -54,7 +54,8 @@ _BEGIN = f"""
 INSERT INTO gofer_sessions SELECT %(id)s, %(agent)s, %(user)s, %(parent)s, %(title)s, %(status)s,
     %(last)s, %(created)s, %(updated)s WHERE {_HELD} ON CONFLICT DO NOTHING"""
 _MOVE = f"""
-UPDATE gofer_sessions SET seq = %(last)s{{}} WHERE id = %(id)s AND seq = %(first)s - 1 AND {_HELD}"""
+UPDATE gofer_sessions SET seq = %(last)s{{}}
+WHERE id = %(id)s AND seq = %(first)s - 1 AND {_HELD}"""
 _RELIST = """, status = %(status)s, updated = %(updated)s,
     title = CASE title WHEN '' THEN %(title)s ELSE title END"""
 _APPEND = """
