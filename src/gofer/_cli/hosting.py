@@ -17,11 +17,10 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def hosted_agents(mode: str | None = None) -> Mapping[str, "Agent[Any]"]:
-    """The project's agents. Those that name no mode ask before changes; `mode` beats them all."""
+    """The project's agents. Those that name no mode ask before changes."""
     from gofer._project.agents import agent_map
 
-    overrides = {"approval": mode} if mode else {}
-    return agent_map({"approval": "ask_before_changes"}, **overrides)
+    return agent_map({"approval": "ask_before_changes"}, mode=mode)
 
 
 class _Formatter(logging.Formatter):

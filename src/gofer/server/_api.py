@@ -53,9 +53,8 @@ async def list_pending(visit: Visit, query: shapes.Page) -> list[shapes.SessionS
         seen += len(page)
         for info in page:
             with contextlib.suppress(SessionNotFound):  # deleted since the listing
-                if info.agent in visit.runner.agents:
-                    state = await visit.state(await visit.open(info.id))
-                    found += [state] if state.writable and state.pending else []
+                state = await visit.listed_state(info)
+                found += [state] if state.writable and state.pending else []
             if len(found) == wanted:
                 return found[query.offset :]
     return found[query.offset :]

@@ -180,9 +180,7 @@ async def _page_file(request: Request) -> Response:
 
 async def _no_route(request: Request, error: Exception) -> Response:
     status, headers = getattr(error, "status_code", 404), getattr(error, "headers", None)
-    message = (
-        f"There is no {request.method} {request.scope['path']}. openapi.json lists the routes."
-    )
+    message = f"There is no {request.method} {request.scope['path']}. See openapi.json."
     return refuse(Refusal(status, message, headers))
 
 

@@ -16,6 +16,9 @@ from gofer.server._gate import SLASH
 from gofer.server._relay import Relay
 from gofer.server._shapes import SessionState
 from gofer.server._wire import Refusal
+from gofer.stores import SessionInfo
+
+_STATES_KEPT = 1000
 
 
 class Service:
@@ -25,6 +28,7 @@ class Service:
         self.runner = runner
         self._relays: WeakKeyDictionary[Session[Any], Relay] = WeakKeyDictionary()
         self.closed = False
+        self.states: dict[str, SessionState] = {}
 
     def relay(self, session: Session[Any]) -> Relay:
         if session not in self._relays:
@@ -144,6 +148,21 @@ class Visit:
         if state.status not in ("new", "running"):
             end = next(event for event in reversed(events) if isinstance(event, ev.RunEnded))
             state.text, state.output, state.reason = end.text, end.output, end.reason
+        return state
+
+    async def listed_state(self, info: SessionInfo) -> SessionState:
+        """The inbox is polled, and must not read every waiting session's log each time."""
+        states = self.service.states
+        state = states.pop(info.id, None)
+        if not state or (state.seq, state.created, state.user) != (
+            info.seq,
+            info.created,
+            info.user,
+        ):
+            state = await self.state(await self.open(info.id))
+        states[info.id] = state
+        if len(states) > _STATES_KEPT:
+            del states[next(iter(states))]
         return state
 
 

@@ -101,7 +101,10 @@ async function route() {
 }
 
 function shortcut(press) {
-  if (press.key === "Escape") return showSide(false);
+  if (press.key === "Escape") {
+    document.activeElement.blur();
+    return showSide(false);
+  }
   if (press.target.matches("textarea, input:not([type=radio])") || press.ctrlKey || press.metaKey || press.altKey) return;
   if (press.key === "n" || press.key === "i") location.hash = press.key === "n" ? "#/" : "#/inbox";
   else if (press.key === "/") {
@@ -127,10 +130,7 @@ $("shade").onclick = () => showSide(false);
 $("side").onclick = (click) => void (click.target.closest("a") && showSide(false));
 $("side").onkeydown = walkSessions;
 $("search").oninput = () => ((pages = 1), refreshSide());
-addEventListener("keydown", (press) => {
-  if (press.key === "Escape") document.activeElement.blur();
-  shortcut(press);
-});
+addEventListener("keydown", shortcut);
 addEventListener("hashchange", route);
 addEventListener("unhandledrejection", (failure) => {
   failure.preventDefault();

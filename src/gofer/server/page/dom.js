@@ -26,7 +26,7 @@ const ICONS = {
   inbox: "M4 13l2.5-8h11l2.5 8v6H4zM4 13h5l1 2.5h4l1-2.5h5",
   send: "M12 19V5M6 11l6-6 6 6",
   stop: "M7 7h10v10H7z",
-  fork: "M7 4v16M17 4v3c0 5-10 3-10 8",
+  fork: "M7 3v13a2.5 2.5 0 1 0 .01 0M17 9a2.5 2.5 0 1 0-.01 0c0 4-10 2-10 6",
   copy: "M9 9h10v11H9zM5 15V4h10",
   edit: "M5 19l1-4L16 5l3 3L9 18zM14 7l3 3",
   trash: "M5 7h14M10 4h4M7 7l1 13h8l1-13",
@@ -102,11 +102,11 @@ export function argumentList(values) {
   return rows.length > 0 && h("dl", rows);
 }
 
-export const brief = (values) =>
-  Object.values(values ?? {})
-    .map((value) => (typeof value === "string" ? value : JSON.stringify(value)))
-    .join("  ")
-    .slice(0, 200);
+/** A call in a few words: the first argument usually says what it is about. */
+export function brief(values) {
+  const [first = ""] = Object.values(values ?? {});
+  return (typeof first === "string" ? first : JSON.stringify(values)).slice(0, 200);
+}
 
 export const output = (text) => text && h("pre.output", { tabIndex: 0 }, text);
 

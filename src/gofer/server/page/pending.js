@@ -30,11 +30,13 @@ function card(session, asked, answered) {
   };
   text.onkeydown = (key) => key.key !== "Enter" || key.isComposing || void send(isInput ? "answer" : "reject");
   const button = (spec, name, ...answer) => h(spec, { onclick: () => send(...answer) }, name);
+  const always = button("button", "Always", "approve", { always: true });
+  always.title = "Approve such calls for the rest of this session";
   const controls = h(
     "fieldset",
     isInput
       ? [text, button("button.primary", "Answer", "answer")]
-      : [button("button.primary", "Approve", "approve"), button("button", "Always", "approve", { always: true }), text],
+      : [button("button.primary", "Approve", "approve"), always, text],
     button("button", "Reject", "reject"),
   );
   const values = () => argumentList(asked.arguments);
@@ -42,7 +44,7 @@ function card(session, asked, answered) {
     "section.card",
     { "aria-label": `${asked.name} waits for you` },
     h("h2", h("code", asked.name), isInput ? " asks" : " needs your approval"),
-    asked.question && h("p", spelled(asked.question)),
+    asked.question && h(isInput ? "p" : "p.why", spelled(asked.question)),
     asked.preview ? [preview(asked.preview), fold(".quiet", "Arguments", values)] : values(),
     session.writable && controls,
   );

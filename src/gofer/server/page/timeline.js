@@ -32,7 +32,7 @@ function row(step, run, session, fork, opened) {
   const summary = [
     h("span.what", h("span.kind", LABELS[step.kind]), h("code", isModel ? step.name.replace(/^[^:]*:/, "") : step.name), h("span.hint", hint)),
     h("span.bar", bar),
-    h("span.time", step.duration === null ? "…" : seconds(step.duration)),
+    h("span.time", step.duration === null ? "open" : seconds(step.duration)),
     h("span.tokens", tokens(step.usage)),
     h("span.cost", step.usage && dollars(step.cost)),
   ];
