@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from gofer._hints import did_you_mean
-from gofer._sandbox.paths import is_within, program
+from gofer._sandbox.paths import is_secret, is_within, program
 from gofer.errors import UsageError
 
 _ISOLATION = (
@@ -65,11 +65,7 @@ def _bwrap() -> list[str]:
     if path := shutil.which("bwrap", path=os.defpath) or program("bwrap", Path.cwd()):
         # Versions before 0.8 lack --disable-userns.
         for flags in (_ISOLATION, _ISOLATION.replace(" --disable-userns", "")):
-            trial = [
-                path,
-                *flags.split(),
-                *["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/sh", "-c", ":"],
-            ]
+            trial = [path, *flags.split(), *_TRIAL.split()]
             if subprocess.run(trial, env={}, capture_output=True, input=b"").returncode == 0:
                 return [path, *flags.split()]
     return []
@@ -82,6 +78,9 @@ def _bubblewrap(plan: Plan) -> list[str]:
         words += ["--tmpfs", home]
     # As mount points, these cannot be swapped for a copy or moved out from under their guard.
     pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
+    for path in plan.hidden if plan.writable else ():
+        if not is_secret(path):  # it is known by its place, and not by its name
+            pinned |= {str(p) for p in Path(path).parents if is_within(p, plan.workspace)}
     mounts = dict.fromkeys([*plan.writable, *pinned], "--bind")
     mounts |= dict.fromkeys([*plan.readable, *plan.protected], "--ro-bind-try")
     for path in plan.hidden:
@@ -93,11 +92,8 @@ def _bubblewrap(plan: Plan) -> list[str]:
         elif os.path.isdir(path):
             words += ["--tmpfs", path]
         else:
-            words += [
-                "--ro-bind",
-                "/dev/null",
-                path,
-            ]  # with no devices allowed, it cannot be opened
+            # The mount allows no devices, so opening it fails.
+            words += ["--ro-bind", "/dev/null", path]
     for path in filter(os.path.isdir, plan.hidden):
         words += ["--remount-ro", path]
     words += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/"]
@@ -179,8 +175,9 @@ _BACKENDS = {
         ),
         Backend(
             "landlock",
-            "It does not stop chmod or touch outside the workspace, or listing processes, and "
-            "protected files are put back only when the command ends. Install bubblewrap.",
+            "It does not stop chmod or touch outside the workspace, listing processes or deleting "
+            "a secret file, and protected files are put back only when the command ends. "
+            "Install bubblewrap.",
             _landlock,
             _has_landlock,
             guards_existing=False,

@@ -9,10 +9,10 @@ import re
 import shutil
 from pathlib import Path
 
-SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure"})
+SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube"})
 _SECRET_FILE = re.compile(
     r"(?:.*\.env|\.env[._-](?!(?:.*\.)?(?:example|sample|template|dist)$).*|\.envrc|\.dev\.vars"
-    r"|[._]netrc|\.npmrc|\.pypirc|\.pgpass|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519))",
+    r"|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519))",
     re.I | re.S,
 )
 # What git or gofer would later run or obey outside the sandbox.

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import contextlib
 import os
+import re
 import selectors
 import shutil
 import signal
@@ -24,6 +25,7 @@ from gofer._secrets import mask
 from gofer._threads import in_thread, spawn
 from gofer.errors import Denied, UsageError
 
+_OFFLINE = re.compile("name resolution|not resolve|Network is unreachable|EAI_AGAIN|dns error")
 _TICK = 0.05
 _SLACK = 4096  # kept past each cut, so that a secret which lies across it is still masked
 
@@ -33,6 +35,7 @@ class Finished:
     output: str  # standard output and standard error, in order
     status: int | None  # None if the time ran out
     undone: Sequence[str] = ()  # protected paths whose change was taken back
+    hint: str = ""
 
     @property
     def text(self) -> str:
@@ -45,6 +48,8 @@ class Finished:
                 f"[Taken back, as it needs the user's approval: {', '.join(self.undone[:20])}. "
                 "Use the write or edit tool.]"
             )
+        if self.hint and self.status:
+            lines.append(f"[{self.hint}]")
         return "\n".join(lines) or "[no output]"
 
 
@@ -86,7 +91,8 @@ async def run(
             survey = _guard(plan, chosen, allowed) if chosen.confines else None
             words, output = [*chosen.wrap(plan), *argv], _Output(max_output, progress)
             status = _supervise(words, plan, output, time.monotonic() + timeout, stop)
-        return Finished(output.text(), status, survey.enforce() if survey else ())
+        text = output.text()
+        return Finished(text, status, survey.enforce() if survey else (), _hint(text, plan, chosen))
 
     task = spawn(in_thread(work))
     try:
@@ -120,7 +126,7 @@ def _choose(name: str, read_only: bool, unconfined: bool, workspace: Path) -> Ba
 
 def _guard(plan: Plan, chosen: Backend, allowed: Callable[[str], bool]) -> Survey | None:
     """Fill in what is hidden and protected. Returns what to enforce afterwards."""
-    survey = Survey(Path(plan.workspace), allowed)
+    survey = Survey(Path(plan.workspace), allowed, chosen.guards_existing or not plan.writable)
     shown = [*plan.readable, *plan.writable]
     for path in sorted(set(_real([*host.hidden(), *survey.secret])) - {*shown}):
         if any(is_within(path, folder) for folder in shown):
@@ -128,10 +134,30 @@ def _guard(plan: Plan, chosen: Backend, allowed: Callable[[str], bool]) -> Surve
                 plan.hidden.append(path)
     if not plan.writable:
         return None
-    plan.protected = [path for path in survey.protected if not os.path.islink(path)]
-    if not chosen.guards_existing:
-        survey.keep_copies()
+    plan.protected = survey.protected
+    for path in () if chosen.guards_existing else plan.hidden:
+        if is_within(path, plan.workspace) and os.path.isdir(path) and os.access(path, os.R_OK):
+            raise UsageError(
+                f"Landlock cannot guard {path} inside the workspace. Install bubblewrap, or work "
+                "in another folder."
+            )
     return survey
+
+
+def _hint(output: str, plan: Plan, chosen: Backend) -> str:
+    """What of a failure is the sandbox's doing, so that the model does not try in vain."""
+    hidden = [
+        os.path.relpath(p, plan.workspace) for p in plan.hidden if is_within(p, plan.workspace)
+    ]
+    if named := next((path for path in hidden if path in output), None):
+        return f"{named} is hidden, as it may hold secrets. For git, add: -- ':!{named}'"
+    if hidden and not chosen.guards_existing and "Permission denied" in output:
+        return f"A new file beside {hidden[0]} can be read only by the next command."
+    if not plan.network and _OFFLINE.search(output):
+        return "The sandbox has no network. The user can set network = true under [tools.bash]."
+    if "Read-only file system" in output and plan.writable:
+        return "Outside the workspace nothing can change, nor git's and gofer's settings in it."
+    return ""
 
 
 class _Output:

@@ -30,36 +30,38 @@ _PLAIN_GIT_CONFIG = re.compile(
 
 
 class Survey:
-    """`secret` and `protected` hold absolute paths. `allowed` exempts protected ones."""
+    """`secret` and `protected` hold absolute paths.
 
-    def __init__(self, workspace: Path, allowed: Callable[[str], bool]) -> None:
+    `allowed` exempts protected paths. `guarded` says that the sandbox keeps those that exist as
+    they are; otherwise they are copied, to be put back.
+    """
+
+    def __init__(self, workspace: Path, allowed: Callable[[str], bool], guarded: bool) -> None:
         self._root, self._allowed = str(workspace), allowed
-        self.secret, self.protected = self._scan()
-        self._known = {_identity(path) for path in (*self.protected, *self.secret)}
-        self._kept: dict[str, tuple[int, bytes] | None] | None = None
-        self._secret_files: dict[int, tuple[str, int]] = {}
-
-    def keep_copies(self) -> None:
-        """For a sandbox that lets a command change what exists."""
-        self._kept = {file: _content(file) for path in self.protected for file in _files(path)}
-        for path in self.secret:
-            with contextlib.suppress(OSError):
-                if stat.S_ISREG((status := os.lstat(path)).st_mode):
-                    self._secret_files[status.st_ino] = path, status.st_nlink
+        self.secret, found = self._scan()
+        links = [path for path in found if os.path.islink(path)]
+        targets = {os.path.realpath(link) for link in links} - {self._root}
+        self._targets = [path for path in targets if is_within(path, self._root)]
+        self.protected = [
+            p for p in (*found, *self._targets) if os.path.exists(p) and p not in links
+        ]
+        self._guarded = {_place(path) for path in self.protected if guarded}
+        copied = links if guarded else [*links, *self.protected]
+        self._kept = {file: _content(file) for path in copied for file in _files(path)}
+        self._secret_files = {
+            status.st_ino: (path, status.st_nlink)
+            for path in filter(os.path.isfile, () if guarded else self.secret)
+            for status in [os.stat(path)]
+        }
 
     def enforce(self) -> list[str]:
         """Take back what the command did to protected paths, and name them."""
         undone = self._return_secrets()
-        secret, found = self._scan()
-        kept = self._kept or {}
-        for path in found:
-            is_new = path not in self.protected and _identity(path) not in self._known
-            if is_new and not all(map(_is_harmless, _files(path))):
-                undone.append(_set_aside(path))
-            elif self._kept is not None and path in self.protected and path not in secret:
-                changed = [file for file in _files(path) if _content(file) != kept.get(file)]
-                undone += [_set_aside(file) for file in changed if not _is_harmless(file)]
-        for path, content in kept.items():
+        for path in (*self._scan()[1], *self._targets):
+            if os.path.lexists(path) and _place(path) not in self._guarded:
+                changed = [file for file in _files(path) if self._has_changed(file)]
+                undone += map(_set_aside, changed)
+        for path, content in self._kept.items():
             folder = os.path.dirname(path)
             if content and os.path.realpath(folder) == folder and _content(path) != content:
                 with contextlib.suppress(OSError):  # its folder went, as with a whole repository
@@ -67,18 +69,20 @@ class Survey:
                     undone.append(path)
         return sorted({os.path.relpath(path, self._root) for path in undone})
 
+    def _has_changed(self, path: str) -> bool:
+        is_same = path in self._kept and self._kept[path] == _content(path)
+        return not is_same and not _is_harmless(path)
+
     def _return_secrets(self) -> list[str]:
         """Under another name, a secret would be open to the next command."""
         moved = {
             inode: path
             for inode, (path, links) in self._secret_files.items()
-            if _identity(path)[0] != inode or os.lstat(path).st_nlink > links
+            if _inode(os.path.realpath(path)) != inode or os.stat(path).st_nlink > links
         }
         renamed = []
         for file in _files(self._root) if moved else ():
-            inode, name = _identity(file)
-            if inode in moved and not is_secret_name(name):
-                original = moved[inode]
+            if (original := moved.get(_inode(file))) and not is_secret_name(os.path.basename(file)):
                 is_free = os.path.isdir(os.path.dirname(original)) and not os.path.lexists(original)
                 os.rename(file, original if is_free else f"{file}.env")
                 renamed.append(original)
@@ -109,9 +113,7 @@ class Survey:
                 queue += listing[1]
                 secret += [os.path.join(self._root, found) for found in listing[2]]
                 protected += [f"{self._root}/{p}" for p in listing[3] if not self._allowed(p)]
-        targets = [os.path.realpath(path) for path in protected if os.path.islink(path)]
-        protected += [t for t in targets if is_within(t, self._root) and os.path.exists(t)]
-        return secret, [path for path in protected if path not in (own, self._root)]
+        return secret, [path for path in protected if path != own]
 
 
 @lru_cache(maxsize=8)
@@ -138,20 +140,28 @@ def _list(path: str, folder: str, stamp: int) -> _Listing:
 
 
 def _files(path: str) -> Iterator[str]:
-    if os.path.islink(path) or not os.path.isdir(path):
-        yield path
-        return
-    for folder, folders, files in os.walk(path):
-        links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
-        yield from (f"{folder}/{name}" for name in (*files, *links))
+    """A folder that cannot be listed counts as a file, so that it hides nothing."""
+    stack = [path]
+    while stack:
+        try:
+            if os.path.islink(path := stack.pop()):
+                yield path
+            else:
+                stack += [f"{path}/{name}" for name in os.listdir(path)]
+        except OSError:
+            yield path
 
 
-def _identity(path: str) -> tuple[int, str]:
-    """The same after a parent folder is renamed."""
+def _inode(path: str) -> int:
     try:
-        return os.lstat(path).st_ino, os.path.basename(path)
+        return os.lstat(path).st_ino
     except OSError:
-        return 0, path
+        return 0
+
+
+def _place(path: str) -> tuple[int, str]:
+    """The same after a folder above it is renamed, and not after one is replaced."""
+    return _inode(os.path.dirname(path)), os.path.basename(path)
 
 
 def _content(path: str) -> tuple[int, bytes] | None:
@@ -175,9 +185,11 @@ def _put(path: str, mode: int, data: bytes) -> None:
 
 
 def _is_harmless(path: str) -> bool:
-    if path.endswith((".sample", ".unapproved")) and not os.path.islink(path):
+    if os.path.islink(path):
+        return False
+    if path.endswith((".sample", ".unapproved")):
         return True
-    if not path.endswith("/.git/config") or os.path.islink(path) or not (kept := _content(path)):
+    if not path.endswith("/.git/config") or not (kept := _content(path)):
         return False
     return all(map(_PLAIN_GIT_CONFIG.fullmatch, kept[1].decode("latin-1").splitlines()))
 

@@ -17,9 +17,13 @@ _ALIASED = ("gofer.toml", ".gofer", ".mcp.json", ".git/hooks", ".git/config", "a
 
 def locate(path: str, workspace: Path) -> Path:
     """The real path, or `Denied`."""
-    if "\0" in path:
-        raise GoferError("A path cannot hold a NUL character.")
-    real = Path(os.path.realpath(workspace / os.path.expanduser(path)))
+    try:
+        real = Path(os.path.realpath(workspace / os.path.expanduser(path)))
+    except ValueError:
+        raise GoferError(f"{path!a} holds a character that a path cannot.") from None
+    # At a loop, realpath gives up and leaves the links after it as they are.
+    if any(map(os.path.islink, (real, *real.parents))):
+        raise GoferError(f"{path} leads through a loop of symbolic links.")
     if not is_within(real, workspace):
         raise Denied(f"{path} is outside the workspace. Use a path relative to it.")
     names = _names(path, real, workspace)

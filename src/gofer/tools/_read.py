@@ -42,9 +42,9 @@ class Read(Tool):
                     return _media(file, media_type, real.name)
                 if b"\0" in start and encoding_of(start) == "utf-8":
                     raise GoferError(f"{path} is a binary file of {real.stat().st_size:,} bytes.")
-                limit = input.get("limit", 0)
+                limit = int(input.get("limit", 0))
                 limit = limit if 0 < limit < MAX_LINES else MAX_LINES
-                return page(file, max(input.get("offset", 1), 1), limit)
+                return page(file, max(int(input.get("offset", 1)), 1), limit)
 
 
 def encoding_of(start: bytes) -> str:

@@ -101,14 +101,14 @@ def _listing(lines: list[str], note: str) -> str:
 
 def _grep(input: dict[str, Any], workspace: Path, stop: threading.Event) -> str:
     start, pattern = _start(input, workspace), input["pattern"]
-    if "\0" in pattern or len(pattern) > 10_000:
-        raise GoferError("A pattern holds at most 10,000 characters, and no NUL.")
+    if len(pattern) > 10_000 or re.search("[\0\ud800-\udfff]", pattern):
+        raise GoferError("A pattern is valid text of at most 10,000 characters, with no NUL.")
     matches, hidden = _matcher(input.get("glob") or "*", start), _hidden(workspace)
     # In a process of its own, a regex that backtracks for ever can be stopped.
     command = [sys.executable, "-I", "-S", _walk.__file__, pattern, start]
     if ripgrep := program("rg", workspace):
         skipped = [f"--glob=!{name}" for name in _walk.SKIPPED]
-        command = [ripgrep, *_RIPGREP.split(), *skipped, "-e", pattern, "--", start]
+        command = [ripgrep, *_RIPGREP.split(), *skipped, "-e", pattern, f"./{start}"]
     with tempfile.TemporaryFile() as errors:
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         env = {name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ}
@@ -142,7 +142,7 @@ def _collect(output: IO[bytes], wanted: Callable[[str], bool]) -> list[tuple[str
         name += start  # a file's name may hold a newline
         if not separator:
             continue
-        path, name = name.removeprefix("./"), ""
+        path, name = name.removeprefix("./").removeprefix("./"), ""
         if path != last:
             last, is_wanted = path, wanted(path)
         number, _, line = rest.partition(":")

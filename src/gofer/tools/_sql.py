@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from gofer import Context, GoferError, Tool, credentials
 from gofer._hints import missing_extra
-from gofer._secrets import mask, mask_url
+from gofer._secrets import MASK, mask, mask_url
 from gofer._threads import in_thread
 from gofer.errors import UsageError
 from gofer.events import Effect
@@ -115,7 +115,9 @@ async def _postgres(url: str, query: str, write: bool, given: SqlOptions) -> str
         finally:
             await db.close()
     except psycopg.Error as error:
-        message = error.diag.message_primary or mask_url(str(error))
+        message = error.diag.message_primary or str(error).strip()
+        if password := re.search(r"://[^:/]*:(.+)@", url):  # libpq quotes what it cannot parse
+            message = message.replace(password[1], MASK) if not error.sqlstate else message
         if error.sqlstate == "42601" and not write and not _READS.match(query):
             message += ". This database is read-only: only a query can run."
         raise GoferError(f"PostgreSQL: {message}") from None

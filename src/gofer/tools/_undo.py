@@ -47,7 +47,7 @@ class _Change:
 async def undo(session: Session[Any], *, force: bool = False, keep: bool = False) -> Report:
     """Where the user has changed a file since, `force` overwrites it and `keep` leaves it."""
     events = await session.events()
-    if (message := _last_turn(events)) is None:
+    if (message := last_turn(events)) is None:
         raise UsageError(f'"{session.id}" has no turn left to take back.')
     report, turn = Report(message.text), (events[0].at, message.seq)
     try:
@@ -72,7 +72,7 @@ async def undo(session: Session[Any], *, force: bool = False, keep: bool = False
     return report
 
 
-def _last_turn(events: Sequence[Event]) -> ev.UserMessage | None:
+def last_turn(events: Sequence[Event]) -> ev.UserMessage | None:
     """The message that began it; one that was sent while it ran is part of it."""
     found, position = None, len(events)
     while position > 0:

@@ -17,6 +17,7 @@ class Glob:
     """A pattern as in .gitignore: without a slash, it matches a name at any depth."""
 
     def __init__(self, pattern: str) -> None:
+        pattern = pattern.replace("[^", "[!")
         parts = pattern.strip("/").split("/") if "/" in pattern else ["**", pattern]
         self.name = fnmatch.translate(parts[-1])
         self._parts = [None if p == "**" else re.compile(fnmatch.translate(p)) for p in parts]
@@ -48,7 +49,7 @@ class Ignores:
             ):
                 for line in map(str.rstrip, file.read(1 << 18).splitlines()):
                     if (pattern := line.removeprefix("!").rstrip("/")) and line[0] != "#":
-                        glob = Glob(re.sub(r"\\(.)", r"\1", pattern))
+                        glob = Glob(re.sub(r"\\(.)", _literal, pattern))
                         self._rules.insert(0, (glob, line[0] != "!", line.endswith("/")))
         names = "|".join(glob.name for glob, _, _ in self._rules)
         self.may_match = re.compile(names).match if names else None
@@ -58,6 +59,10 @@ class Ignores:
             if (is_folder or not only_folders) and glob.matches(path[len(self._folder) :]):
                 return ignored
         return None
+
+
+def _literal(escape: re.Match[str]) -> str:
+    return f"[{escape[1]}]" if escape[1] in "*?[" else escape[1]
 
 
 def walk(

@@ -102,7 +102,7 @@ def parse_url(address: str, base: "URL | None" = None) -> "URL":
 
     try:
         url = base.join(URL(address)) if base else URL(address.strip())
-        if url.scheme in ("http", "https") and url.raw_host and url.port:
+        if url.scheme in ("http", "https") and (url.raw_host or "").encode("idna") and url.port:
             return url.with_fragment(None)
     except (ValueError, IndexError):
         pass
