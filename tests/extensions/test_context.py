@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gofer import Agent, Compactor, GoferError, Message, Session, configure, tool
+from gofer import Agent, Compactor, GoferError, Media, Message, Session, configure, tool
 from gofer import events as ev
 from gofer.errors import AuthError, ContextTooLong, UsageError
 from gofer.testing import ScriptedModel, call
@@ -108,6 +108,13 @@ async def test_a_message_that_cannot_fit_fails_and_the_next_one_works(vendors):
         await session.run("Words. " * 9000)
     assert len(vendors.requests) == 1
     assert (await session.run("Never mind")).text == "Fine"
+
+
+async def test_a_tools_file_that_cannot_fit_is_left_out(vendors):
+    scan = tool(lambda: Media("application/pdf", b"%PDF" * 9000), name="scan")
+    vendors.window = 3000
+    vendors.script(call("scan"), lambda asked: asked.results[-1])
+    assert "too big" in (await Agent(MODELS["anthropic"], tools=[scan]).run("Go")).text
 
 
 async def test_context_too_long_is_tried_only_once_more():

@@ -11,7 +11,7 @@ from gofer.events import Compacted, ModelReplied
 from gofer.extensions._checks import model_or_name, positive
 from gofer.extensions._models import NextModel, resolve
 from gofer.extensions._results import READ_RESULT
-from gofer.extensions._sizes import overhead, size_of
+from gofer.extensions._sizes import overhead, size_of, window_of
 
 _STATED_WINDOW = r"(\d{3,}) maximum|(?:maximum|limit|window|context size)[^.\d]{0,40}(\d{3,})"
 
@@ -56,7 +56,7 @@ class Compactor(Extension):
         )
 
     async def start(self, run: Run) -> None:
-        now = settings()
+        now, run.data[window_of] = settings(), self.window
         if self is not STANDARD or now.compactor_enabled:
             gauge = run.data[self] = _gauges.get(run.state) or _gauges.setdefault(
                 run.state, _Gauge()
@@ -69,7 +69,7 @@ class Compactor(Extension):
             return await proceed(request)
         if gauge.model is not run.model:
             gauge.model, gauge.window = run.model, await run.model.context_window()
-        window = self.window or gauge.window
+        window = run.data[window_of] = self.window or gauge.window
         if window and (size := gauge.read(run, request)) > (limit := gauge.limit(window, request)):
             request = await self._shrink(run, request, size, limit) or request
         try:

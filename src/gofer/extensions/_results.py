@@ -5,7 +5,7 @@ from typing import Any
 from gofer import Context, Extension, Run, Tool, ToolResult, ToolUse
 from gofer.events import Compacted, ResultKept, ToolEnded
 from gofer.extensions._retries import NextTool
-from gofer.extensions._sizes import characters, size_of_text
+from gofer.extensions._sizes import characters, size_of_text, window_of
 
 _LEAST_TOKENS, _MOST_TOKENS = 200, 20_000
 
@@ -39,7 +39,7 @@ def excerpt(text: str, call_id: str, tokens: int) -> str:
 
 
 async def _page_size(run: Run) -> int:
-    window = getattr(run.agent.compactor, "window", None) or await run.model.context_window()
+    window = await window_of(run)
     return max(min(window // 5, _MOST_TOKENS), _LEAST_TOKENS) if window else _MOST_TOKENS
 
 

@@ -71,9 +71,13 @@ def _with_short_results(message: Message, tokens: int) -> Message:
     share = max(tokens // len(message.parts), 1) if message.parts else 0
 
     def cut(part: Part) -> Part:
-        if not isinstance(part, ToolOutput) or size_of_text(part.text) <= share + 40:
+        if not isinstance(part, ToolOutput):
             return part
-        return replace(part, text=excerpt(part.text, part.call_id, share))
+        if size_of_text(part.text) > share + 40:
+            part = replace(part, text=excerpt(part.text, part.call_id, share))
+        if part.media and size_of([Message("user", part.media)]) > 2 * share:
+            part = replace(part, text=f"{part.text}\n[Its file is too big to show.]", media=())
+        return part
 
     return _with_parts(message, tuple(map(cut, message.parts)))
 

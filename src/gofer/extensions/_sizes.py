@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 
-from gofer import Media, Message, Request
+from gofer import Media, Message, Request, Run
 from gofer._codec import dumps
 from gofer.messages import ToolCall, ToolOutput
 
 BYTES_PER_TOKEN = 3  # prose takes about 4, and code and JSON about 3
 _IMAGE, _FRAME = 1600, 12
+
+
+async def window_of(run: Run) -> int | None:
+    """The window that the compactor was given or has learnt, or else the model's."""
+    return run.data.get(window_of) or await run.model.context_window()
 
 
 def size_of(messages: Iterable[Message]) -> int:
