@@ -51,8 +51,8 @@ class Agent(Generic[Output]):
     max_turns: int | None = None
     parallel_tools: bool | None = None
     tool_timeout: float | None = None
-    budget: "Budget | None" = None
-    compactor: "Compactor | bool | None" = None
+    budget: "Budget | Mapping[str, Any] | None" = None
+    compactor: "Compactor | Mapping[str, Any] | bool | None" = None
     hooks: Mapping[str, Any] = field(default_factory=dict)
     extensions: Sequence[Extension] = ()
     config: Mapping[str, Any] = field(default_factory=dict)

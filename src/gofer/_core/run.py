@@ -51,7 +51,9 @@ class Run:
         self.data: dict[object, Any] = {}
         self.started = time.monotonic()
         inherited = [e.for_subagent(parent) for e in parent.extensions] if parent else []
-        self.extensions: list[Extension] = [*filter(None, inherited), *extensions]
+        self.extensions: list[Extension] = list(
+            {id(e): e for e in [*filter(None, inherited), *extensions]}.values()
+        )
         self.extensions.sort(key=lambda extension: extension.order)
         self._journal = journal
         self._seen = LAST
