@@ -5,7 +5,7 @@ Every operation is one statement, so a frozen client never holds a lock.
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gofer import _codec
@@ -119,6 +119,15 @@ class PostgresStore(RemoteStore[Connection]):
 
     async def _query(self, lane: str | None, query: str, /, **values: Any) -> list[Any]:
         return await self._run(lane, lambda db: self._execute(db, query, values))
+
+    def _broadcasts(self, connection: Connection) -> Iterator[bytes | None]:
+        connection.execute(f"LISTEN {self._prefix}broadcast")
+        while True:
+            yield from (notice.payload.encode() for notice in connection.notifies(timeout=0.5))
+            yield None
+
+    async def broadcast(self, data: bytes) -> None:
+        await self._query("", "SELECT pg_notify('gofer_broadcast', %(data)s)", data=data.decode())
 
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False

@@ -1,7 +1,7 @@
 """Sessions in Redis or Valkey. Every change is one script, and so atomic."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gofer import _codec
@@ -142,6 +142,20 @@ class RedisStore(RemoteStore[redis.Redis]):
         name, *rest = args
         key = f"{self._prefix}{kind}:{_rows.escape(name)}"
         return await self._run(lane, lambda db: getattr(db, command)(key, *rest))
+
+    def _channel(self, db: redis.Redis) -> str:
+        # Channels are shared by all of a server's databases.
+        return f"{self._prefix}broadcast:{db.get_connection_kwargs().get('db', 0)}"
+
+    def _broadcasts(self, connection: redis.Redis) -> Iterator[bytes | None]:
+        subscriber = connection.pubsub(ignore_subscribe_messages=True)  # type: ignore[no-untyped-call]
+        subscriber.subscribe(self._channel(connection))
+        while True:
+            message = subscriber.get_message(timeout=0.5)
+            yield message["data"] if message else None
+
+    async def broadcast(self, data: bytes) -> None:
+        await self._run("", lambda db: db.publish(self._channel(db), data))
 
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False

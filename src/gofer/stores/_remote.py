@@ -14,7 +14,7 @@ import threading
 import time
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import unquote
@@ -67,6 +67,28 @@ class RemoteStore(Store, Generic[C]):
     @abstractmethod
     def _may_pass(self, error: Exception, connection: C | None) -> bool:
         """Whether a new connection may well succeed."""
+
+    @abstractmethod
+    def _broadcasts(self, connection: C) -> Iterator[bytes | None]:
+        """Subscribe, and yield what comes; None whenever nothing has come for a moment."""
+
+    async def listen(self, receive: Callable[[bytes], object]) -> None:
+        loop, stopped = asyncio.get_running_loop(), threading.Event()
+
+        def work() -> None:
+            with contextlib.closing(self._connect()) as connection:
+                for data in self._broadcasts(connection):
+                    if stopped.is_set():
+                        return
+                    if data is not None:
+                        loop.call_soon_threadsafe(receive, data)
+
+        try:
+            await in_thread(work)
+        except Exception as error:
+            raise StoreError(self._explain(error)) from None
+        finally:
+            stopped.set()
 
     async def _run(self, key: str | None, work: Callable[[C], T]) -> T:
         """Do work that is safe to repeat. That of one key is done in order.
@@ -181,9 +203,9 @@ class _Lane:
 
 
 @atexit.register
-def _close_all() -> None:
+def _close_all(timeout: float = 0.2) -> None:
     for lane in list(_lanes):
-        lane.close(timeout=0.2)
+        lane.close(timeout)
 
 
 def _forget_all() -> None:
@@ -193,4 +215,4 @@ def _forget_all() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+    os.register_at_fork(before=lambda: _close_all(0), after_in_child=_forget_all)

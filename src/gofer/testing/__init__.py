@@ -1,6 +1,7 @@
 """Test agents without a model, and stores of your own."""
 
+from gofer.testing._replay import replay
 from gofer.testing._scripted import ScriptedModel, call
 from gofer.testing._store_suite import StoreSuite
 
-__all__ = ["ScriptedModel", "StoreSuite", "call"]
+__all__ = ["ScriptedModel", "StoreSuite", "call", "replay"]

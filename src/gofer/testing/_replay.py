@@ -1,0 +1,137 @@
+"""Runs an exported session again, as a test of today's agent."""
+
+import difflib
+import sys
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from gofer import Agent, Extension, GoferError, Reply, Request, Run, Session, ToolResult, ToolUse
+from gofer import events as ev
+from gofer._agent import _Default
+from gofer._terminal import plain
+from gofer._threads import in_thread
+from gofer._toolbox import Toolbox
+from gofer.errors import LimitReached
+from gofer.messages import Media, Text
+from gofer.testing._recording import REPLAYED, Recording, read_export
+from gofer.testing._scripted import ScriptedModel
+
+_PAUSE = "The recording has no more for now."
+
+
+async def replay(agent: Agent[Any], path: str | Path) -> Session[Any]:
+    """Take `agent` through a file from `gofer sessions export`, with no model and no tool run.
+
+    Raises `AssertionError` with a diff if its instructions or tools have changed, or if a call
+    now fares differently: refused, run, held for approval, or given other arguments.
+    """
+    __tracebackhide__ = True  # pytest then shows the diff under the user's own line
+    log = await in_thread(read_export, path)
+    opening, recording = log[0], Recording(log)
+    assert isinstance(opening, ev.SessionStarted)
+    player = _Player(recording)
+    session = Session(_harmless(agent, player, opening), user=opening.user, meta=opening.meta)
+    stopped = await player.play(session)
+    now = [*Recording(await session.events()).lines(recording), *stopped]
+    diff = difflib.unified_diff([*recording.lines(recording)], now, "recorded", "now", lineterm="")
+    if changes := plain("\n".join(diff)):
+        raise AssertionError(f"The agent no longer does what {path} recorded.\n{changes}")
+    return session
+
+
+def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) -> Agent[Any]:
+    """Of the extensions only guards stay. Others start servers, call judges or write files."""
+    toolbox, approval = Toolbox(agent.tools), agent.approval
+    guards = [
+        extension
+        for extension in (*agent.extensions, *toolbox.extensions)
+        if type(extension).check_tool is not Extension.check_tool
+    ]
+    if isinstance(approval, _Default) and isinstance(command := opening.meta.get("command"), dict):
+        approval = command.get("mode") or "ask_before_changes"
+    return agent.replace(
+        model=ScriptedModel(),
+        tools=[*toolbox.tools.values()],
+        extensions=[player, *guards],
+        approval=approval,
+        skills=(),
+        fallback=(),
+        budget=None,
+    )
+
+
+class _Player(Extension):
+    """Stands outside all other extensions, in place of the model, the tools and the people."""
+
+    order = -sys.maxsize
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._messages = deque(e for e in recording.events if isinstance(e, ev.UserMessage))
+        self._replies = 0
+
+    async def play(self, session: Session[Any]) -> list[str]:
+        """Returns a line if the run stopped where the recording went on."""
+        while self._message_is_next():
+            while self._message_is_next():
+                sent = self._messages.popleft()
+                parts = [p.text if isinstance(p, Text) else p for p in sent.message.parts]
+                await session.send([p for p in parts if isinstance(p, str | Media)], by=sent.by)
+            if stopped := await self._run(session):
+                return [stopped]
+        return []
+
+    async def _run(self, session: Session[Any]) -> str | None:
+        retried = -1
+        while True:
+            try:
+                result = await session.resume()
+                status, reason, pending = str(result.status), result.reason, result.pending
+            except GoferError as error:
+                status, reason, pending = "failed", str(error), []
+            if status == "done" or reason == _PAUSE:
+                return None
+            if status == "waiting":
+                if not await self._answer(session, pending[0].id):
+                    return None
+                continue
+            ends = [e for e in self._recording.after(self._replies) if isinstance(e, ev.RunEnded)]
+            if not any(end.status == status for end in ends):
+                return f"the run stops ({status}): {reason}"
+            if retried == self._replies or self._message_is_next():
+                return None
+            retried = self._replies
+
+    async def _answer(self, session: Session[Any], id: str) -> bool:
+        recording = self._recording
+        if (answer := recording.answers.get(id)) is None:
+            if id not in recording.ends:
+                return False
+            answer = ev.CallAnswered(id, not recording.was_cut(id))
+        if answer.approved:
+            return await session.approve(
+                id, arguments=answer.arguments, always=answer.always, by=answer.by
+            )
+        return await session.reject(id, answer.text, by=answer.by)
+
+    def _message_is_next(self) -> bool:
+        replies = self._recording.replies[self._replies : self._replies + 1]
+        return bool(self._messages) and (not replies or self._messages[0].seq <= replies[0].seen)
+
+    async def around_model(self, run: Run, request: Request, proceed: Any) -> Reply:
+        if self._message_is_next() or self._replies == len(self._recording.replies):
+            raise LimitReached(_PAUSE)
+        recorded = self._recording.replies[self._replies]
+        self._replies += 1
+        return Reply(recorded.message, recorded.stop_reason, recorded.usage)
+
+    async def around_tool(self, run: Run, use: ToolUse, proceed: Any) -> ToolResult:
+        if (end := self._recording.ends.get(use.id)) is None:
+            return ToolResult("unknown", "The recording has no result for this call.")
+        return ToolResult(end.outcome, end.text, end.media)
+
+    async def review(self, run: Run) -> None:
+        for event in self._recording.after(self._replies):
+            if isinstance(event, ev.Feedback):
+                await run.emit(ev.Feedback(event.text, REPLAYED))
