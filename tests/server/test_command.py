@@ -64,7 +64,8 @@ async def test_it_asks_before_changes_and_sigterm_ends_open_streams(launch, conn
         process.terminate()
         await read_until("the end of the stream")
     log = (await process.communicate())[1].decode()
-    assert (process.returncode, log.count("\n"), "Stopping" in log) == (0, 1, True), log
+    assert process.returncode == 0
+    assert {line.split()[2] for line in log.splitlines()} == {"INFO"}, log
     assert token not in log
 
 

@@ -197,7 +197,9 @@ async def test_schemathesis_finds_nothing(serve, echo, cashier, tmp_path):
         f"""
         [dictionaries]
         agents = {{ values = ["echo", "cashier"] }}
+        texts = {{ values = ["Refund", "Again"] }}
         [parameters]
+        "body.text" = {{ dictionary = "texts", probability = 0.5 }}
         "path.id" = "{ids[0]}"
         "body.agent" = {{ dictionary = "agents", probability = 0.9 }}
         "body.model" = {{ dictionary = "agents", probability = 0.9 }}
@@ -218,4 +220,4 @@ async def test_schemathesis_finds_nothing(serve, echo, cashier, tmp_path):
     ]
     done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(cashier.model.requests) > 3  # it got past the refusals
+    assert len(await api.runner.store.sessions()) > 2  # it got past the refusals
