@@ -49,6 +49,7 @@ class _View:
         self.directory = directory
         self.trusted = True
         self.pinned = False
+        self.trusts_all = True  # a program's own `Agent.load` needs no trust
 
     @cached_property
     def folder(self) -> Path:
@@ -134,11 +135,16 @@ def project_root() -> Path | None:
     return view.folder if view.trusted else None
 
 
-def pin(trusted: bool) -> None:
+def trusts_all() -> bool:
+    """Whether agents may be loaded from any folder."""
+    return _view().trusts_all
+
+
+def pin(trusted: bool, trusts_all: bool = False) -> None:
     """For the command: keep to this project wherever a tool goes, and obey it only if trusted."""
     global _seen
     _seen = _View(_view().directory)
-    _seen.trusted, _seen.pinned = trusted, True
+    _seen.trusted, _seen.trusts_all, _seen.pinned = trusted, trusts_all, True
 
 
 def dotenv() -> dict[str, str]:
@@ -217,8 +223,9 @@ def _refuse_unknown(data: Any, kind: Any, where: str, prefix: str) -> None:
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
             _refuse_unknown(value, get_args(kind)[-1], where, f"{prefix}{key}.")
     elif get_origin(kind) not in (dict, list):
-        for member in get_args(kind):
-            _refuse_unknown(data, member, where, prefix)
+        members = [m for m in get_args(kind) if m not in (str, int, float, bool, type(None))]
+        if len(members) == 1:  # of a union, the one member that could hold this
+            _refuse_unknown(data, members[0], where, prefix)
 
 
 _WORDS = {

@@ -8,7 +8,7 @@ import msgspec
 from gofer._cli.common import json_option, print_rows, trust_option
 from gofer._project import trust as folder_trust
 from gofer._project.agents import list_agents
-from gofer._settings import project_folder, project_root
+from gofer._settings import project_folder
 from gofer._terminal import plain
 from gofer._textfile import shown, warn
 from gofer.errors import UsageError
@@ -41,11 +41,12 @@ def new(name: str, description: str, trust: bool) -> None:
 
     if not re.fullmatch(r"[^\W_][\w-]{0,63}", name) or name.lower() == "shared":
         raise UsageError(
-            f'"{name}" cannot name an agent. Use up to 64 letters, digits, - and _, and not "shared".'
+            f'"{name}" cannot name an agent. Use up to 64 letters, digits, - and _, not "shared".'
         )
     folder_trust.enter(trust)
     # With nothing there to obey, all that this trusts is what the user writes from now on.
-    adopt = not folder_trust.is_trusted(project_folder()) and folder_trust.is_bare(project_folder())
+    trusted = folder_trust.is_trusted(project_folder())
+    adopt = not trusted and folder_trust.is_bare(project_folder())
     folder = new_agent(name, description)
     if adopt:
         folder_trust.set_trusted(project_folder(), True)
@@ -54,6 +55,6 @@ def new(name: str, description: str, trust: bool) -> None:
         f"  Its prompt:          {shown(folder / 'instructions.md')}",
         f"  Its tools:           {shown(folder / 'tools')}/*.py",
         f"  Every agent's tools: {shown(folder.parent / 'shared' / 'tools')}/*.py",
-        f'Try: {"" if adopt or project_root() else "gofer trust && "}gofer run {name} "Hello"',
+        f'Try: {"" if adopt or trusted else "gofer trust && "}gofer run {name} "Hello"',
     ]
     click.echo(plain("\n".join(lines)))

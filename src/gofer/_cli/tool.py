@@ -109,7 +109,7 @@ async def _call(name: str, arguments: dict[str, Any], agent: Agent[Any] | None) 
 
 
 async def _tools(agent: Agent[Any] | None) -> AsyncGenerator[tuple[Tool, str], None]:
-    """Each tool with its source. What is slow to reach comes last, so that a call may not need it."""
+    """Each tool with its source. The slow ones come last, where a call may not reach."""
     servers: Iterable[Any]
     if agent is None:
         for pair in _local_tools():

@@ -11,8 +11,8 @@ from msgspec import Struct
 from gofer._hints import did_you_mean
 from gofer._project import trust
 from gofer._project.definition import add_up, file_layer, settings_layers
-from gofer._project.folders import Folder, agent_folders, folder_at, literals
-from gofer._settings import settings
+from gofer._project.folders import AGENT_FOLDERS, Folder, agent_folders, folder_at, literals
+from gofer._settings import project_folder, settings
 from gofer._textfile import read_prose, read_text, warn
 from gofer.errors import UsageError
 
@@ -37,7 +37,7 @@ def load_agent(
 ) -> "Agent[Any]":
     """`overrides` beat all that the files say; `defaults` apply where they say nothing.
 
-    The override `mode` is the command's `--mode`: it keeps an agent's rules, and its read-only mode.
+    The override `mode` is the command's `--mode`: rules stay, and so does being read-only.
     """
     from gofer._project.loading import build
 
@@ -52,6 +52,9 @@ def _find(name: str | Path, folders: dict[str, Folder]) -> Folder:
             return folder
         raise UsageError(f"{name} is no agent: it needs instructions.md, agent.toml or agent.py.")
     if name not in folders:
+        for place in AGENT_FOLDERS if name not in ("", "..", "shared") else ():
+            if os.path.isdir(project_folder() / place / name):
+                raise UsageError(f"{place}/{name} is no agent yet. Add an instructions.md to it.")
         raise UsageError(f'Unknown agent "{name}". {did_you_mean(name, folders)}')
     return folders[name]
 

@@ -22,6 +22,8 @@ from gofer._textfile import read_prose, read_text, shown
 from gofer._toolbox import Toolbox
 from gofer.errors import UsageError
 from gofer.extensions._approvals import with_mode
+from gofer.schema import Shape
+from gofer.skills._finding import shared_folders
 
 EVERYTHING = "*"
 _FIELDS = {field.name: field for field in dataclasses.fields(Agent)}
@@ -53,13 +55,12 @@ def build(
     with _blame(places.get("tools")):
         listed = _listed(values.get("tools", EVERYTHING))
         values["tools"] = _tools(listed, folder, folders, (*above, folder.name))
-    with _blame(places.get("skills")):
-        values["skills"] = _skills(_listed(values.get("skills", EVERYTHING)), folder)
+    values["skills"] = _skills(_listed(values.get("skills", EVERYTHING)), folder)
     added = [values.pop("evaluator")] if "evaluator" in values else []
     if folder.built_in:
         added.append(_ForSmallModels(folder))
     values["extensions"] = [*_listed(values.get("extensions", ())), *added]
-    checked = {places.get(key) for key in ("approval", "budget", "compactor", "fallback")}
+    checked = {places.get(key) for key in ("approval", "budget", "compactor", "skills")}
     with _blame(" or ".join(sorted(filter(None, checked)))):
         if mode is not None:
             values["approval"] = with_mode(values.get("approval", "full_access"), mode)
@@ -107,7 +108,7 @@ def _tools(
     """An agent's own drop-ins, and what it names. Its own come first among equal names."""
     own, names = drop_ins(own_folders(folder, "tools")), [n for n in listed if isinstance(n, str)]
     shared = {tool.name: tool for tool in drop_ins()} | mcp_servers() if names else {}
-    chosen = {tool.name: tool for tool in own}
+    chosen: dict[str, Any] = {tool.name: tool for tool in own}
     for name in names:
         if name == EVERYTHING:
             chosen |= {key: entry for key, entry in shared.items() if key not in own}
@@ -129,8 +130,6 @@ def _tools(
 
 
 def _skills(listed: list[Any], folder: Folder) -> list[Any]:
-    from gofer.skills._finding import shared_folders
-
     found: list[Any] = own_folders(folder, "skills")
     for entry in listed:
         if entry == EVERYTHING:
@@ -155,8 +154,6 @@ def _evaluator(table: Table, folder: Folder) -> Extension:
 
 
 def _output(value: Any, folder: Folder) -> Any:
-    from gofer.schema import Shape
-
     if isinstance(value, str):
         path = (folder.path or project_folder()) / value
         try:

@@ -1,12 +1,13 @@
 """Imports a user's Python file from wherever it lies."""
 
 import os
+import re
 import sys
 import threading
 import traceback
 import zlib
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import find_spec, module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 
@@ -47,9 +48,7 @@ def _execute(name: str, path: Path) -> None:
     spec = spec_from_loader(name, loader)
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)
-    # At the end of the path, the project's modules cannot hide an installed one.
-    if (root := project_root()) and str(root) not in sys.path:
-        sys.path.append(str(root))
+    _reach_project(path)
     borrowed = folder not in sys.path
     sys.path += [folder] * borrowed
     try:
@@ -62,6 +61,20 @@ def _execute(name: str, path: Path) -> None:
                 file = getattr(sys.modules[other], "__file__", None)
                 if file == os.path.join(folder, f"{other}.py"):
                     del sys.modules[other]
+
+
+def _reach_project(path: Path) -> None:
+    """Let the file import the project's own modules, if it names one.
+
+    Never otherwise: an agent may write there, and libraries try to import optional modules.
+    """
+    if (root := project_root()) and str(root) not in sys.path:
+        found = re.findall(rb"^[ \t]*(?:from|import) +(\w+)", path.read_bytes(), re.MULTILINE)
+        for name in map(os.fsdecode, found):
+            if (root / name).is_dir() or (root / f"{name}.py").is_file():
+                if name not in sys.modules and find_spec(name) is None:
+                    return sys.path.append(str(root))
+    return None
 
 
 def explain(error: BaseException, path: Path) -> str:

@@ -13,6 +13,7 @@ from gofer._settings import home, project_root, settings
 from gofer._textfile import entries, shown, warn
 from gofer._toolbox import Toolbox
 from gofer.errors import UsageError
+from gofer.schema import Shape
 
 T = TypeVar("T")
 
@@ -92,6 +93,9 @@ def _tools_in(file: Path) -> list[Tool]:
             if kind.__module__ == module.__name__ and not used and not is_base:
                 tools.append(kind())
         tools = [*Toolbox(tools).tools.values()]
+        for tool in tools:
+            if not callable(tool):  # a function's schema is made by us
+                Shape(tool.input_schema).check()
     except Exception as error:
         raise UsageError(explain(error, file)) from error
     if not tools:

@@ -12,15 +12,13 @@ from gofer._textfile import entries, read_text, warn
 from gofer.errors import UsageError
 
 FIX = "Read what it holds, then run: gofer trust (or pass --trust for this once)"
-_anywhere = True  # a program's own `Agent.load` needs no trust
 
 
 def enter(trust: bool = False) -> None:
     """Every subcommand calls this first: from here on, an untrusted folder is ignored."""
-    global _anywhere
     folder = _settings.project_folder()
-    trusted, _anywhere = trust or is_trusted(folder), trust
-    _settings.pin(trusted)
+    trusted = trust or is_trusted(folder)
+    _settings.pin(trusted, trusts_all=trust)
     if not trusted and (found := guarded(folder)):
         names = ", ".join(found[:3]) + (" and more" if found[3:] else "")
         warn(f"This folder is not trusted, so gofer ignores {names}. {FIX}")
@@ -34,7 +32,7 @@ def require(agent: Folder) -> None:
     owners = [
         path.parents[place.count("/") + 1] for place in AGENT_FOLDERS if path.parent.match(place)
     ]
-    if root and (_anywhere or root in owners):
+    if _settings.trusts_all() or root in owners:
         return
     # Instructions alone do nothing, unless they are a link to one of the user's own files.
     linked = any(os.path.islink(file) for file in agent.files.values())

@@ -1,6 +1,6 @@
 """Accepts valid values of plain schemas, so that most programs never load the full validator.
 
-A test here may refuse a valid value, which then goes to the validator. It never accepts a wrong one.
+A test here may refuse a valid value, which then goes to the validator, but never takes a wrong one.
 """
 
 from collections.abc import Callable
@@ -31,33 +31,31 @@ def quick_test(schema: Any) -> Test | None:
 def _test(schema: Any) -> Test:
     if not isinstance(schema, dict):
         raise _NotPlain
-    match {key: value for key, value in schema.items() if key not in NOTES}:
-        case {"type": "object", **rest}:
-            return _object(rest)
-        case {"type": "array", **rest} if rest.keys() <= {"items"}:
-            item = _test(rest.get("items", {}))
-            return lambda value: type(value) is list and all(map(item, value))
-        case {"type": "string", "enum": list(options), **rest} if not rest:
-            return lambda value: type(value) is str and value in options
-        case {"type": str(kind), **rest} if kind in _SCALARS and not rest:
-            kinds = _SCALARS[kind]
-            return lambda value: type(value) in kinds
-        case {"type": "integer" | "number" as kind, **rest} if rest.keys() <= {
-            "minimum",
-            "maximum",
-        }:
-            kinds, low, high = (
-                _SCALARS[kind],
-                rest.get("minimum", -1e308),
-                rest.get("maximum", 1e308),
-            )
-            if {type(low), type(high)} <= {int, float}:
-                return lambda value: type(value) in kinds and low <= value <= high
-        case {"anyOf": [first, second], **rest} if not rest:
-            one, other = _test(first), _test(second)
-            return lambda value: one(value) or other(value)
-        case rest if not rest:
-            return lambda value: True
+    rest = {key: value for key, value in schema.items() if key not in NOTES}
+    if not rest:
+        return lambda value: True
+    if rest.keys() == {"anyOf"} and type(rest["anyOf"]) is list and len(rest["anyOf"]) == 2:
+        one, other = map(_test, rest["anyOf"])
+        return lambda value: one(value) or other(value)
+    kind = rest.pop("type", None)
+    if kind == "object":
+        return _object(rest)
+    if kind == "array" and rest.keys() <= {"items"}:
+        item = _test(rest.get("items", {}))
+        return lambda value: type(value) is list and all(map(item, value))
+    if isinstance(kind, str) and kind in _SCALARS:
+        return _scalar(_SCALARS[kind], rest)
+    raise _NotPlain
+
+
+def _scalar(kinds: tuple[type, ...], rest: dict[str, Any]) -> Test:
+    if not rest:
+        return lambda value: type(value) in kinds
+    if str in kinds and rest.keys() == {"enum"} and type(options := rest["enum"]) is list:
+        return lambda value: type(value) is str and value in options
+    low, high = rest.pop("minimum", -1e308), rest.pop("maximum", 1e308)
+    if int in kinds and not rest and {type(low), type(high)} <= {int, float}:
+        return lambda value: type(value) in kinds and low <= value <= high
     raise _NotPlain
 
 

@@ -43,7 +43,8 @@ class Signature:
     def __init__(self, function: Callable[..., Any], skip: Collection[str] = ()) -> None:
         inner, hidden = function, set(skip)
         while isinstance(inner, partial):  # what the program has bound is not the model's to set
-            inner, hidden = inner.func, hidden | inner.keywords.keys()
+            hidden.update(inner.keywords)
+            inner = inner.func
         name = getattr(inner, "__name__", type(inner).__name__)
         code = inspect.unwrap(inner)
         if not inspect.isroutine(code):
@@ -87,7 +88,7 @@ class Signature:
             arguments = self._build(arguments)
         if self._factories:
             arguments = {name: make() for name, make in self._factories.items()} | arguments
-        return self._defaults | arguments
+        return {**self._defaults, **arguments}
 
 
 def _in_class(function: Any) -> bool:

@@ -112,8 +112,8 @@ class Describer:
     def _container(self, origin: Any, args: tuple[Any, ...]) -> Node | None:
         if origin is tuple and args and args[-1] is not ...:
             nodes = [self.node(arg) for arg in args]
-            schema = {"type": "array", "prefixItems": [schema for schema, _ in nodes]}
-            schema |= dict.fromkeys(("minItems", "maxItems"), len(args))  # type: ignore[arg-type]
+            length = {"minItems": len(args), "maxItems": len(args)}
+            schema = {"type": "array", "prefixItems": [schema for schema, _ in nodes], **length}
             return schema, lambda value: tuple(
                 build_part(index, nodes[index][1], item) for index, item in enumerate(value)
             )
@@ -131,7 +131,7 @@ class Describer:
 
     def _mapping(self, keys: Any, values: Any) -> Node:
         part, build = self.node(values)
-        schema = {"type": "object", "additionalProperties": part} if part else {"type": "object"}
+        schema: Schema = {"type": "object"} | ({"additionalProperties": part} if part else {})
         plain = keys in (str, Any)
         if not plain and (names := self.node(keys)[0]).get("type") == "string":
             schema["propertyNames"] = names
