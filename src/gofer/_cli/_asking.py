@@ -72,9 +72,7 @@ def _show(pending: Pending, most: int | None = None) -> None:
         for line in lines[:most]:
             say(f"    {_styled(line, _DIFF_COLOURS.get(line[:1]) if is_diff else None)}")
         if most and lines[most:]:
-            say(
-                f"    ... and {len(lines) - most:,} more lines; gofer resume shows all at a terminal"
-            )
+            say(f"    ({len(lines) - most:,} more lines; at a terminal, gofer resume shows all)")
 
 
 def _styled(text: str, colour: str | None) -> str:

@@ -1,6 +1,9 @@
 """A turn of `gofer chat`: Markdown as it streams, and a spinner while nothing does."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rich.console import Console
@@ -43,17 +46,15 @@ class ChatView(Trace):
         self._console = console
         self._tail = ""
         self._spinner = Spinner("dots", style="dim")
-        self._display: Live | None = None
+        self._display: ExitStack | None = None
 
     def show(self, event: Event, depth: int = 0) -> None:
         if self._display is None:
-            self._display = Live(
-                console=self._console,
-                get_renderable=self._drawn,
-                transient=True,
-                refresh_per_second=10,
-            )
-            self._display.start()
+            self._display = ExitStack()
+            self._display.enter_context(_no_echo())
+            live = Live(console=self._console, get_renderable=self._drawn, transient=True)
+            live.refresh_per_second = 10
+            self._display.enter_context(live)
         if isinstance(event, ev.ToolOutputDelta | ev.ThinkingDelta):
             last = event.text.strip().rpartition("\n")[2]
             self._status(brief(last) if isinstance(event, ev.ToolOutputDelta) else "thinking")
@@ -66,7 +67,7 @@ class ChatView(Trace):
     def end(self, result: Result[Any] | None) -> None:
         if self._display:
             self._close()
-            self._display.stop()
+            self._display.close()
             self._display = None
         super().end(result)
 
@@ -81,11 +82,18 @@ class ChatView(Trace):
         self._tail += text
         if after_line and (length := finished_length(self._tail)):
             whole, self._tail = self._tail[:length], self._tail[length:]
-            self._console.print(_markdown(whole), "")
+            self._print(whole)
 
     def close_stream(self) -> None:
         rest, self._tail = self._tail, ""
-        self._console.print(_markdown(rest))
+        self._print(rest)
+
+    def _print(self, blocks: str) -> None:
+        # Rich pads some kinds of block with empty lines; here each gets exactly one after it.
+        lines = self._console.render_lines(_markdown(blocks), pad=False)
+        filled = [n for n, line in enumerate(lines) if any(part.text.strip() for part in line)]
+        if filled:
+            self._console.print(SegmentLines([*lines[filled[0] : filled[-1] + 1], []], True))
 
     def _status(self, text: str) -> None:
         self._spinner.text = Text(text[: self._console.width - 4], "dim")
@@ -98,6 +106,23 @@ class ChatView(Trace):
         return SegmentLines(lines[-max(self._console.height - 2, 1) :], new_lines=True)
 
 
+@contextmanager
+def _no_echo() -> Iterator[None]:
+    """An echoed key, ^C included, would move the cursor that the display is erased from."""
+    if sys.platform == "win32":
+        yield
+        return
+    import termios
+
+    usual = termios.tcgetattr(sys.stdin)
+    quiet = [*usual[:3], usual[3] & ~termios.ECHO, *usual[4:]]
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
+
+
 def _markdown(text: str) -> Markdown:
-    # A link shows its address, which a terminal's own hyperlink would hide behind the model's words.
+    # A terminal's hyperlink would hide the address behind the model's words.
     return Markdown(mask(text), hyperlinks=False)

@@ -25,9 +25,13 @@ _BROKEN_PIPE = 141  # as if SIGPIPE had ended it
 
 
 class _Notices(logging.Handler):
+    _last = ""
+
     def emit(self, record: logging.LogRecord) -> None:
         cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
-        say(plain(mask(f"gofer: {record.getMessage()}{cause}")))
+        if (text := f"gofer: {record.getMessage()}{cause}") != self._last:
+            say(plain(mask(text)))
+        self._last = text
 
 
 class Driver:

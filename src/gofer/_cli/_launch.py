@@ -15,7 +15,7 @@ from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._textfile import read_text, warn
 from gofer.errors import UsageError
 from gofer.events import RunStarted, SessionStarted
-from gofer.extensions._approvals import MODES, mode_of, with_mode
+from gofer.extensions._approvals import MODES, mode_of
 from gofer.tools import Checkpoints
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,15 +59,14 @@ class Launch(Struct, frozen=True, omit_defaults=True):
         return structs.replace(self, **{k: v for k, v in flags.items() if v is not None})
 
     def load(self) -> Agent[Any]:
-        given = {"model": self.model, "workspace": self.workspace or None}
+        given = {"model": self.model, "mode": self.mode, "workspace": self.workspace or None}
         agent = load_agent(self.agent, defaults={"approval": "ask_before_changes"}, **given)
         changes: dict[str, Any] = {
-            "approval": with_mode(agent.approval, self.mode),
             "max_turns": self.max_turns or agent.max_turns,
             "output": agent.output if self.schema is None else self.schema,
             "budget": self._capped(agent.budget),
         }
-        if self.mode and mode_of(changes["approval"]) != mode_of(self.mode):
+        if self.mode and mode_of(agent.approval) != mode_of(self.mode):
             warn(f"{agent.name} is defined as read-only, so --mode does not apply.")
         if not any(isinstance(extension, Checkpoints) for extension in agent.extensions):
             changes["extensions"] = [*agent.extensions, Checkpoints()]

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
-from huggingface_hub.utils.tqdm import tqdm
 
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 
@@ -67,7 +67,8 @@ def _tensors(file: Path) -> Iterator[tuple[str, Any]]:
         size = int.from_bytes(stream.read(8), "little")
         header = json.loads(stream.read(size))
         header.pop("__metadata__", None)
-        for name, entry in tqdm(header.items(), unit="tensor", leave=False, disable=None):
+        progress = import_module("tqdm").tqdm
+        for name, entry in progress(header.items(), unit="tensor", leave=False, disable=None):
             start, end = entry["data_offsets"]
             stream.seek(8 + size + start)
             bits = np.frombuffer(stream.read(end - start), "<u2").astype(np.uint32) << 16

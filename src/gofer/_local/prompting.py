@@ -31,7 +31,7 @@ _BRIEF = {
 }
 _EXAMPLES = (
     ("Hi there", ToolCall("", "chat", {})),
-    ("Show what is in this folder", ToolCall("", "bash", {"command": "ls"})),
+    ("Show what is in the logs folder", ToolCall("", "bash", {"command": "ls logs"})),
     ("Who signed lease.txt?", ToolCall("", "read", {"path": "lease.txt"})),
 )
 
