@@ -201,7 +201,8 @@ MARKDOWN = {
     "*a **b** c* ***d***": "<p><em>a <strong>b</strong> c</em> <strong><em>d</em></strong></p>",
     "a_b_c, 2 * 3 * 4, \\*d\\*, _e_": "<p>a_b_c, 2 * 3 * 4, *d*, <em>e</em></p>",
     "`*a*` ``b`c``": "<p><code>*a*</code> <code>b`c</code></p>",
-    "- a\n  - b\n- [x] c": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>☑ c</p></li></ul>",
+    "- a\n  - b": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li></ul>",
+    "* [x] a\n* b": "<ul><li><p>☑ a</p></li><li><p>b</p></li></ul>",
     "1. a\n\n2. b\nc": "<ol><li><p>a</p></li><li><p>b</p></li></ol><p>c</p>",
     "1. a\n   ```\n   - b\n   ```": "<ol><li><p>a</p><pre><code>- b</code></pre></li></ol>",
     "````md\n```\n# a": "<pre><code>```\n# a</code></pre>",
@@ -215,10 +216,11 @@ MARKDOWN = {
 FUZZ = """async () => {
   const { markdown, redraw } = await import("./page/markdown.js");
   const bits = ["*", "**", "_", "`", "```", "~~", "[", "](", ")", "!", "<b>", "|", "-", "- ", "1. ",
-    "> ", "# ", "\\n", "\\n\\n", "  ", "\\t", "\\\\", "word", "https://a.example", "data:", "\\ud800"];
+    "> ", "# ", "\\n", "\\n\\n", "  ", "\\t", "\\\\", "word",
+    "https://a.example", "data:", "\\ud800"];
   let seed = 1;
   const pick = () => bits[(seed = (seed * 48271) % 2147483647) % bits.length];
-  const tags = new Set(), schemes = new Set(), streamed = document.createElement("div");
+  const tags = new Set(), links = new Set(), streamed = document.createElement("div");
   const texts = Array.from({ length: 400 }, () => Array.from({ length: 30 }, pick).join(""));
   for (const text of [...texts, ...bits.map((bit) => bit.repeat(3000) + "x")]) {
     const whole = document.createElement("div");
@@ -227,9 +229,9 @@ FUZZ = """async () => {
     redraw(streamed, text);
     if (!streamed.isEqualNode(whole)) throw new Error(`Streaming changes ${JSON.stringify(text)}`);
     for (const node of whole.querySelectorAll("*")) tags.add(node.localName);
-    for (const link of whole.querySelectorAll("a")) schemes.add(link.getAttribute("href").slice(0, 6));
+    for (const link of whole.querySelectorAll("a")) links.add(link.getAttribute("href"));
   }
-  return [[...tags], [...schemes]];
+  return [[...tags], [...links]];
 }"""
 
 
@@ -243,7 +245,7 @@ async def test_markdown_is_drawn_as_written_and_any_text_is_safe(serve, browse, 
     for text, html in MARKDOWN.items():
         drawn = re.sub(r' \w+="[^"]*"', "", await page.evaluate(draw, text))
         assert re.sub(r"</?figure>|<figcaption>.*?</figcaption>", "", drawn) == html
-    tags, schemes = await page.evaluate(FUZZ)
+    tags, links = await page.evaluate(FUZZ)
     assert {"a", "li", "em", "code"} <= set(tags)
     assert not {"b", "img"} & set(tags)
-    assert schemes == ["https:"]
+    assert {link[:8] for link in links} == {"https://"}

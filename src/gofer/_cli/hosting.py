@@ -42,11 +42,15 @@ def until_stopped() -> "asyncio.Future[None]":
     loop = asyncio.get_running_loop()
     stopped = loop.create_future()
 
+    def end() -> None:
+        if not stopped.done():
+            stopped.set_result(None)
+
     def stop(*_: object) -> None:
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         if not loop.is_closed():
-            loop.call_soon_threadsafe(lambda: stopped.done() or stopped.set_result(None))
+            loop.call_soon_threadsafe(end)
 
     for number in _SIGNALS:
         try:  # this way wakes the loop whichever thread the signal reaches

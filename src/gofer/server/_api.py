@@ -116,7 +116,7 @@ async def send_message(visit: Visit, body: shapes.NewMessage) -> shapes.Receipt:
     """Store a message and start a run, which outlives this request. A repeated key is dropped."""
     key = body.key
     if (header := visit.request.headers.get("idempotency-key")) is not None:
-        key = check(header, shapes.Short, "Idempotency-Key")  # type: ignore[arg-type]
+        key = check(header, shapes.Short, "Idempotency-Key")
     session = await visit.open_to_run()
     if await session.status() != "running" and not await _has_key(session, key):
         visit.check_room()
@@ -175,7 +175,8 @@ async def _open_top(visit: Visit) -> Session[Any]:
 
 
 _ONE = "/api/sessions/{id}"
-_State, _Receipt = shapes.SessionState, shapes.Receipt
+_State = shapes.SessionState
+_Receipt = shapes.Receipt
 ENDPOINTS = [
     Endpoint("GET", "/health", health, shapes.Health, public=True),
     Endpoint("GET", "/api/agents", list_agents, list[shapes.AgentInfo]),

@@ -37,7 +37,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Any]) -> dict[str, Any]:
     def json(kind: Any) -> dict[str, Any]:
         return {"application/json": {"schema": schemas[kind]}} if kind else {}
 
-    stream = {"text/event-stream": {}} if endpoint.streams else {}
+    stream: dict[str, Any] = {"text/event-stream": {}} if endpoint.streams else {}
     success: dict[str, Any] = {"description": "Success."}
     if content := json(endpoint.gives) | stream:
         success["content"] = content
