@@ -7,9 +7,14 @@ import os
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING
 
+from gofer.errors import UsageError
+
 if TYPE_CHECKING:
+    import ssl
+
     import aiohttp
 
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _clients: dict[asyncio.AbstractEventLoop, tuple["aiohttp.ClientSession", object]] = {}
 
 
@@ -34,7 +39,26 @@ def proxy_for(url: str) -> str | None:
     parts, proxies = urlsplit(url), getproxies()
     if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
         return None
-    return proxies.get(parts.scheme) or proxies.get("all")
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if proxy and proxy.lower().startswith("socks"):
+        raise UsageError("SOCKS proxies are not supported. Name an HTTP proxy in HTTPS_PROXY.")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _certificates() -> "ssl.SSLContext | bool":
+    """The system's authorities, and those of any bundle that the environment names."""
+    import ssl
+
+    if not (names := [name for name in _BUNDLES if os.environ.get(name)]):
+        return True
+    context = ssl.create_default_context()
+    for name in names:
+        path = os.environ[name]
+        try:
+            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+        except OSError as error:
+            raise UsageError(f"{name}: no certificates in {path}: {error.strerror}.") from None
+    return context
 
 
 async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator["aiohttp.ClientSession"]:
@@ -42,7 +66,7 @@ async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator["aiohttp.Clie
     import aiohttp
 
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, ssl=_certificates()),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
     )

@@ -1,6 +1,6 @@
 """One strict loopback stand-in for Anthropic, Responses, Chat Completions, Gemini and Ollama.
 
-    from tests.support.vendors import MODELS, Cut, HttpError, vendors  # noqa: F401
+    from tests.support.vendors import MODELS, Cut, HttpError
 
     async def test_something(vendors):        # the fixture points this process's environment at it
         vendors.script(call("add", a=1, b=2), HttpError(529), Cut("half an answer"), "3")
@@ -15,6 +15,7 @@ or a function from the `Asked` to any of them. With no script, the answer is alw
 import contextlib
 import json
 import socket
+import sys
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -93,7 +94,9 @@ class Vendors:
         self.refused: list[str] = []
         self.keys = {KEY}
         self.window = window
+        self.checks_signatures = True
         self.connections = 0
+        self.loaded = []  # the models that Ollama was asked to load
         self._signed = {}
         self._lock, self._stopped, self._sockets = threading.Lock(), threading.Event(), set()
         self.script(*steps, repeat=repeat)
@@ -131,7 +134,10 @@ class Vendors:
         with self._lock:
             self.requests.append(asked)
             try:
-                read(asked, self.keys, self._signed)
+                read(asked, self.keys)
+                for signature in asked.signatures if self.checks_signatures else ():
+                    if self._signed.get(signature) != asked.protocol:
+                        raise Invalid(f"Invalid signature: {signature}")
                 if self.window and asked.tokens > self.window:
                     raise replies.too_long(asked, self.window)
                 if not self._steps:
@@ -156,8 +162,6 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def handle_error(self, request, client_address):
-        import sys
-
         if not isinstance(sys.exception(), OSError):  # a client may hang up at any time
             super().handle_error(request, client_address)
 
@@ -183,9 +187,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path != "/api/ps":
             return self._send(Raw(b"404 page not found", "text/plain", 404))
         window = vendors.window or 4096
-        loaded = [
-            {"name": name, "context_length": window} for name in vendors._signed.get("ps", ())
-        ]
+        loaded = [{"name": name, "context_length": window} for name in vendors.loaded]
         return self._json({"models": loaded})
 
     def do_POST(self):
@@ -193,7 +195,8 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         if self.path == "/api/generate":  # with no prompt, Ollama only loads the model
             name = json.loads(raw)["model"]
-            vendors._signed.setdefault("ps", []).append(name if ":" in name else f"{name}:latest")
+            vendors.keys.add("")  # and it asks for no key
+            vendors.loaded.append(name if ":" in name else f"{name}:latest")
             return self._json({"model": name, "done": True, "done_reason": "load"})
         asked = Asked(self.path, {key.lower(): value for key, value in self.headers.items()}, raw)
         step = vendors._next(asked)

@@ -17,8 +17,8 @@ _OPENAI = (
     "model tools tool_choice stream temperature top_p parallel_tool_calls store metadata user "
 )
 _FIELDS = {
-    "anthropic": "model messages max_tokens system tools tool_choice stream temperature top_p top_k "
-    "stop_sequences thinking output_config cache_control metadata service_tier",
+    "anthropic": "model messages max_tokens system tools tool_choice stream temperature top_p "
+    "top_k stop_sequences thinking output_config cache_control metadata service_tier",
     "responses": _OPENAI + "input instructions include reasoning text max_output_tokens "
     "prompt_cache_key service_tier truncation",
     "chat": _OPENAI + "messages stream_options max_tokens max_completion_tokens stop seed n "
@@ -71,7 +71,7 @@ def need(condition, message):
         raise Invalid(message)
 
 
-def read(asked, keys, signed):
+def read(asked, keys):
     """Fill in `asked`, or raise what the vendor would answer."""
     path = urlsplit(asked.path).path
     matches = {name: re.fullmatch(pattern, path) for name, pattern in _PATHS.items()}
@@ -85,7 +85,7 @@ def read(asked, keys, signed):
     header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(protocol, "authorization")
     header = "api-key" if path.startswith("/openai/") else header
     asked.key = asked.headers.get(header, "").removeprefix("Bearer ")
-    if asked.key not in keys and "ps" not in signed:
+    if asked.key not in keys:
         raise Invalid(f"Incorrect API key provided: {asked.key}", 401, "invalid_api_key")
     need(asked.headers.get("content-type") == "application/json", "The body must be JSON.")
     try:
@@ -99,8 +99,6 @@ def read(asked, keys, signed):
             globals()[f"_{protocol}"](asked, body)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Invalid(f"Malformed request: {error!r}") from None
-    for signature in asked.signatures:
-        need(signed.get(signature) == protocol, f"Invalid signature: {signature}")
 
 
 def _tool(asked, name, schema):

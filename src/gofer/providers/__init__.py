@@ -30,6 +30,9 @@ _CLIENTS = {
     "gemini": ("_gemini", "Gemini"),
     "ollama": ("_ollama", "Ollama"),
 }
+# "gpt-5" is ambiguous beside Azure or a gateway, but not beside a provider that cannot serve it.
+_EXCLUSIVE = {"anthropic", "openai", "gemini", "xai"}
+_OWN_MODELS_ONLY = {*_EXCLUSIVE, "deepseek", "mistral", "groq", "ollama", "local"}
 _registered: dict[str, _Factory] = {}
 
 
@@ -55,7 +58,8 @@ def model(name: str | None = None, *, provider: str | None = None) -> Model:
         name = settings.default_model or ""
         provider = "" if name else settings.default_provider or _available()
     name = settings.aliases.get(name, name)
-    provider, name = _locate(ALIASES.get(name.lower(), name), provider)
+    provider, name = _locate(name, provider)
+    name = ALIASES.get(name.lower(), name) if provider == "anthropic" else name
     factory = _factory(provider)
     if factory is None:
         raise UsageError(f'Unknown provider "{provider}". {did_you_mean(provider, _names())}')
@@ -75,8 +79,11 @@ def _locate(name: str, provider: str) -> tuple[str, str]:
     family = family_of(name)
     if (colon or not family) and _factory(prefix):
         return prefix, rest.strip()
-    if chosen := _settings.settings().default_provider or family:
-        return chosen.lower(), name
+    chosen = (_settings.settings().default_provider or "").lower()
+    if name.lower() in ALIASES or (family in _EXCLUSIVE and chosen in _OWN_MODELS_ONLY):
+        return family or "anthropic", name
+    if chosen := chosen or family or "":
+        return chosen, name
     if colon:
         return prefix, rest
     known = did_you_mean(name, [*_names(), *ALIASES, *_settings.settings().aliases])
@@ -110,6 +117,8 @@ def _vendor(provider: str) -> Vendor:
     sizes = windows.values() if isinstance(windows, dict) else [windows]
     if not vendor.timeout > 0 or vendor.retries < 0 or any(size <= 0 for size in sizes):
         raise UsageError(f"{where}: timeout and context_window must be above 0, retries 0 or more.")
+    if not all(text.isprintable() for pair in vendor.headers.items() for text in pair):
+        raise UsageError(f"{where}: a header must be one line of text.")
     return vendor
 
 

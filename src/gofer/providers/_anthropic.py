@@ -84,13 +84,14 @@ class _Writer(Writer):
         if not isinstance(options.get("thinking"), dict | None):
             effort, budget = thinking_of(options.pop("thinking"))
             if not budget:
-                body["thinking"] = {"type": "disabled"}
+                off = "between_tools" if re.search("sonnet-5-[5-9]", self.model) else "disabled"
+                body["thinking"] = {"type": off}
             elif self._version >= (4, 6):
                 body["thinking"] = {"type": "adaptive", "display": "summarized"}
                 body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
             else:
                 body["max_tokens"] = max(self._limit, budget + 8192)
-                budget = min(budget, options.get("max_tokens", body["max_tokens"]) * 7 // 8)
+                budget = min(budget, (options.get("max_tokens") or body["max_tokens"]) * 7 // 8)
                 body["thinking"] = {"type": "enabled", "budget_tokens": max(budget, 1024)}
         choice = options.pop("tool_choice", None)
         if isinstance(choice, str):

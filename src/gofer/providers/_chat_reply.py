@@ -195,8 +195,10 @@ class ChatReader(Reader):
     def _continued(self, piece: _Call, function: _Function) -> _Draft | None:
         """The call that a piece belongs to. Indexes and ids may be missing, repeated or reused."""
         fitting = [draft for draft in self._drafts if piece.index in (None, draft.index)]
-        draft = ([d for d in fitting if piece.id and d.id == piece.id] or fitting or [None])[-1]
-        if draft is None or not (function.name and draft.name):
+        if not fitting:
+            return None
+        draft = ([draft for draft in fitting if piece.id and draft.id == piece.id] or fitting)[-1]
+        if not (function.name and draft.name):
             return draft
         if function.name != draft.name or (piece.id and draft.id and piece.id != draft.id):
             return None

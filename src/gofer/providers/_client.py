@@ -9,12 +9,13 @@ from itertools import count
 from typing import Any, ClassVar
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from gofer import _http, credentials
 from gofer._core.model import Model, Prompt, Request
 from gofer._secrets import looks_secret, mask, mask_url, remember
-from gofer.errors import GoferError, ProviderError, Unreachable, UsageError
+from gofer.errors import BadRequest, GoferError, ProviderError, Unreachable, UsageError
 from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import Reply
 from gofer.providers import _json, _retry
@@ -28,8 +29,8 @@ _wire = logging.getLogger("gofer.wire")
 _LARGEST_REPLY = 256 << 20
 _LARGEST_WRITE = 1 << 20  # aiohttp sends a larger body in pieces only if it is a file
 
-_FAILURES = (Refused, ProviderError, aiohttp.ClientError, OSError, *_json.UNREADABLE)
-_MISSHAPEN = (LookupError, TypeError, AttributeError)
+_MISSHAPEN = (*_json.UNREADABLE, LookupError, TypeError, AttributeError, OverflowError)
+_FAILURES = (Refused, ProviderError, aiohttp.ClientError, HttpProcessingError, OSError, *_MISSHAPEN)
 
 
 class Client(Model):
@@ -91,8 +92,8 @@ class Client(Model):
         request = Request.of(prompt)
         options = {**self._vendor.options, **request.options}
         stream = bool(options) and self._is_slow(options)
-        body = await self._write(request, options, stream)
         for attempt in count():
+            body = await self._write(request, options, stream)
             reader = self.reader(self.name, self._writer.real_names)
             try:
                 async with await self._send(self._urls[stream], body, stream) as response:
@@ -102,15 +103,15 @@ class Client(Model):
                     else:
                         reader.whole(await _read(response))
                 return reader.reply()
-            except (*_FAILURES, *_MISSHAPEN) as error:
-                await self._recover(error, attempt)
+            except _FAILURES as error:
+                await self._recover(error, attempt, request, options)
         raise AssertionError
 
     async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
         request = Request.of(prompt)
         options = {**self._vendor.options, **request.options}
-        body = await self._write(request, options, True)
         for attempt in count():
+            body = await self._write(request, options, True)
             reader, shown = self.reader(self.name, self._writer.real_names), False
             try:
                 async with await self._send(self._urls[True], body, True) as response:
@@ -123,10 +124,10 @@ class Client(Model):
                         reader.whole(await _read(response))
                 reply = reader.reply()
                 break
-            except (*_FAILURES, *_MISSHAPEN) as error:
+            except _FAILURES as error:
                 if shown:  # only the caller can take back what it has shown, and ask again
                     raise self._explain(error) from None
-                await self._recover(error, attempt)
+                await self._recover(error, attempt, request, options)
         if not shown and reply.thinking:
             yield ThinkingDelta(reply.thinking)
         if not shown and reply.text:
@@ -153,7 +154,8 @@ class Client(Model):
                 async with await self._send(url, data, False) as response:
                     return _json.decode(decoder, await _read(response))
             except _FAILURES as error:
-                await self._recover(error, attempt)
+                await self._recover(error, attempt, Request(()), {})
+        raise AssertionError
 
     def _url(self, path: str) -> URL:
         path, _, query = path.partition("?")
@@ -202,8 +204,13 @@ class Client(Model):
                 async with asyncio.timeout(0.25):
                     await content.readany()
 
-    async def _recover(self, failure: Exception, attempt: int) -> None:
+    async def _recover(
+        self, failure: Exception, attempt: int, request: Request, options: _json.Json
+    ) -> None:
+        """Return when another attempt makes sense, else raise."""
         error = self._explain(failure)
+        if type(error) is BadRequest and self._writer.give_way(request, options, str(error)):
+            return
         retries = self._vendor.retries
         if not isinstance(error, ProviderError) or not await _retry.wait(error, attempt, retries):
             raise error from None
@@ -224,7 +231,7 @@ class Client(Model):
             return Unreachable(
                 f"{at} stalled. To wait longer, set timeout in its [providers] table."
             )
-        if isinstance(error, aiohttp.ClientError | OSError):
+        if isinstance(error, aiohttp.ClientError | OSError | HttpProcessingError):
             return Unreachable(f"The connection to {at} broke before the reply's end.")
         return Unreachable(f"Cannot read the reply of {at}: {error}. Check the base URL.")
 

@@ -15,7 +15,7 @@ _TOO_LONG = (
     r"|too large for model|exceeded model token limit|max_new_tokens. must be"
 )
 _SPENT = (
-    r"insufficient[ _](quota|balance|credits|funds)|credit balance|billing_(error|hard_limit)"
+    r"insufficient[ _](quota|balance|credits|funds)|credit balance|billing_(error|hard|not)"
     r"|(usage|spending|spend)[ _]limit|credits are depleted|per[ -]?day|exceeded_current_quota"
 )
 # The status that a failure inside a stream would have had outside one.
@@ -101,6 +101,8 @@ def _kind(status: int, words: str) -> type[errors.ProviderError]:
     if status == 429:
         # One request that is larger than a minute's allowance never passes, however long it waits.
         return errors.ContextTooLong if "request too large" in words else errors.RateLimited
+    if "input is not supported" in words:  # llama.cpp gives this the status 500
+        return errors.BadRequest
     return errors.Overloaded if status >= 500 or status in (408, 409, 498) else errors.BadRequest
 
 

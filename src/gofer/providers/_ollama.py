@@ -52,7 +52,7 @@ class Ollama(ChatCompletions):
         tokens = len(text) // _BYTES_PER_TOKEN + images * _TOKENS_PER_IMAGE
         if tokens > (window := await self.context_window()):
             raise ContextTooLong(
-                f"About {tokens} tokens do not fit in the {window} that Ollama gives {self._model}. "
+                f"About {tokens} tokens pass the {window} that Ollama gives {self._model}. "
                 "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
             )
         return body

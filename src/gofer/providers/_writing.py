@@ -1,5 +1,6 @@
 """What all protocols share in writing a request: each message and tool is encoded once."""
 
+import logging
 import re
 from binascii import b2a_base64, crc32
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,10 @@ from gofer.providers._json import Json, array, encode
 EFFORTS = {"low": 2048, "medium": 8192, "high": 16384}  # as budgets of thinking tokens
 _MOST_TOOLS_KEPT = 2048
 _OPENING = Message.user("Begin.")
+_SAMPLING = ("temperature", "top_p", "top_k")  # models that reason refuse these
+_UNSUPPORTED = r"unsupported|not support|deprecated|may only be set|cannot both|must be unset"
+_STALE = r"signature|encrypted.content|type 'reasoning'|thinking`? block|different conversation"
+_log = logging.getLogger("gofer.providers")
 
 
 class Writer:
@@ -28,6 +33,7 @@ class Writer:
     def __init__(self, provider: str, model: str) -> None:
         self.provider, self.model, self.origin = provider, model, f"{provider}:{model}"
         self.real_names: dict[str, str] = {}  # of the tools whose names had to change
+        self._refused_options: set[str] = set()
         self._key = f"{type(self).__name__} {self.origin}"
         self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
 
@@ -47,7 +53,9 @@ class Writer:
 
     def write(self, request: Request, options: Json, stream: bool, native_output: bool) -> bytes:
         system, messages = request.system, request.messages
-        if not all(isinstance(message, Message) for message in messages[:1]):
+        if not isinstance(messages, list | tuple) or not all(
+            isinstance(message, Message) for message in (*messages[:1], *messages[-1:])
+        ):
             raise UsageError("A prompt is a string or a list of gofer.Message.")
         while messages and messages[0].role == "system":
             system, messages = f"{system}\n\n{messages[0].text}".strip(), messages[1:]
@@ -58,11 +66,31 @@ class Writer:
             if not enforced:
                 wish = "Give your final answer as JSON alone, valid under this JSON Schema:"
                 system = f"{system}\n\n{wish}\n{encode(schema).decode()}".strip()
+        options = {key: item for key, item in options.items() if key not in self._refused_options}
         body = self.body(request, system, options, stream)
         for extra in (enforced, options):
             if extra:
                 body = _merged(body, extra)
         return encode(body)
+
+    def give_way(self, request: Request, options: Json, refusal: str) -> bool:
+        """From now on leave out what was refused, if it can be done without. True if it can."""
+        if re.search(_UNSUPPORTED, refusal, re.I):
+            named = {name for name in _SAMPLING if name in refusal and name in options}
+            if named := named - self._refused_options:
+                self._refused_options |= named
+                _log.warning("%s takes no %s: left out.", self.origin, " or ".join(sorted(named)))
+                return True
+        if not re.search(_STALE, refusal, re.I):
+            return False
+        # Signatures are tied to a key, or to all that came before them, which compaction changes.
+        signed = [m for m in request.messages if any(p.vendor for p in self._sendable(m))]
+        for message in signed:
+            message.__dict__[f"{self._key} stale"] = True
+        for message in request.messages:
+            message.__dict__.pop(self._key, None)
+            message.__dict__.pop(f"{self._key} joined", None)
+        return bool(signed)
 
     def history(self, messages: Sequence[Message], first: Json | None = None) -> Raw:
         """Empty messages are left out, and neighbours of one role are joined."""
@@ -107,7 +135,7 @@ class Writer:
 
     def _sendable(self, message: Message) -> list[Part]:
         """Only the model that wrote them gets thoughts and signatures back."""
-        own = message.origin == self.origin
+        own = message.origin == self.origin and f"{self._key} stale" not in message.__dict__
         return [
             part if own or part.vendor is None else replace(part, vendor=None)
             for part in message.parts
