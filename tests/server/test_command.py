@@ -14,7 +14,10 @@ import pytest
 from gofer._cli.hosting import log_to_stderr
 from gofer._secrets import remember
 from gofer.testing import call
+from tests.support import needs
+from tests.support.cluster import Workers, temporal_server
 from tests.support.command import GOFER, gofer
+from tests.support.servers import postgres_url
 from tests.support.vendors import Stall, vendors  # noqa: F401
 
 
@@ -141,3 +144,27 @@ def test_log_lines_hold_no_secret_and_no_control_character(capsys, monkeypatch):
     log = capsys.readouterr().err
     assert "\\x1b[2J\n    ERROR made up" in log
     assert "/[secret]/send postgresql://me:[secret]@db" in log
+
+
+async def test_with_temporal_a_worker_runs_it_and_its_text_streams_here(
+    launch,
+    connect,
+    vendors,  # noqa: F811
+    stack,
+    tmp_path,
+):
+    needs.module("temporalio")
+    vendors.script(call("write", path="a.txt", content="Hi"), Stall("Written so far"))
+    address, store = stack.enter_context(temporal_server(needs.program("temporal"))), postgres_url()
+    stack.enter_context(Workers(address, store, tmp_path)).add(wait=False)
+    # With no key of its own, the server cannot be the one that asks the model.
+    env = {name: value for name, value in os.environ.items() if name not in vendors.env}
+    api = connect(*await link(await launch("--temporal", address, "--store", store, env=env)))
+    path = await api.begin("scribe", "Write a.txt")
+    [waiting] = await api.get("/api/pending")
+    async with api.follow(path) as read_until:
+        await api.post(f"{path}/answers", id=waiting["pending"][0]["id"], action="approve")
+        assert "Written so far".startswith((await read_until("text_delta"))[-1]["text"])
+        assert (await api.post(f"{path}/cancel"))["accepted"]
+        assert (await read_until("run_ended"))[-1]["status"] == "cancelled"
+    assert Path("a.txt").read_text() == "Hi"
