@@ -53,8 +53,8 @@ def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_prose(path: str | Path, limit: int = MAX_BYTES) -> str:
-    """`read_text` with accents composed, so that names and prompts compare equal everywhere."""
-    return unicodedata.normalize("NFC", read_text(path, limit))
+    """`read_text` as it looks: with accents composed, and no-break spaces made plain."""
+    return unicodedata.normalize("NFC", read_text(path, limit)).replace("\xa0", " ")
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
 def _toml_hint(line: str, problem: str) -> str:
     for pattern, hint in (
         (r"^\s*```", "Remove the code fence."),
-        ("[\u00a0\u202f\u200b]", "The line holds a no-break space: type a plain one."),
+        ("[\u2000-\u200b\u202f\u3000]", "The line holds an unusual space: type a plain one."),
         ("[“”‘’]", 'Use straight quotes (").'),
         (r"=\s*(True|False|TRUE|FALSE)\b", "Write true or false in lower case."),
         (r'"[^"]*\\', "Put text with backslashes in single quotes."),

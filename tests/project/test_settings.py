@@ -57,7 +57,7 @@ def test_files_read_alike_however_they_were_saved(save):
         ("compactor_threshold = 80", '"compactor_threshold" must be a number <= 1'),
         ("\ncompactor_enabled = True", "gofer.toml:2: .*lower case"),
         ("default_model = “a”", "gofer.toml:1: .*straight quotes"),
-        ("default_model\xa0= 'a'", "no-break space"),
+        ("default_model\u200b= 'a'", "unusual space"),
         ("default_model = sonnet", "Put text in quotes"),
         ("```toml\n```", "code fence"),
         (b"\n# caf\xe9", "gofer.toml:2: .*UTF-8"),

@@ -38,10 +38,10 @@ def test_a_description_is_read_as_its_author_meant(written, meant):
 
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
 def test_a_skill_reads_alike_however_it_was_saved(save):
-    text = "---\nname: mend\ndescription: Café\nrequires:\n  bins: [git]\n---\nBody\n"
+    text = "---\nname: mend\ndescription: Café\nrequires:\n  bins: [git]\n---\nA\nB\n"
     write("fix/skill.MD", save(decomposed(text)))
     skill = Skill.load("fix")
-    assert (skill.name, skill.description, skill.body) == ("mend", "Café", "Body")
+    assert (skill.name, skill.description, skill.body) == ("mend", "Café", "A\nB")
     assert skill.requires == {"bins": ("git",)}
 
 

@@ -12,6 +12,7 @@ SAVED_AS = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: f"\n \n{text}\n\n".encode(),
     "trailing spaces": lambda text: text.replace("\n", "  \n").encode(),
+    "no-break spaces": lambda text: text.replace(" = ", "\xa0=\xa0").encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
 }
 

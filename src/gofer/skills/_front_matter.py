@@ -12,6 +12,7 @@ from gofer.errors import UsageError
 
 MAX_LENGTH = 32_000
 _FENCE = re.compile(r"^(?:---+|\.\.\.)[^\S\n]*$", re.MULTILINE)
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]")
 _KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[^\S\n]*:(?!//)(.*)""")
 
 
@@ -31,8 +32,9 @@ class FrontMatter:
                 f"{where}:{first}: the front matter must end with a line of --- within "
                 f"{MAX_LENGTH:,} characters."
             )
-        self.source = textwrap.dedent(text[opening.end() : closing.start()].replace("\xa0", " "))
-        self.body = text[closing.end() :].strip()
+        self.source = textwrap.dedent(_CONTROL.sub("", text[opening.end() : closing.start()]))
+        body = text[closing.end() :].strip()
+        self.body = "\n".join(map(str.rstrip, body.split("\n"))) if " \n" in body else body
         self._entries: dict[str, tuple[int, list[str]]] = {}
         lines: list[str] = []
         for number, line in enumerate(self.source.split("\n"), first):
@@ -58,7 +60,7 @@ class FrontMatter:
             except UsageError:
                 if {"[": "]", "{": "}"}.get(raw[0], raw[0]) not in raw[1:]:
                     raise
-        return " ".join(re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]", "", raw).split())
+        return " ".join(raw.split())
 
     def data(self, key: str) -> Any:
         """A value as YAML; None if the key is absent."""
