@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import os
 from collections.abc import AsyncGenerator
+from functools import cache
 from typing import TYPE_CHECKING
 
 from gofer.errors import UsageError
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 
     import aiohttp
 
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _clients: dict[asyncio.AbstractEventLoop, tuple["aiohttp.ClientSession", object]] = {}
 
 
@@ -46,18 +46,22 @@ def proxy_for(url: str) -> str | None:
 
 
 def _certificates() -> "ssl.SSLContext | bool":
-    """The system's authorities, and those of any bundle that the environment names."""
+    """OpenSSL reads SSL_CERT_FILE by itself. The variables of other tools add to that."""
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        if (path := os.environ.get(name)) and path != os.environ.get("SSL_CERT_FILE"):
+            return _trusting(name, path)
+    return True
+
+
+@cache  # reading a bundle takes tens of milliseconds
+def _trusting(name: str, path: str) -> "ssl.SSLContext":
     import ssl
 
-    if not (names := [name for name in _BUNDLES if os.environ.get(name)]):
-        return True
     context = ssl.create_default_context()
-    for name in names:
-        path = os.environ[name]
-        try:
-            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
-        except OSError as error:
-            raise UsageError(f"{name}: no certificates in {path}: {error.strerror}.") from None
+    try:
+        context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+    except OSError as error:
+        raise UsageError(f"{name}: no certificates in {path}: {error.strerror}.") from None
     return context
 
 
