@@ -14,8 +14,11 @@ from gofer._project.trust import enter
 @store_option
 @click.option("--max-runs", type=click.IntRange(1), default=100, help="Sessions to run at once.")
 @click.option("--mode", type=click.Choice(MODES), help="The approval mode of every agent.")
+@click.option("--name", default="gofer", help="The task queue, as `name` in [serve].")
 @trust_option
-def worker(address: str, store: str | None, max_runs: int, mode: str | None, trust: bool) -> None:
+def worker(
+    address: str, store: str | None, max_runs: int, mode: str | None, name: str, trust: bool
+) -> None:
     """Run this folder's agents for a Temporal cluster, until SIGTERM or Ctrl-C."""
     enter(trust)
     from gofer.temporal import Worker
@@ -25,7 +28,9 @@ def worker(address: str, store: str | None, max_runs: int, mode: str | None, tru
 
     async def work() -> None:
         stopped = until_stopped()
-        async with Worker(agents, command_store(store), address=address, max_runs=max_runs):
+        async with Worker(
+            agents, command_store(store), address=address, name=name, max_runs=max_runs
+        ):
             click.echo(f"Working for Temporal at {address}.", err=True)
             await stopped
 
