@@ -73,7 +73,7 @@ def _bwrap() -> list[str]:
 
 def _bubblewrap(plan: Plan) -> list[str]:
     words = [*_bwrap(), *(["--share-net"] if plan.network else [])]
-    words += ["--tmpfs", "/tmp"]
+    words += ["--dev", "/dev", "--tmpfs", "/tmp"]
     if (home := plan.environment["HOME"]) != "/":
         words += ["--tmpfs", home]
     # As mount points, these cannot be swapped for a copy or moved out from under their guard.
@@ -96,7 +96,7 @@ def _bubblewrap(plan: Plan) -> list[str]:
             words += ["--ro-bind", "/dev/null", path]
     for path in filter(os.path.isdir, plan.hidden):
         words += ["--remount-ro", path]
-    words += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/"]
+    words += ["--proc", "/proc", "--remount-ro", "/"]
     return [*words, "--chdir", plan.workspace, "--"]
 
 

@@ -46,7 +46,7 @@ def readable(workspace: Path) -> list[str]:
     found += [os.path.realpath(path) for path in found if not is_within(path, workspace)]
     kept: list[str] = []
     for path in sorted(set(found)):
-        covered = any(is_within(path, other) for other in (*kept, workspace))
+        covered = any(is_within(path, other) for other in (*kept, str(workspace)))
         if not covered and not is_within(user, path) and os.path.exists(path):
             kept.append(path)
     return kept

@@ -27,11 +27,11 @@ class Glob:
         if last and not last.match(names[-1]):
             return False
         reached = {0}  # how many names the parts so far may have used up
-        for part in self._parts:
+        for count, part in enumerate(self._parts, 1):
             if part:
                 reached = {i + 1 for i in reached if i < len(names) and part.match(names[i])}
             elif reached:
-                reached = set(range(min(reached) + (last is None), len(names) + 1))
+                reached = set(range(min(reached) + (count == len(self._parts)), len(names) + 1))
         return len(names) in reached
 
 

@@ -77,7 +77,7 @@ class Edit(FileChange):
 
     def change(self, input: dict[str, Any], real: Path) -> tuple[bytes, str]:
         path = input["path"]
-        old, new = (input[key].replace("\r\n", "\n") for key in ("old_text", "new_text"))
+        old, new = (str(input[key]).replace("\r\n", "\n") for key in ("old_text", "new_text"))
         if not old:
             raise GoferError("old_text is empty. To make a file, use write.")
         text, encoding = _decode(_load(real))
