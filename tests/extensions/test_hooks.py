@@ -203,6 +203,13 @@ async def test_a_rate_limit_spans_sessions_and_can_refuse_instead():
     assert (await other.run("Go")).text == "contents"
 
 
+async def test_a_rate_limit_shared_with_a_sub_agent_counts_each_call_once():
+    limit = RateLimit(1, 3600, wait=False)
+    child = adder(name="child", extensions=[limit])
+    parent = Agent(ScriptedModel(call("child", task="Go"), echo), tools=[child], extensions=[limit])
+    assert (await parent.run("Go")).text == "5"
+
+
 @pytest.mark.parametrize("cycle", [[SUM], [call("missing")], [SUM, call("add", a=1, b=1)]])
 async def test_three_identical_rounds_get_a_warning_and_the_fourth_a_stop(cycle):
     model = ScriptedModel(*cycle * 4, "Done")
