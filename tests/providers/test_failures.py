@@ -263,7 +263,7 @@ async def test_the_environments_proxy_is_used_unless_the_host_is_exempt(vendors,
     assert proxy_for(url) is None
 
 
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+@pytest.mark.parametrize("variable", ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"])
 def test_a_private_authority_is_trusted_only_when_it_is_named(monkeypatch, tmp_path, variable):
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test "
     make += "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
@@ -271,6 +271,7 @@ def test_a_private_authority_is_trusted_only_when_it_is_named(monkeypatch, tmp_p
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert.pem", "key.pem")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     with Vendors(tls=context) as server:
         model = with_settings("chat", base_url=server.url)
         with pytest.raises(errors.ProviderError, match="set SSL_CERT_FILE"):

@@ -89,11 +89,12 @@ class Vendors:
     With `window`, a request of more tokens (4 bytes each) gets the vendor's "context too long".
     """
 
-    def __init__(self, *steps, repeat=False, window=None, tls=None):
+    def __init__(self, *steps, repeat=False, window=None, tls=None, burst=False):
         self.requests: list[Asked] = []
         self.refused: list[str] = []
         self.keys = {KEY}
         self.window = window
+        self.burst = burst  # a stream's events are written at once, not one by one
         self.checks_signatures = True
         self.connections = 0
         self.loaded = []  # the models that Ollama was asked to load
@@ -216,6 +217,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif broken:
             ending = []
         events = [replies.event(asked.protocol, item) for item in content + ending]
+        events = [b"".join(events)] if vendors.burst else events
         hangs = isinstance(step, Stall) or (isinstance(step, Cut) and not step.cleanly)
         self._send(Raw(events, "text/event-stream"), end=not hangs)
         if isinstance(step, Stall):

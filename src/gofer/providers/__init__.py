@@ -32,7 +32,7 @@ _CLIENTS = {
 }
 # "gpt-5" is ambiguous beside Azure or a gateway, but not beside a provider that cannot serve it.
 _EXCLUSIVE = {"anthropic", "openai", "gemini", "xai"}
-_OWN_MODELS_ONLY = {*_EXCLUSIVE, "deepseek", "mistral", "groq", "ollama", "local"}
+_OWN_MODELS = {*_EXCLUSIVE, "deepseek", "mistral", "groq", "ollama", "local"}
 _registered: dict[str, _Factory] = {}
 
 
@@ -76,12 +76,12 @@ def _locate(name: str, provider: str) -> tuple[str, str]:
     prefix = prefix.lower()
     if provider:  # "mistral:7b" is a model of Ollama's, so only the provider's own prefix goes
         return provider, rest if prefix == provider else name
-    family = family_of(name)
+    family = "anthropic" if name.lower() in ALIASES else family_of(name)
     if (colon or not family) and _factory(prefix):
         return prefix, rest.strip()
     chosen = (_settings.settings().default_provider or "").lower()
-    if name.lower() in ALIASES or (family in _EXCLUSIVE and chosen in _OWN_MODELS_ONLY):
-        return family or "anthropic", name
+    if family and (name.lower() in ALIASES or (family in _EXCLUSIVE and chosen in _OWN_MODELS)):
+        return family, name
     if chosen := chosen or family or "":
         return chosen, name
     if colon:
