@@ -2,14 +2,17 @@ import getpass
 import json
 import os
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from gofer import Agent, Session
+from gofer import Agent, Session, run_sync
 from gofer.events import CallAnswered
 from gofer.testing import ScriptedModel, call
-from tests.support.command import gofer
+from tests.support.command import GOFER, gofer
+from tests.support.vendors import Stall
+from tests.support.waiting import until
 
 TOOLS = '''
 from gofer import ToolResult, tool
@@ -72,7 +75,9 @@ def test_the_flags_of_a_later_message_hold_after_its_approval(vendors):
     vendors.script("Hello.", call("pay", cents=7), "Paid.")
     gofer("run", "Hi", "-s", "s")
     gofer("run", "Pay", "-s", "s", "--trust", "--model", "gpt-5")
-    assert gofer("approve", "s", "--arguments", '{"cents": 5}').returncode == 0
+    assert gofer("run", "-s", "s", "--mode", "read_only").returncode == 2  # it changes no flag
+    done = gofer("approve", "s", "--arguments", '{"cents": 5}')
+    assert done.returncode == 0 and "not trusted" not in done.stderr
     assert Path("ledger").read_text() == "5\n" and vendors.requests[-1].model == "gpt-5"
 
 
@@ -86,6 +91,20 @@ async def test_another_programs_session_is_answered_but_not_run(name, meta):
     assert done.returncode == 0 and "The answer is stored" in done.stderr
     assert not Path("a.txt").exists()
     assert (await session.resume()).text == "Written." and Path("a.txt").read_text() == "a"
+
+
+def test_a_second_command_takes_over_a_killed_run_and_nothing_is_paid_twice(vendors):
+    vendors.script(call("pay", cents=7), Stall(), "Paid.")
+    flags = "--trust", "--mode", "full_access", "-s", "s", "--store", "sqlite:///s.db"
+    quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*GOFER, "run", "Pay", *flags], **quiet) as first:
+        until(lambda: len(vendors.requests) == 2)
+        with subprocess.Popen([*GOFER, "run", "Quickly", *flags, "--max-turns", "9"], **quiet):
+            log = Session(None, "s", "sqlite:///s.db")
+            until(lambda: any(m.text == "Quickly" for m in run_sync(log.messages())))
+            first.kill()
+    assert gofer("resume", "s", "--store", "sqlite:///s.db").stdout == "Paid.\n"
+    assert Path("ledger").read_text() == "7\n" and vendors.requests[-1].prompt == "Quickly"
 
 
 def test_an_unknown_session_exits_2():

@@ -15,6 +15,7 @@ from gofer._cli._trace import JsonLines, Trace, View, say
 from gofer._cli.common import command_store
 from gofer._project import trust
 from gofer._secrets import mask, mask_url
+from gofer._settings import settings
 from gofer._terminal import plain
 from gofer.errors import GoferError
 from gofer.messages import Input
@@ -37,10 +38,12 @@ class _Notices(logging.Handler):
 class Driver:
     """One event loop for the whole command. It rests while a person types."""
 
-    def __init__(self, runner: asyncio.Runner, url: str | None) -> None:
+    def __init__(self, runner: asyncio.Runner, trusted: bool, url: str | None) -> None:
         self.store: Store = command_store(url)
         self._runner = runner
+        # What another command needs to find the store again.
         self.flags = f"--store {shlex.quote(mask_url(url))} " if url else ""
+        self.flags += "--trust " if trusted and not url and settings().store else ""
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Ctrl-C cancels the work, lets it log its end, and then raises `KeyboardInterrupt`."""
@@ -122,13 +125,16 @@ async def _watched(
 
 
 @contextlib.contextmanager
-def driving(trusted: bool, url: str | None) -> Iterator[Driver]:
+def driving(trusted: bool, url: str | None, *, moves: bool = False) -> Iterator[Driver]:
+    """With `moves`, this folder only names the store, so its lack of trust is not reported."""
     logger = logging.getLogger("gofer")
     logger.addHandler(_Notices())
     logging.getLogger("gofer.providers").setLevel(logging.INFO)  # the choice of model, and retries
+    logger.disabled = moves
     trust.enter(trusted)
+    logger.disabled = False
     with asyncio.Runner() as runner:
-        driver = Driver(runner, url)
+        driver = Driver(runner, trusted, url)
         try:
             yield driver
         finally:

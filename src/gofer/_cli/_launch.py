@@ -104,13 +104,14 @@ def _read(data: Any) -> Launch | None:
         return None
 
 
-async def open_session(
-    launch: Launch, agent: Agent[Any], store: Store, id: str | None
-) -> Session[Any]:
-    session = Session(agent, id, store, meta={"command": to_builtins(launch)})
-    if id and (events := await session.events()) and launch_of(events) != launch:
+def open_session(launch: Launch, agent: Agent[Any], store: Store, id: str | None) -> Session[Any]:
+    return Session(agent, id, store, meta={"command": to_builtins(launch)})
+
+
+async def record(session: Session[Any], launch: Launch) -> None:
+    """Before a run: log its flags, unless they are the session's latest already."""
+    if (events := await session.events()) and launch_of(events) != launch:
         await session.emit(Relaunched(to_builtins(launch)))
-    return session
 
 
 async def begin(
@@ -130,7 +131,7 @@ async def begin(
         mode = launch.mode if launch.mode and mode_of(launch.mode) != "full_access" else None
         launch = structs.replace(launch, schema=None, mode=mode)
     launch = launch.under(agent=agent, folder=os.getcwd(), **flags)
-    return launch, await open_session(launch, launch.load(), store, id)
+    return launch, open_session(launch, launch.load(), store, id)
 
 
 async def last_session(store: Store, agent: str | None = None) -> str | None:

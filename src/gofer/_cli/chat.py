@@ -11,7 +11,7 @@ import gofer
 from gofer import Agent, Media, Model, Session, Usage, _prices
 from gofer._cli._asking import at_terminal
 from gofer._cli._driving import Driver, driving
-from gofer._cli._launch import Launch, begin, launch_options, open_session, session_options
+from gofer._cli._launch import Launch, begin, launch_options, open_session, record, session_options
 from gofer._cli._trace import dollars
 from gofer._cli.common import store_option, trust_option
 from gofer._hints import did_you_mean, missing_extra
@@ -120,6 +120,7 @@ class _Chat:
 
     def _turn(self, prompt: Input | None) -> None:
         session = self._session
+        self._driver.wait(record(session, self._launch))
         view = ChatView(session.id, session.agent.output is not None, self._console)
         if self._driver.work(session, prompt, view, asks=True).status == "waiting":
             self._note("Left for later: /resume asks again, and a new message declines it.")
@@ -127,7 +128,7 @@ class _Chat:
     def _reopen(self, launch: Launch, id: str | None) -> None:
         agent = launch.load()
         _model_name(agent)  # a wrong name must leave everything as it was
-        self._session = self._driver.wait(open_session(launch, agent, self._driver.store, id))
+        self._session = open_session(launch, agent, self._driver.store, id)
         self._launch = launch
         self._note(self._heading())
 

@@ -11,7 +11,7 @@ import click
 from gofer import Agent, Event, Pending, Session, _settings
 from gofer._cli._asking import person
 from gofer._cli._driving import Driver, driving
-from gofer._cli._launch import Launch, last_start, launch_of, launch_options, open_session
+from gofer._cli._launch import Launch, last_start, launch_of, launch_options, open_session, record
 from gofer._cli._trace import brief, call_text, say
 from gofer._cli.common import json_option, store_option, trust_option
 from gofer._project import trust
@@ -32,10 +32,9 @@ def _options(command: F) -> F:
 @_options
 def resume(id: str, as_json: bool, store: str | None, **flags: Any) -> None:
     """Go on with a session after a crash, a limit, a failure or Ctrl-C."""
-    with driving(flags["trust"], store) as driver:
+    with driving(flags["trust"], store, moves=True) as driver:
         events = driver.wait(_events(driver, id))
-        session = driver.wait(open_session(*_restore(id, events, flags), driver.store, id))
-        sys.exit(driver.finish(session, None, as_json))
+        _go_on(driver, id, *_restore(id, events, flags), as_json, retry=True)
 
 
 @click.command()
@@ -115,7 +114,7 @@ def _settle(
         if not given:
             say("That was answered already.")
 
-    with driving(flags["trust"], store) as driver:
+    with driving(flags["trust"], store, moves=True) as driver:
         events = driver.wait(_events(driver, id))
         try:
             launch, agent = _restore(id, events, flags)
@@ -124,8 +123,15 @@ def _settle(
             say(plain(f"The answer is stored. {reason}"))
             return
         driver.wait(give_all())
-        session = driver.wait(open_session(launch, agent, driver.store, id))
-        sys.exit(driver.finish(session, None, as_json, retry=False))
+        _go_on(driver, id, launch, agent, as_json, retry=False)
+
+
+def _go_on(
+    driver: Driver, id: str, launch: Launch, agent: Agent[Any], as_json: bool, retry: bool
+) -> None:
+    session = open_session(launch, agent, driver.store, id)
+    driver.wait(record(session, launch))
+    sys.exit(driver.finish(session, None, as_json, retry))
 
 
 def _fitting(id: str, pending: list[Pending], kind: str | None, only_one: bool) -> list[str]:
@@ -160,6 +166,7 @@ def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[L
         agent = launch.load()
     else:
         launch = Launch(opening.agent, os.getcwd(), workspace=start.workspace).under(**flags)
+        _move_to(launch)
         try:
             agent = launch.load()
         except UsageError as error:

@@ -9,7 +9,7 @@ import click
 
 from gofer import Agent, Media
 from gofer._cli._driving import driving
-from gofer._cli._launch import begin, launch_options, read_schema, session_options
+from gofer._cli._launch import begin, launch_options, read_schema, record, session_options
 from gofer._cli._piped import read_piped
 from gofer._cli.common import json_option, store_option, trust_option
 from gofer._project.folders import agent_folders
@@ -53,13 +53,14 @@ def run(
         name, prompt = _split(words)
         media = [Media.from_file(path) for path in attach]
         flags["schema"] = None if schema is None else read_schema(schema)
-        _, session = driver.wait(begin(driver.store, id, latest, name, **flags))
+        launch, session = driver.wait(begin(driver.store, id, latest, name, **flags))
         prompt = prompt or (_scheduled_prompt(session.agent) if name else "")
         piped = read_piped(wait_input or (_WAIT_BESIDE_PROMPT if prompt or media else _WAIT_ALONE))
         text = "\n\n".join(part for part in (prompt, piped) if part.strip())
         if not text and not media:
             example = f'gofer run {name} "..."' if name else 'gofer run "What is in this folder?"'
             raise UsageError(f"There is no prompt. Pipe one in, or give it as in: {example}")
+        driver.wait(record(session, launch))
         sys.exit(driver.finish(session, [text, *media], as_json))
 
 

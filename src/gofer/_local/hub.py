@@ -28,7 +28,7 @@ def files_of(name: str) -> list[Path]:
     """A GGUF file and any further shards, or an ONNX file and its tokenizer."""
     if not name:
         return _default()
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if os.path.isfile(path):
         return [_checked(path.resolve())]
     if os.path.isdir(path):

@@ -14,6 +14,8 @@ from gofer._core.model import Request, ToolSpec
 from gofer.messages import Message, ToolCall, ToolOutput
 
 _OPENING = "<tool_call>["  # the form that SmolLM2 was trained on
+# llama.cpp would read "<|im_end|>" in a file as the end of the turn.
+_CONTROL_TOKEN = re.compile(r"<\|(?=\w+\|>)")
 
 
 class _Offer(NamedTuple):
@@ -141,6 +143,7 @@ def _messages(turns: Iterable[tuple[str, str]]) -> list[Message]:
     """Neighbours of one role are joined, since some templates refuse them."""
     messages: list[Message] = []
     for role, text in turns:
+        text = _CONTROL_TOKEN.sub("<| ", text)
         if messages and messages[-1].role == role:
             text = f"{messages.pop().text}\n\n{text}"
         messages.append(Message.user(text) if role == "user" else Message.assistant(text))
