@@ -13,6 +13,26 @@ from gofer.stores import MemoryStore
 from tests.support.story import CHANGES, Ledger, Story, check_history, check_pairs
 
 
+def short_stories():
+    """Seeds of stories with few calls, since the work grows with the square of their length."""
+    for seed in itertools.count():
+        story = Story(seed, None, tasks=2)
+        turns = [turn for task in story.tasks for turn in story.plan(task)]
+        tasks = [c.arguments["task"] for turn in turns for c in turn if c.name == "helper"]
+        below = [call.name for task in tasks for turn in story.plan(task) for call in turn]
+        if sum(map(len, turns)) + len(below) <= 6:
+            yield seed, [[call.name for call in turn] for turn in turns], below
+
+
+# It has calls that run together, a change, and a sub-agent that needs an approval.
+FULL = next(
+    seed
+    for seed, turns, below in short_stories()
+    if "refund" in below and any({"pay", "look"} <= set(turn) for turn in turns)
+)
+SEEDS = [FULL, *(seed for seed, _, _ in itertools.islice(short_stories(), 5))]
+
+
 class Tap(MemoryStore):
     """Passes everything on to a store, and calls `strike` in place of one append."""
 
@@ -74,36 +94,28 @@ async def at_every_append(store, seed, strike, folder):
         assert (await story.tell(store, id)).text == "task1 is done"
         unknown += await story.check(store, id)
         if tap.appends < at:
-            return unknown
-
-
-def has_everything(seed, folder):
-    story = Story(seed, Ledger(folder / "unused"), tasks=2)
-    calls = [call for task in story.tasks for turn in story.plan(task) for call in turn]
-    tasks = [call.arguments["task"] for call in calls if call.name == "helper"]
-    below = {call.name for task in tasks for turn in story.plan(task) for call in turn}
-    return len(calls) < 7 and "refund" in below and {"pay", "look"} <= {c.name for c in calls}
+            break
+    return unknown
 
 
 async def test_a_crash_after_any_event_repeats_no_change_and_loses_nothing(store, tmp_path):
-    seed = next(seed for seed in itertools.count() if has_everything(seed, tmp_path))
-    assert await at_every_append(store, seed, die_after, tmp_path) > 0
+    assert await at_every_append(store, FULL, die_after, tmp_path) > 0
 
 
 @pytest.mark.parametrize("strike", [die_before, die_after])
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_every_story_survives_a_crash_at_any_append(seed, strike, tmp_path):
     await at_every_append(MemoryStore(), seed, strike, tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS[:2])
 async def test_an_append_that_is_sent_twice_counts_once(seed, tmp_path):
     assert await at_every_append(MemoryStore(), seed, lose_the_reply, tmp_path) == 0
 
 
 @pytest.mark.parametrize("lands", ["never", "at once", "late"])
 @pytest.mark.parametrize("how", ["task", "request"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS[:2])
 async def test_a_cancel_during_any_append_leaves_a_usable_session(seed, how, lands, tmp_path):
     async def cancel(tap, write):
         if lands == "at once":
@@ -146,7 +158,7 @@ async def test_a_cancel_during_any_append_leaves_a_usable_session(seed, how, lan
             break
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS[:2])
 async def test_a_fork_at_any_event_goes_on_and_repeats_no_change_that_began(seed, tmp_path):
     store, story = MemoryStore(), Story(seed, Ledger(tmp_path / "original"), tasks=2)
     await story.tell(store)
@@ -163,7 +175,7 @@ async def test_a_fork_at_any_event_goes_on_and_repeats_no_change_that_began(seed
     assert await original.events() == events
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS[:2])
 async def test_a_rewind_to_any_event_leaves_a_session_at_rest_that_can_go_on(seed, tmp_path):
     for to in itertools.count(1):
         store, story = MemoryStore(), Story(seed, Ledger(tmp_path / str(to)), tasks=2)

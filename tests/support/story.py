@@ -8,6 +8,7 @@ import asyncio
 import os
 import random
 from collections import Counter
+from functools import cached_property
 
 from gofer import Agent, Context, Model, Reply, Session, ToolResult, Usage, tool
 from gofer import events as ev
@@ -72,11 +73,14 @@ class Story:
     def __init__(self, seed, ledger, *, tasks=3, pause=0.0):
         self.seed, self.ledger, self._pause = seed, ledger, pause
         self.tasks = [f"task{n}" for n in range(tasks)]
+
+    @cached_property
+    def agent(self):
         tools = [self._tool("look", effect="read"), self._tool("put", effect="idempotent")]
         tools += [self._tool("pay"), self._tool("ask", effect="read")]
         tools += [self._tool(name, approval=True) for name in ("refund", "wire")]
         helper = Agent(Teller(self), name="helper", tools=tools)
-        self.agent = Agent(Teller(self), name="teller", tools=[*tools, helper])
+        return Agent(Teller(self), name="teller", tools=[*tools, helper])
 
     async def pause(self):
         await asyncio.sleep(self._pause and random.uniform(0, self._pause))

@@ -12,7 +12,7 @@ from gofer._agent import _Default
 from gofer._terminal import plain
 from gofer._threads import in_thread
 from gofer._toolbox import Toolbox
-from gofer.errors import LimitReached
+from gofer.errors import LimitReached, UsageError
 from gofer.messages import Media, Text
 from gofer.testing._recording import REPLAYED, Recording, read_export
 from gofer.testing._scripted import ScriptedModel
@@ -30,6 +30,8 @@ async def replay(agent: Agent[Any], path: str | Path) -> Session[Any]:
     log = await in_thread(read_export, path)
     opening, recording = log[0], Recording(log)
     assert isinstance(opening, ev.SessionStarted)
+    if not recording.replies:
+        raise UsageError(f"{path} holds no reply of a model, so there is nothing to replay.")
     player = _Player(recording)
     session = Session(_harmless(agent, player, opening), user=opening.user, meta=opening.meta)
     stopped = await player.play(session)
