@@ -47,6 +47,8 @@ def main():
         empty.mkdir()
         fill(full)
         env = {**os.environ, **vendors.env, "GOFER_HOME": str(Path(root, "home"))}
+        # An installed package has its bytecode; the first round writes it here.
+        env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(Path(root, "cache"))}
         cases = {
             "import asyncio": ([sys.executable, "-c", "import asyncio"], empty),
             "gofer --help": ([*GOFER, "--help"], empty),

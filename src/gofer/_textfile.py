@@ -21,7 +21,7 @@ _MARKS = (
 _warned: set[str] = set()
 
 
-def decode(data: bytes, where: object) -> str:
+def decode(data: bytes, where: str | Path) -> str:
     """Text with "\\n" line ends and no byte-order mark."""
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and len(data) > 3 and data[:4].count(0) == 2:
@@ -30,7 +30,7 @@ def decode(data: bytes, where: object) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{where}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
+        raise UsageError(f"{shown(where)}:{line}: not UTF-8 text. Save it as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -41,7 +41,7 @@ def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
             raise UsageError(f"{shown(path)} is not a regular file.")
         if info.st_size > limit:
             raise UsageError(f"{shown(path)} is larger than {limit:,} bytes. Make it smaller.")
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
         raise UsageError(f"Cannot read {shown(path)}: {error.strerror}.") from None
@@ -49,7 +49,7 @@ def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
 
 def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
     """A file's text, exact but for its encoding and line ends; raises `UsageError`."""
-    return decode(read_bytes(path, limit), shown(path))
+    return decode(read_bytes(path, limit), path)
 
 
 def read_prose(path: str | Path, limit: int = MAX_BYTES) -> str:

@@ -98,6 +98,24 @@ def test_each_folder_has_its_own_helpers_and_modules_keep_their_names():
     assert [discovered(folder)["say"]() for folder in ("one", "two")] == ['"one"', '"two"']
 
 
+def test_two_agents_in_code_each_import_their_own_tools_folder():
+    for name in ("one", "two"):
+        write(f"agents/{name}/tools/say.py", tool_file("say", name))
+        code = "import gofer\nfrom tools.say import say\nagent = gofer.Agent(tools=[say])"
+        write(f"agents/{name}/agent.py", code)
+    assert [Agent.load(name).tools[0]() for name in ("one", "two")] == ["one", "two"]
+
+
+def test_a_file_with_a_mark_odd_name_and_postponed_annotations_loads():
+    code = (
+        "from __future__ import annotations\r\nimport dataclasses, gofer\r\n"
+        "@dataclasses.dataclass\r\nclass Size:\r\n width: int\r\n"
+        "@gofer.tool\r\ndef fit(size: Size, context: gofer.Context): ...\r\n"
+    )
+    write("tools/my tool-v1.2.PY", code.encode("utf-8-sig"))
+    assert discovered()["fit"].parse({"size": {"width": 2}})["size"].width == 2
+
+
 def test_the_project_is_importable_only_once_a_tool_asks_for_it(tmp_path):
     write("tools/plain.py", tool_file("plain"))
     discovered()

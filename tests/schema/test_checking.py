@@ -53,6 +53,11 @@ def test_a_slip_with_no_clear_reading_is_refused(sent):
         Shape(ORDER).parse(sent)
 
 
+def test_an_integer_arrives_as_an_int():
+    parsed = Shape(ORDER).parse({"count": 3.0, "lines": [{"price": 2.0}]})
+    assert repr(parsed) == "{'count': 3, 'lines': [{'price': 2.0}]}"
+
+
 def test_a_functions_arguments_are_mended_too():
     def ship(ids: list[int], fast: bool = True): ...
 
@@ -176,7 +181,7 @@ def test_what_is_returned_is_valid_and_what_was_valid_is_unchanged(schema, value
             assert not validator.is_valid(value) and "plain JSON" not in str(error)
         else:
             assert validator.is_valid(parsed)
-            assert parsed is value or not validator.is_valid(value)
+            assert parsed == value or not validator.is_valid(value)
 
 
 LINES = ["Args:", "Parameters", "-----", "a: b", "    c", "", ":param a: b", ":param :", "a, : b"]

@@ -56,11 +56,20 @@ def _execute(name: str, path: Path) -> None:
     finally:
         if borrowed:
             sys.path.remove(folder)
-            # Two folders may each have a `_helpers.py` of their own.
-            for other in sys.modules.keys() - before:
-                file = getattr(sys.modules[other], "__file__", None)
-                if file == os.path.join(folder, f"{other}.py"):
-                    del sys.modules[other]
+            _forget_neighbours(folder, sys.modules.keys() - before)
+
+
+def _forget_neighbours(folder: str, imported: set[str]) -> None:
+    """Two folders may each have a `_helpers.py` or a `tools/` of their own."""
+    own = set()
+    for name in imported:
+        top = name.partition(".")[0]
+        file = getattr(sys.modules[name], "__file__", None) or ""
+        if top in imported and file.startswith(os.path.join(folder, top)):
+            own.add(top)
+    for name in imported:
+        if name.partition(".")[0] in own:
+            del sys.modules[name]
 
 
 def _reach_project(path: Path) -> None:

@@ -9,6 +9,7 @@ import msgspec
 
 from gofer.errors import InvalidValue, UsageError
 from gofer.schema._quick import quick_test
+from gofer.schema._repair import Place, has_whole_float, repair, whole_numbers
 
 _MAX_PROBLEMS, _MAX_SHOWN = 8, 300
 
@@ -29,6 +30,10 @@ class Checker:
             where = path_text(getattr(error, "instance_path", ()))
             raise UsageError(f"The JSON Schema is not valid: {where}{problem}") from None
 
+    @cached_property
+    def _root(self) -> Place:
+        return Place(self._schema, [self._schema])
+
     def accepts(self, value: Any) -> bool:
         return bool(self.quick and self.quick(value)) or self.validator.is_valid(value)
 
@@ -37,7 +42,8 @@ class Checker:
         if self.quick is not None and self.quick(value):
             return value
         try:
-            return value if self.validator.is_valid(value) else self._mended(value)
+            value = value if self.validator.is_valid(value) else self._mended(value)
+            return whole_numbers(value, self._root) if has_whole_float(value) else value
         except InvalidValue:
             raise
         except UsageError as error:
@@ -46,9 +52,7 @@ class Checker:
             raise InvalidValue(f"This is not plain JSON data: {error}") from None
 
     def _mended(self, value: Any) -> Any:
-        from gofer.schema._repair import Place, repair
-
-        root = Place(self._schema, [self._schema])
+        root = self._root
         value = repair(value, root)
         errors = islice(self.validator.iter_errors(value), _MAX_PROBLEMS)
         if problems := dict.fromkeys(line for error in errors for line in _problems(error, root)):
@@ -65,7 +69,7 @@ def path_text(path: Iterable[str | int]) -> str:
     return f"{_cut(text.removeprefix('.'))}: " if text else ""
 
 
-def _problems(error: Any, root: Any) -> Iterator[str]:
+def _problems(error: Any, root: Place) -> Iterator[str]:
     place = reduce(lambda place, step: place.child(step), error.instance_path, root)
     where, value, keyword = path_text(error.instance_path), error.instance, error.schema_path[-1:]
     branches = getattr(error.kind, "context", None)

@@ -106,6 +106,22 @@ def repair(value: Any, place: Place) -> Any:
     return value
 
 
+def has_whole_float(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(has_whole_float, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float) and value.is_integer()
+
+
+def whole_numbers(value: Any, place: Place) -> Any:
+    """JSON Schema counts 3.0 as an integer, but `range` and slices do not."""
+    if isinstance(value, dict):
+        return {key: whole_numbers(item, place.child(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [whole_numbers(item, place.child(index)) for index, item in enumerate(value)]
+    wanted = has_whole_float(value) and "integer" in place.kinds and "number" not in place.kinds
+    return int(value) if wanted else value
+
+
 def _decoded(text: str, place: Place) -> Any:
     with suppress(ValueError, msgspec.DecodeError, RecursionError):
         word = text.strip().lower()

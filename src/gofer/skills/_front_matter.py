@@ -32,7 +32,8 @@ class FrontMatter:
                 f"{where}:{first}: the front matter must end with a line of --- within "
                 f"{MAX_LENGTH:,} characters."
             )
-        self.source = textwrap.dedent(_CONTROL.sub("", text[opening.end() : closing.start()]))
+        source = _CONTROL.sub("", text[opening.end() : closing.start()])
+        self.source = textwrap.dedent(source) if source.lstrip("\n")[:1].isspace() else source
         body = text[closing.end() :].strip()
         self.body = "\n".join(map(str.rstrip, body.split("\n"))) if " \n" in body else body
         self._entries: dict[str, tuple[int, list[str]]] = {}
@@ -49,7 +50,9 @@ class FrontMatter:
 
     def text(self, key: str) -> str:
         """A value on one line. Unquoted, it is taken as it stands: with its ": " and its " #"."""
-        raw = " ".join(self._entries.get(key, (0, []))[1]).strip()
+        if key not in self._entries:
+            return ""
+        raw = " ".join(self._entries[key][1]).strip()
         if raw[:1] in ('"', "'") and raw[1:].find(raw[0]) == len(raw) - 2 and "\\" not in raw:
             raw = raw[1:-1]
         elif block := re.match(r"[|>][-+\d]{0,2}(?: |$)", raw):

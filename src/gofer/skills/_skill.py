@@ -75,9 +75,9 @@ def parse(file: Path) -> Skill:
     if not (description := front.text("description")):
         problem = 'no "description". Add one that says what the skill does and when to use it.'
         raise front.error("description", problem)
-    fallback = file.parent.name if file.name.lower() == "skill.md" else file.stem
+    name = front.text("name").partition(" #")[0]
     return Skill(
-        front.text("name").partition(" #")[0] or fallback,
+        name or (file.parent.name if file.name.lower() == "skill.md" else file.stem),
         description,
         front.body,
         _requires(front),

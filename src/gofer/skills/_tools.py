@@ -12,7 +12,7 @@ from gofer import Context, Denied, GoferError, Media, Tool, ToolResult
 from gofer._hints import did_you_mean
 from gofer._secrets import looks_secret, remember
 from gofer._settings import home, project_folder, project_root
-from gofer._textfile import read_bytes, read_text
+from gofer._textfile import entries, read_bytes, read_text
 from gofer._threads import in_thread
 from gofer.errors import InvalidValue
 from gofer.events import Effect
@@ -173,9 +173,10 @@ def _is_trusted(folder: Path) -> bool:
 
 
 def may_have_scripts(skill: Skill) -> bool:
-    if skill.folder is None or not _is_trusted(skill.folder):
+    folder = skill.folder
+    if folder is None or all(name.endswith((".md", ".txt")) for name in entries(folder)):
         return False
-    return any(not name.lower().endswith((".md", ".txt")) for name in os.listdir(skill.folder))
+    return _is_trusted(folder)
 
 
 def _file(skill: Skill, name: str) -> Path:
