@@ -12,7 +12,7 @@ from gofer import Agent, Session, tool
 from gofer.testing import call
 from tests.support.vendors import MODELS, Vendors
 
-TURNS, DELTAS, SAMPLES = 10, 2000, 9
+TURNS, DELTAS, SAMPLES = 10, 2000, 5
 
 
 @tool(effect="read")

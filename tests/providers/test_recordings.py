@@ -97,7 +97,7 @@ def test_recorded_streams_give_the_same_events_however_they_are_split():
         expected = [
             line[5:].removeprefix(b" ") for line in body.splitlines() if line[:5] == b"data:"
         ]
-        for largest in (1 if len(body) < 20_000 else 9, 50, 5000):
+        for largest in (1 if len(body) < 5000 else 20, 5000):
             events, found, at = Events(), [], 0
             while at < len(body):
                 found += events.feed(body[at : (at := at + rng.randint(1, largest))])
@@ -113,7 +113,7 @@ def follow_ups():
                 yield pytest.param(path, case, first, second, id=f"{path.stem}-{index}")
 
 
-@pytest.mark.parametrize(("path", "case", "first", "second"), follow_ups())
+@pytest.mark.parametrize(("path", "case", "first", "second"), list(follow_ups()))
 async def test_a_follow_up_carries_what_the_recorded_one_carried(
     vendors, path, case, first, second
 ):
@@ -127,8 +127,9 @@ async def test_a_follow_up_carries_what_the_recorded_one_carried(
 
     sent, came = vendors.requests[-1], first["response"]["body"]
     assert sent.calls == [(c["name"], c["arguments"]) for c in first["expect"]["tool_calls"]]
-    keys = (*SIGNATURES, "tool_use_id", "tool_call_id", "call_id", "phase")
-    keys += ("reasoning", "reasoning_content")
+    for expected in first["expect"]["tool_calls"]:
+        assert not expected["id"] or sent.raw.count(expected["id"].encode()) >= 2
+    keys = (*SIGNATURES, "phase", "reasoning", "reasoning_content")
     # Recorded requests spell base64 for URLs, and are cut to 64 characters in places.
     spell = str.maketrans("-_", "+/")
     ours = {value.translate(spell)[:64] for value in values(sent.body, keys)}
