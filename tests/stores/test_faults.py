@@ -255,7 +255,7 @@ class TestSQLite:
         session = Session(AGENT, "a", "sqlite:///chats.db")
         await session.run("Hi")
         session.store._writer._db.execute("PRAGMA max_page_count = 1").fetchall()
-        with pytest.raises(StoreError, match="disk is full. Free some space"):
+        with pytest.raises(StoreError, match=r"disk is full\. Free some space"):
             await session.run("Long " * 10_000)
         await session.store.close()
         await session.run("Again")

@@ -70,8 +70,8 @@ class Teller(Model):
 
 
 class Story:
-    def __init__(self, seed, ledger, *, tasks=3, pause=0.0):
-        self.seed, self.ledger, self._pause = seed, ledger, pause
+    def __init__(self, seed, ledger, *, tasks=3):
+        self.seed, self.ledger = seed, ledger
         self.tasks = [f"task{n}" for n in range(tasks)]
 
     @cached_property
@@ -83,7 +83,7 @@ class Story:
         return Agent(Teller(self), name="teller", tools=[*tools, helper])
 
     async def pause(self):
-        await asyncio.sleep(self._pause and random.uniform(0, self._pause))
+        await asyncio.sleep(0)
 
     def _tool(self, name, **options):
         async def work(label: str, context: Context):
