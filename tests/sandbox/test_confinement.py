@@ -209,6 +209,15 @@ async def test_the_network_is_closed_unless_allowed(run, name, kind):
         receive()
 
 
+async def test_a_unix_socket_outside_is_closed_even_with_the_network(run):
+    code = "import socket; socket.socket(socket.AF_UNIX).connect('../s')"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("../s")
+        server.listen()
+        done = await run([os.path.realpath(sys.executable), "-c", code], network=True)
+    assert "PermissionError" in done.output or "FileNotFoundError" in done.output
+
+
 def is_unlocked():
     with open("lock") as file:
         try:

@@ -119,7 +119,8 @@ async def test_a_bad_address_is_a_plain_error(url):
 
 async def test_a_page_becomes_markdown(site):
     html = """<meta charset="latin-1"><title>Café</title><style>p {}</style><nav><nav>a</nav>b</nav>
-    <h2>Menu</h2><p>See  <a href="/more">the <b>list</b></a> &amp; <code>x</code>.<script>no</script>
+    <h2>Menu</h2><p>See  <a href="/more">the <b>list</b></a> &amp; <code>x</code>.
+    <script>no</script>
     <ol><li>One<ul><li>Inner</ul><li><p>Two</ol><pre>if a:\n    b &lt; c</pre>
     <table><tr><th>K<th>V</tr><tr><td>a<td><p>1</td></tr></table>The end"""
     site.reply = lambda _: web.Response(body=html.encode("latin-1"), content_type="text/html")
