@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, Session
+from gofer import Agent, Message, Session
 from gofer import events as ev
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.stores import _remote, _sqlite_file, open_store
@@ -295,15 +295,17 @@ class TestSQLite:
 
     async def test_delete_leaves_no_trace_in_the_files(self):
         store, chance = open_store("sqlite:///chats.db"), random.Random(0)
-        sessions = [Session(AGENT, f"s{n}", store) for n in range(30)]
-        for _ in range(900):
-            n = chance.randrange(30)
-            await sessions[n].send(f"private{n}x " * chance.choice([1, 3, 9, 30, 600]))
-        for session in sessions[1:]:
-            await session.delete()
+        heads = [0] * 60
+        for _ in range(2500):  # interleaved, so that rows move from page to page
+            n = chance.randrange(60)
+            heads[n] += 1
+            text = f"private{n}x " * chance.choice([1, 2, 3, 5, 9, 30])
+            await store.append(f"s{n}", [ev.UserMessage(Message.user(text), seq=heads[n])])
+        for n in range(0, 60, 2):
+            await store.delete(f"s{n}")
         script = (
             "cat chats.db chats.db-wal > all"  # closing it here would drop this process's locks
         )
         await (await asyncio.create_subprocess_shell(script)).wait()
         data = Path("all").read_bytes()
-        assert [n for n in range(30) if f"private{n}x".encode() in data] == [0]
+        assert [n for n in range(60) if f"private{n}x".encode() in data] == [*range(1, 60, 2)]

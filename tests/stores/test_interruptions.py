@@ -8,7 +8,7 @@ import pytest
 
 from gofer import Session, Store
 from gofer import events as ev
-from gofer.errors import StoreError
+from gofer.errors import GoferError, StoreError
 from gofer.stores import MemoryStore
 from tests.support.story import CHANGES, Ledger, Story, check_history, check_pairs
 
@@ -88,8 +88,11 @@ async def at_every_append(store, seed, strike, folder):
     for at in itertools.count(1):
         id = f"{strike.__name__}{seed}-{at}"
         story, tap = Story(seed, Ledger(folder / id), tasks=2), Tap(store, at, strike)
-        with contextlib.suppress(StoreError):
+        tap.story = story
+        try:
             await story.tell(tap, id)
+        except GoferError as error:
+            assert tap.dead or "suspended" in str(error)
         await tap.bury()
         assert (await story.tell(store, id)).text == "task1 is done"
         unknown += await story.check(store, id)
@@ -156,6 +159,37 @@ async def test_a_cancel_during_any_append_leaves_a_usable_session(seed, how, lan
         assert sum(isinstance(e, ev.Spent) for e in events) <= replies
         if tap.appends < at:
             break
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+async def test_a_message_that_gets_in_ahead_of_any_append_is_answered(seed, tmp_path):
+    async def intrude(tap, write):
+        await Session(None, "story", tap.inner).send("extra")
+        await write()
+
+    for at in itertools.count(1):
+        store = MemoryStore()
+        story, tap = Story(seed, Ledger(tmp_path / str(at)), tasks=2), Tap(store, at, intrude)
+        assert (await story.tell(tap)).status == "done"
+        if tap.appends < at:
+            break
+        session = await Session.load("story", store)
+        messages = await session.messages()
+        check_history(messages)
+        check_pairs(await session.events())
+        assert sorted(m.text for m in messages if m.role == "user") == ["extra", *story.tasks]
+        assert messages[-1].role == "assistant"
+        assert len(story.ledger.lines()) == len({line[1] for line in story.ledger.lines()})
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+async def test_a_shutdown_during_any_append_is_taken_up_by_the_next_start(seed, tmp_path):
+    async def suspend(tap, write):
+        await write()
+        tap.story.session.suspend()
+        await asyncio.sleep(0)
+
+    await at_every_append(MemoryStore(), seed, suspend, tmp_path)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:2])

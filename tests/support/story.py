@@ -106,7 +106,7 @@ class Story:
 
     async def tell(self, store, id="story", accepted=lambda task: None):
         """Do whatever is left of the story, as a client that knows only the log would."""
-        session = Session(self.agent, id, store)
+        self.session = session = Session(self.agent, id, store)
         for task in self.tasks:
             if await session.status() != "new":
                 await self._settle(session)

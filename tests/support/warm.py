@@ -11,4 +11,5 @@ asyncio.run(Agent(ScriptedModel("OK"), tools=[Agent(name="helper")]).run("Hi"))
 for name in ("_sqlite", "_postgres", "_redis"):
     with contextlib.suppress(ValueError):  # its extra is not installed
         importlib.import_module(f"gofer.stores.{name}")
-importlib.import_module("tests.support.killing")
+for name in ("killing", "servers", "workers"):
+    importlib.import_module(f"tests.support.{name}")

@@ -171,6 +171,7 @@ def export(id: str, output: str | None, **place: Any) -> None:
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 def delete(ids: tuple[str, ...], **place: Any) -> None:
     """Erase sessions, with their sub-agents' sessions and their undo data."""
+    from gofer.stores._sqlite import SQLiteStore
     from gofer.tools._snapshots import forget
 
     store = _open(**place)
@@ -180,6 +181,8 @@ def delete(ids: tuple[str, ...], **place: Any) -> None:
     for session in chosen:
         with contextlib.suppress(StoreError):  # a damaged log can be deleted too
             run_sync(session.cancel())
-        run_sync(store.delete(session.id))
         forget(session.id)
+        run_sync(store.delete(session.id))
         click.echo(f"Deleted {session.id}.", err=True)
+    if isinstance(store, SQLiteStore):
+        run_sync(store.scrub())

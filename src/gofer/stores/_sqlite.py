@@ -10,13 +10,14 @@ from typing import TypeVar
 from gofer import _codec
 from gofer._core.store import SessionInfo, Store
 from gofer._threads import in_thread
-from gofer.errors import UsageError
+from gofer.errors import StoreError, UsageError
 from gofer.events import Event
 from gofer.stores import _rows
 from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
 
 T = TypeVar("T")
 _FEW_ROWS, _FEW_BYTES = 64, 1 << 16  # more than this is no job for the event loop's thread
+_QUICK_VACUUM_BYTES = 32_000_000
 
 # An event's key is its session's number << 32, plus its position. So a log is one range of the
 # table's own tree, and an append writes one page.
@@ -211,12 +212,30 @@ class SQLiteStore(Store):
                 db.execute("DELETE FROM gofer_sessions WHERE id = ?", (id,))
                 db.execute("DELETE FROM gofer_leases WHERE session = ?", (id,))
 
+        await self._writer.later(erase, "sync")
+        await self.scrub(_QUICK_VACUUM_BYTES)
+
+    async def scrub(self, most_bytes: float = float("inf")) -> None:
+        """Leave no deleted text in the files. One of over `most_bytes` may keep fragments.
+
+        Deleted rows are overwritten, but not the stale copies that SQLite leaves when it moves
+        rows between pages. Only a vacuum removes those, and all writers wait for it.
+        """
+
+        def vacuum(db: Connection) -> None:
+            size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            if db.execute(size).fetchall()[0][0] <= most_bytes:
+                db.execute("VACUUM")
+
         def empty_the_log(db: Connection) -> None:
             if not checkpoint(db, "TRUNCATE"):
                 raise NotNow
 
-        await self._writer.later(erase, "sync")
-        await self._writer.later(empty_the_log, "bare")
+        try:
+            await self._writer.later(vacuum, "bare")
+            await self._writer.later(empty_the_log, "bare")
+        except StoreError as error:
+            raise StoreError(f"It is deleted, but the file may keep traces. {error}") from None
 
     async def record(self, space: str, key: str) -> bytes | None:
         return await self._look(lambda db: _record(db, _rows.escape(space), _rows.escape(key)))
