@@ -58,7 +58,7 @@ def test_each_check_can_pass_and_fail():
         ("hi", "matches", r"^You \w+", "^said"),
         ("hi", "not_calls", "refund", None),
         ("hi", "calls", [], "refund"),
-        ("refund", "status", "waiting", "done"),
+        ("refund", "status", "Waiting ", "done"),
     ]
     good = [{"prompt": prompt, key: value} for prompt, key, value, _ in pairs]
     good.append({"prompt": "refund", "status": "waiting", "calls": "refund"})
@@ -92,10 +92,11 @@ def test_a_judge_decides_and_is_paid_for_and_its_failure_is_no_pass(vendors):  #
         ("a.toml", '[[case]]\nname = "a"', "prompt"),
         ("a.toml", '[[case]]\nprompt = "a"\ncontains = ""', "contains has an empty text"),
         ("a.toml", '[[case]]\nprompt = "a"\nmatches = "("', "no regular expression"),
+        ("a.toml", '[[case]]\nprompt = "a"\nstatus = "don"', 'Did you mean "done"'),
         ("a.jsonl", '{"prompt": "a"}\n\n{"prompt"', "a.jsonl:3"),
         ("a.jsonl", "[" * 100_000, "a.jsonl:1"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_wrong_file_is_explained(name, text, words):
     result = evaluate(text, name=name)

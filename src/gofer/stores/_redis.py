@@ -148,7 +148,7 @@ class RedisStore(RemoteStore[redis.Redis]):
         return f"{self._prefix}broadcast:{db.get_connection_kwargs().get('db', 0)}"
 
     def _broadcasts(self, connection: redis.Redis) -> Iterator[bytes | None]:
-        subscriber = connection.pubsub(ignore_subscribe_messages=True)  # type: ignore[no-untyped-call]
+        subscriber = connection.pubsub(ignore_subscribe_messages=True)
         subscriber.subscribe(self._channel(connection))
         while True:
             message = subscriber.get_message(timeout=0.5)

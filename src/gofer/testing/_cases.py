@@ -6,24 +6,26 @@ import time
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
 from gofer import Agent, Evaluator, GoferError, Model, Prompt, Reply, Result, Session, _textfile
 from gofer import events as ev
+from gofer._hints import did_you_mean
 from gofer._settings import check
 from gofer.errors import AuthError, UsageError
 from gofer.stores._cost import cost_of
 
 MAX_BYTES = 20_000_000
+_STATUSES = ("done", "waiting", "limit")
 Texts = str | list[str]
 
 
-class Case(Struct, frozen=True):
+class Case(Struct):
     prompt: str
     name: str = ""
-    status: Literal["done", "waiting", "limit"] = "done"
+    status: str = "done"
     equals: str | None = None
     contains: Texts = []
     not_contains: Texts = []
@@ -70,6 +72,10 @@ def _json_lines(path: str) -> Iterator[tuple[str, Any]]:
 
 def _case(data: Any, where: str) -> Case:
     case = check(data, Case, where)
+    case.status = case.status.strip().lower()
+    if case.status not in _STATUSES:
+        hint = did_you_mean(case.status, _STATUSES)
+        raise UsageError(f'{where}: unknown status "{case.status}". {hint}')
     for key in ("prompt", "contains", "not_contains", "matches", "calls", "not_calls", "judge"):
         if not all(text.strip() for text in _each(getattr(case, key))):
             raise UsageError(f"{where}: {key} has an empty text. Fill it in.")
