@@ -130,6 +130,12 @@ async def test_the_environment_of_another_process_is_unreadable(run):
         ".mcp.json",
         "agents/a/agent.py",
         "app/agents/shared/tools/x.py",
+        "agents/a/agent.toml",
+        "agents/a/instructions.md",
+        ".git/commondir",
+        ".claude/skills/a/run.sh",
+        "agents/a/skills/b/scripts/run.py",
+        "sub/HEAD",
     ],
 )
 async def test_protected_paths_are_neither_made_nor_changed(run, path):
@@ -291,3 +297,25 @@ async def test_without_a_sandbox_nothing_runs_unasked(tmp_path):
     with pytest.raises(UsageError, match='Did you mean "landlock"'):
         await _sandbox.run("touch f", tmp_path, sandbox="landlok")
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+async def test_git_works_beside_a_committed_env_file_until_that_holds_more(run, read_only):
+    needs.program("git")
+    put({".env.development": "PORT=1", "f": "old\n"})
+    subprocess.run("git init -q && git add -A", shell=True, check=True)
+    put({"f": "new\n", ".env.local": SECRET})
+    done = await run("git diff", read_only=read_only)
+    assert done.status == 0 and "+new" in done.output and ".env" not in done.output
+    assert "PORT" not in (await run("cat .env.development", read_only=read_only)).output
+    put({".env.development": SECRET})
+    assert SECRET not in (await run("git diff; cat .env.*", read_only=read_only)).output
+
+
+async def test_the_projects_env_file_is_hidden_from_a_workspace_below_it(
+    run, tmp_path, monkeypatch
+):
+    put({tmp_path / ".env": SECRET, tmp_path / "f": "shown"})
+    monkeypatch.chdir(tmp_path)
+    done = await run("cat ../f ../.env", readable=[tmp_path])
+    assert "shown" in done.output and SECRET not in done.output

@@ -84,3 +84,10 @@ async def test_a_setting_gives_the_users_word_but_not_in_read_only_mode(no_sandb
     assert (await use("bash", None, "read_only", command="touch a")).outcome == "denied"
     assert (await use("bash", command="touch b")).outcome == "completed"
     assert os.listdir() == ["b"]
+
+
+async def test_a_named_variable_may_come_from_the_env_file():
+    put({".env": "REGION=eu-west-1\nOTHER=x"})
+    assert (
+        await use("bash", {"env": ["REGION"]}, command="echo $REGION$OTHER")
+    ).text == "eu-west-1"

@@ -195,3 +195,29 @@ async def test_agents_md_is_no_way_to_other_files(target, tmp_path, monkeypatch)
 async def test_todo_shows_the_list_even_in_read_only_mode():
     items = [{"text": "Plan", "status": "done"}, {"text": "Build", "status": "pending"}]
     assert (await use("todo", None, "read_only", items=items)).text == "[x] Plan\n[ ] Build"
+
+
+@pytest.mark.parametrize(
+    ("path", "asks"),
+    [
+        (".claude/skills/a/run.sh", True),
+        (".claude/skills/a/SKILL.md", False),
+        ("lib/linked/agent.py", True),
+        ("lib/linked/notes.txt", False),
+        ("sub/HEAD", True),
+    ],
+)
+async def test_what_would_later_run_with_more_rights_is_written_only_with_approval(path, asks):
+    put({"lib/linked/instructions.md": "Help.", "agents/README": ""})
+    os.symlink("../lib/linked", "agents/linked")
+    model = ScriptedModel(call("write", path=path, content="x"), "Done.")
+    result = await Agent(model, tools=["write"]).run("Go.")
+    assert (result.status == "waiting", os.path.exists(path)) == (asks, not asks)
+
+
+async def test_writing_back_what_was_read_does_not_erase_a_masked_key(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-0123456789abcdefghij")
+    put({"app.ini": f"key = {key}\n"})
+    seen = (await use("read", path="app.ini")).text
+    assert "Use edit" in (await use("write", path="app.ini", content=f"{seen}a = 1\n")).text
+    assert key in Path("app.ini").read_text()

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from gofer._sandbox.paths import is_within, program
-from gofer._settings import home
+from gofer._settings import home, project_folder
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /sys /home/linuxbrew"
 _SYSTEM_SECRETS = "shadow shadow- gshadow gshadow- ssl/private sudoers sudoers.d krb5.keytab"
@@ -52,9 +52,13 @@ def readable(workspace: Path) -> list[str]:
     return kept
 
 
-def hidden() -> list[str]:
+def hidden(workspace: str) -> list[str]:
     keys = Path("/etc/ssh").glob("*_key") if os.access("/etc/ssh", os.R_OK) else ()
-    return [str(home()), *(f"/etc/{name}" for name in _SYSTEM_SECRETS.split()), *map(str, keys)]
+    # The project may lie around the workspace and in a system folder, such as /usr/src/app.
+    dotenv = project_folder() / ".env"
+    own = [dotenv] if os.path.isfile(dotenv) and not is_within(dotenv, workspace) else []
+    system = (f"/etc/{name}" for name in _SYSTEM_SECRETS.split())
+    return [*map(str, (home(), *own, *keys)), *system]
 
 
 def environment(network: bool) -> dict[str, str]:

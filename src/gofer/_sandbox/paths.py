@@ -7,6 +7,7 @@ systems ignore it.
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube"})
@@ -22,7 +23,18 @@ _PROTECTED = re.compile(
     r"|(?:app/)?agents/[^/]+/(?:agent\.toml|agent\.py|instructions\.md|tools)|\.env)(?:/.*)?",
     re.I | re.S,
 )
-_LEADS_TO_PROTECTED = re.compile(r"app|(?:app/)?agents(?:/[^/]+)?", re.I)
+# A skill's scripts are given the secrets that the skill asks for.
+_SKILLS = re.compile(r"(?:(?:app/)?agents/[^/]+|\.agents|\.claude)/skills(?:/.*)?", re.I | re.S)
+_LEADS_TO_PROTECTED = re.compile(r"app|\.agents|\.claude|(?:app/)?agents(?:/[^/]+)?", re.I)
+# git takes any folder with such a file for a repository, and obeys the `config` beside it.
+_HEAD = "(?i:HEAD)" if sys.platform in ("darwin", "win32") else "HEAD"
+_STRAY_HEAD = re.compile(rf"(?!(?:.*/)?\.git/)(?:.*/)?{_HEAD}", re.S)
+# Unless it is a link, only an entry of such a name can be the first secret or protected one.
+MAY_MATTER = re.compile(
+    r"[._]|id_|.*\.(?:env|toml)$|(?:agent\.py|instructions\.md|tools|skills|head|hooks|commondir)$"
+    r"|config",
+    re.I | re.S,
+)
 
 
 def is_secret_name(name: str, is_folder: bool = False) -> bool:
@@ -40,7 +52,12 @@ def is_protected(path: str, is_folder: bool = False, is_link: bool = False) -> b
         return False  # a virtual environment
     if not is_folder and path.rpartition("/")[2].lower() == ".git":
         return True  # it points git to settings elsewhere
-    return bool(_PROTECTED.fullmatch(path) or (is_link and _LEADS_TO_PROTECTED.fullmatch(path)))
+    return bool(
+        _PROTECTED.fullmatch(path)
+        or (_SKILLS.fullmatch(path) and (is_folder or not path.lower().endswith(".md")))
+        or (not is_folder and _STRAY_HEAD.fullmatch(path))
+        or (is_link and _LEADS_TO_PROTECTED.fullmatch(path))
+    )
 
 
 def is_within(path: str | Path, folder: str | Path) -> bool:

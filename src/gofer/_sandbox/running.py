@@ -26,6 +26,7 @@ from gofer._threads import in_thread, spawn
 from gofer.errors import Denied, UsageError
 
 _OFFLINE = re.compile("name resolution|not resolve|Network is unreachable|EAI_AGAIN|dns error")
+_GIT = re.compile(r"(?<![\w.-])git\s")
 _TICK = 0.05
 _SLACK = 4096  # kept past each cut, so that a secret which lies across it is still masked
 
@@ -80,7 +81,8 @@ async def run(
     def work() -> Finished:
         chosen = _choose(sandbox, read_only, unconfined, root)
         env = host.environment(network) | dict(variables or {})
-        if not read_only and "git" in argv[-1]:
+        for_git = bool(_GIT.search(argv[-1]))
+        if for_git and not read_only:
             env = host.git_identity(root) | env
         folders = [str(root), *_real(writable)]
         shown = [*host.readable(root), *_real(readable), *(folders if read_only else ())]
@@ -88,7 +90,7 @@ async def run(
             plan = Plan(
                 str(root), shown, [] if read_only else folders, [], [], network, scratch, env
             )
-            survey = _guard(plan, chosen, allowed) if chosen.confines else None
+            survey = _guard(plan, chosen, allowed, for_git) if chosen.confines else None
             words, output = [*chosen.wrap(plan), *argv], _Output(max_output, progress)
             status = _supervise(words, plan, output, time.monotonic() + timeout, stop)
         text = output.text()
@@ -124,11 +126,14 @@ def _choose(name: str, read_only: bool, unconfined: bool, workspace: Path) -> Ba
     return chosen
 
 
-def _guard(plan: Plan, chosen: Backend, allowed: Callable[[str], bool]) -> Survey | None:
+def _guard(
+    plan: Plan, chosen: Backend, allowed: Callable[[str], bool], for_git: bool
+) -> Survey | None:
     """Fill in what is hidden and protected. Returns what to enforce afterwards."""
-    survey = Survey(Path(plan.workspace), allowed, chosen.guards_existing or not plan.writable)
+    guarded = chosen.guards_existing or not plan.writable
+    survey = Survey(Path(plan.workspace), allowed, guarded, for_git)
     shown = [*plan.readable, *plan.writable]
-    for path in sorted(set(_real([*host.hidden(), *survey.secret])) - {*shown}):
+    for path in sorted(set(_real([*host.hidden(plan.workspace), *survey.secret])) - {*shown}):
         if any(is_within(path, folder) for folder in shown):
             if not any(is_within(path, folder) for folder in plan.hidden):
                 plan.hidden.append(path)

@@ -5,6 +5,7 @@ it. So whatever got through is set aside once the command's processes have ended
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import stat
@@ -14,11 +15,13 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from gofer._sandbox.paths import is_protected, is_secret_name, is_within
+from gofer._sandbox.paths import MAY_MATTER, is_protected, is_secret_name, is_within
 from gofer._settings import home
+from gofer._textfile import read_bytes
+from gofer.errors import UsageError
 
 MAX_FOLDERS = 50_000
-_MAX_KEPT_BYTES = 1 << 20
+_MAX_KEPT_BYTES, _MAX_INDEX_BYTES = 1 << 20, 1 << 27
 _SETTLED_NS = 2 * 10**9  # a younger time stamp may not change at the next write
 _Listing = tuple[int, list[str], list[str], list[str]]  # time stamp, folders, secret, protected
 # All that `git init` and `git clone` write.
@@ -33,12 +36,17 @@ class Survey:
     """`secret` and `protected` hold absolute paths.
 
     `allowed` exempts protected paths. `guarded` says that the sandbox keeps those that exist as
-    they are; otherwise they are copied, to be put back.
+    they are; otherwise they are copied, to be put back. `for_git` leaves out of `secret` the files
+    that git holds as they are: it fails on one that is hidden, and would show it anyway.
     """
 
-    def __init__(self, workspace: Path, allowed: Callable[[str], bool], guarded: bool) -> None:
+    def __init__(
+        self, workspace: Path, allowed: Callable[[str], bool], guarded: bool, for_git: bool
+    ) -> None:
         self._root, self._allowed = str(workspace), allowed
         self.secret, found = self._scan()
+        if for_git and self.secret:
+            self.secret = _unknown_to_git(self.secret, self._root)
         links = [path for path in found if os.path.islink(path)]
         targets = {os.path.realpath(link) for link in links} - {self._root}
         self._targets = [path for path in targets if is_within(path, self._root)]
@@ -90,6 +98,7 @@ class Survey:
 
     def _scan(self) -> tuple[list[str], list[str]]:
         listings, own = _listings(self._root), os.path.realpath(home())
+        root = os.path.join(self._root, "")
         secret: list[str] = []
         protected: list[str] = []
         queue = deque([""])
@@ -97,7 +106,7 @@ class Survey:
             if not queue:
                 break
             folder = queue.popleft()
-            if (path := os.path.join(self._root, folder)).rstrip("/") == own:
+            if (path := root + folder).rstrip("/") == own:
                 continue
             try:
                 stamp = os.stat(path).st_ctime_ns
@@ -111,8 +120,9 @@ class Survey:
                 continue
             else:
                 queue += listing[1]
-                secret += [os.path.join(self._root, found) for found in listing[2]]
-                protected += [f"{self._root}/{p}" for p in listing[3] if not self._allowed(p)]
+                if listing[2] or listing[3]:
+                    secret += [root + found for found in listing[2]]
+                    protected += [root + found for found in listing[3] if not self._allowed(found)]
         return secret, [path for path in protected if path != own]
 
 
@@ -125,18 +135,34 @@ def _list(path: str, folder: str, stamp: int) -> _Listing:
     listing: _Listing = stamp, [], [], []
     with os.scandir(path) as entries:
         for entry in entries:
-            relative, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-            is_link = entry.is_symlink()
-            secret = is_secret_name(entry.name, os.path.isdir(entry) if is_link else is_folder)
-            if secret:
-                listing[2].append(relative)
-            if is_protected(relative, is_folder, is_link):
-                listing[3].append(relative)
-            if is_folder and not secret:
-                listing[1].append(f"{relative}/")
-    if folder and is_protected(folder[:-1], True):
+            name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
+            if (is_link := entry.is_symlink()) or MAY_MATTER.match(name):
+                if is_protected(folder + name, is_folder, is_link):
+                    listing[3].append(folder + name)
+                if is_secret_name(name, os.path.isdir(entry) if is_link else is_folder):
+                    listing[2].append(folder + name)
+                    continue
+            if is_folder:
+                listing[1].append(f"{folder}{name}/")
+    if listing[3] and is_protected(folder[:-1], True):
         listing[3].clear()  # the folder itself stands for them
     return listing
+
+
+def _unknown_to_git(paths: list[str], root: str) -> list[str]:
+    """git itself is not asked, since a repository's settings can make it run a program."""
+    try:
+        index = read_bytes(f"{root}/.git/index", _MAX_INDEX_BYTES)
+    except UsageError:
+        return paths
+
+    def is_known(path: str) -> bool:
+        if not (kept := _content(path)) or stat.S_ISLNK(kept[0]):
+            return False
+        blob = b"blob %d\0%s" % (len(kept[1]), kept[1])
+        return any(hashlib.new(kind, blob).digest() in index for kind in ("sha1", "sha256"))
+
+    return [path for path in paths if not is_known(path)]
 
 
 def _files(path: str) -> Iterator[str]:

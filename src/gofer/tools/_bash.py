@@ -1,13 +1,14 @@
 """`bash`: a command in the sandbox."""
 
-import os
 import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from gofer import Context, Tool, ToolResult, _sandbox
 from gofer._secrets import looks_secret, remember
+from gofer._settings import variable
 from gofer.events import Effect
 from gofer.tools._shared import MAX_RESULT, TEXT, arguments, options
 
@@ -45,29 +46,41 @@ class Bash(Tool):
         return str(input["command"])
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
-        command, given = input["command"], options(self.name, context, BashOptions)
-        seconds = min(max(input.get("timeout", 0), 0), MAX_SECONDS) or given.timeout
-        variables = {name: os.environ[name] for name in given.env if name in os.environ}
-        for name in filter(looks_secret, variables):
-            remember(variables[name])
-        finished = await _sandbox.run(
-            command,
-            context.workspace,
-            read_only=context.read_only,
-            network=given.network,
-            variables=variables,
-            readable=given.readable,
-            writable=given.writable,
-            timeout=seconds,
-            max_output=MAX_RESULT,
-            progress=context.progress,
-            sandbox=given.sandbox,
-            unconfined=context.approved or given.sandbox == "none",
-            allowed=lambda path: context.approved and _names(command, path),
-        )
-        if finished.status is None:
-            return ToolResult("timed_out", f"{finished.text}\nIt was stopped after {seconds:g} s.")
-        return ToolResult.success(finished.text)
+        names = options(self.name, context, BashOptions).env
+        variables = {name: value for name in names if (value := variable(name))}
+        return await confined(input["command"], context, variables, input.get("timeout", 0))
+
+
+async def confined(
+    command: str | Sequence[str],
+    context: Context,
+    variables: Mapping[str, str],
+    seconds: float = 0,
+    readable: Sequence[str] = (),
+) -> ToolResult:
+    """Run a shell command, or a script's argv, under `[tools.bash]`. Only a script can fail."""
+    given, is_shell = options("bash", context, BashOptions), isinstance(command, str)
+    seconds = min(max(seconds, 0), MAX_SECONDS) or given.timeout
+    for name in filter(looks_secret, variables):
+        remember(variables[name])
+    finished = await _sandbox.run(
+        command,
+        context.workspace,
+        read_only=context.read_only,
+        network=given.network,
+        variables=variables,
+        readable=[*readable, *given.readable],
+        writable=given.writable,
+        timeout=seconds,
+        max_output=MAX_RESULT,
+        progress=context.progress,
+        sandbox=given.sandbox,
+        unconfined=context.approved or given.sandbox == "none",
+        allowed=lambda path: context.approved and is_shell and _names(str(command), path),
+    )
+    if finished.status is None:
+        return ToolResult("timed_out", f"{finished.text}\nIt was stopped after {seconds:g} s.")
+    return ToolResult("failed" if finished.status and not is_shell else "completed", finished.text)
 
 
 def _names(command: str, path: str) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,7 @@ from gofer._settings import home
 
 # Where one of these is a symbolic link, its target stands under the same rules.
 _ALIASED = ("gofer.toml", ".gofer", ".mcp.json", ".git/hooks", ".git/config", "agents", ".env")
+_ALIASED_CODE = ("app", "app/agents", ".agents", ".claude", ".agents/skills", ".claude/skills")
 
 
 def locate(path: str, workspace: Path) -> Path:
@@ -43,12 +44,14 @@ def own_folder(workspace: Path) -> str:
 
 
 def needs_approval(path: str, workspace: Path) -> bool:
-    return any(map(is_protected, _names(path, locate(path, workspace), workspace)))
+    inside = (found for place in ("agents/*", "app/agents/*") for found in workspace.glob(place))
+    aliases = [*_ALIASED, *_ALIASED_CODE, *(os.path.relpath(found, workspace) for found in inside)]
+    return any(map(is_protected, _names(path, locate(path, workspace), workspace, aliases)))
 
 
-def _names(path: str, real: Path, workspace: Path) -> list[str]:
+def _names(path: str, real: Path, workspace: Path, aliases: Iterable[str] = _ALIASED) -> list[str]:
     names = [os.path.relpath(workspace / path, workspace), os.path.relpath(real, workspace)]
-    for alias in _ALIASED:
+    for alias in aliases:
         if os.path.islink(link := f"{workspace}/{alias}"):
             if is_within(real, target := os.path.realpath(link)):
                 names.append(alias + str(real).removeprefix(target))

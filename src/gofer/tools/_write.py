@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gofer import Context, Denied, GoferError, Tool
+from gofer._secrets import MASK, mask
 from gofer.tools._confine import explained, locate, needs_approval, open_file, write_atomically
 from gofer.tools._read import encoding_of
 from gofer.tools._shared import FLAG, TEXT, arguments, cut
@@ -66,6 +67,12 @@ class Write(FileChange):
     effect = "idempotent"
 
     def change(self, input: dict[str, Any], real: Path) -> tuple[bytes, str]:
+        if (
+            MASK in input["content"]
+            and real.exists()
+            and mask(old := _decode(_load(real))[0]) != old
+        ):
+            raise GoferError(f"{MASK} stands for a value that this would erase. Use edit.")
         data = _encode(input["content"], "utf-8")
         return data, f"Wrote {len(data):,} bytes to {input['path']}."
 
