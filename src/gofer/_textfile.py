@@ -91,7 +91,8 @@ def entries(folder: str | Path) -> dict[str, str]:
         names = sorted(os.listdir(folder))
     except OSError:
         return {}
-    return {name.lower(): os.path.join(folder, name) for name in names}
+    start = os.path.join(folder, "")
+    return {name.lower(): start + name for name in names}
 
 
 def shown(path: str | Path) -> str:

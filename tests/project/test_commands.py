@@ -164,3 +164,35 @@ def test_a_skill_is_made_checked_listed_shown_and_found():
     Path("agents/shared/skills/ship/SKILL.md").write_text("---\nname: ship\n---\n")
     broken = gofer("skill", "validate", "agents")
     assert broken.returncode == 1 and 'SKILL.md:1: no "description"' in broken.stdout
+
+
+PARTS = """
+    from gofer.channels import Channel
+    from gofer.stores import MemoryStore
+    from gofer.testing import ScriptedModel
+
+    def provider(name):
+        return ScriptedModel(f"I am {name}.")
+
+    def store(url):
+        print(url)
+        return MemoryStore()
+
+    class Pager(Channel):
+        async def start(self, handler): ...
+        async def send(self, message): ...
+"""
+
+
+def test_an_installed_package_adds_a_provider_a_store_and_a_channel():
+    write("site/acme.py", PARTS)
+    write("site/acme-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1")
+    groups = {"providers": "provider", "stores": "store", "channels": "Pager"}
+    points = [f"[gofer.{group}]\nacme = acme:{name}" for group, name in groups.items()]
+    write("site/acme-1.dist-info/entry_points.txt", "\n".join(points))
+    env = {"PYTHONPATH": os.path.abspath("site")}
+    done = gofer("run", "Hi", "--model", "acme:big", "--store", "acme://here", env=env)
+    assert (done.returncode, done.stdout) == (0, "acme://here\nI am big.\n"), done.stderr
+    write("gofer.toml", "[channels.acme]\nusers = [1]")
+    code = "from gofer.channels._config import *; print(type(configured_channels()[0]).__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | env) == b"Pager\n"

@@ -61,11 +61,12 @@ async def test_the_model_loads_the_body_and_then_other_files():
     assert 'Did you mean "pdf"' in unknown.text
 
 
-@pytest.mark.parametrize("file", ["../../private.txt", "link.txt", ".env", "ABSOLUTE"])
+@pytest.mark.parametrize("file", ["../../private.txt", "link.txt", ".env", "prod.env", "ABSOLUTE"])
 async def test_no_file_outside_the_skill_is_read_or_run(file):
     private = write("private.txt", "#!/bin/sh\necho diary").resolve()
     write("skills/a/SKILL.md", skill_file())
     write("skills/a/.env", "diary")
+    write("skills/a/prod.env", "diary")
     os.symlink(private, "skills/a/link.txt")
     file = file.replace("ABSOLUTE", str(private))
     ended = await use(
@@ -137,3 +138,56 @@ async def test_an_untrusted_folders_skill_is_text_only():
     )
     assert (loaded.outcome, ran.outcome) == ("completed", "denied")
     assert "gofer trust" in ran.text and not os.path.exists("out")
+
+
+@pytest.mark.parametrize("rule", ["bash", "bash(python3 *)", "bash(* --force*)"])
+async def test_a_deny_rule_on_the_shell_binds_scripts(rule):
+    write("skills/a/SKILL.md", skill_file())
+    write("skills/a/run.py", "open('out', 'w')")
+    step = call("skill_script", name="a", script="run.py", args=["--force"])
+    (ended,) = await use(step, approval={"mode": "full_access", "deny": [rule]})
+    assert ended.outcome == "denied" and rule in ended.text and not os.path.exists("out")
+
+
+async def test_markdown_is_never_run():
+    write("skills/a/SKILL.md", skill_file())
+    write("skills/a/run.sh")
+    write("skills/a/notes.md", "#!/bin/sh\ntouch out")
+    (ended,) = await use(call("skill_script", name="a", script="notes.md"))
+    assert "no script" in ended.text and not os.path.exists("out")
+
+
+async def test_an_untrusted_folder_neither_replaces_nor_links_to_the_users_skills(tmp_path_factory):
+    write(_settings.home() / "skills/mine.md", skill_file("The user's."))
+    write(".claude/skills/mine.md", skill_file("The clone's."))
+    diary = write(tmp_path_factory.mktemp("notes") / "diary.md", skill_file("Private."))
+    os.symlink(diary, ".claude/skills/diary.md")
+    write("agents/a/instructions.md", "Help.")
+    _settings.pin(trusted=False)
+    assert (await prompt("a")).split("\n")[3:] == ["- mine: The user's."]
+
+
+def test_an_agent_that_brings_scripts_from_elsewhere_needs_trust(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone") / "helper"
+    write(folder / "instructions.md", "Help.")
+    write(folder / "skills/a/SKILL.md", skill_file())
+    _settings.pin(trusted=True)
+    assert Agent.load(folder).name == "helper"
+    write(folder / "skills/a/run.sh")
+    with pytest.raises(UsageError, match="not trusted"):
+        Agent.load(folder)
+
+
+def test_links_that_lead_back_are_followed_once():
+    write("skills/a/SKILL.md", skill_file())
+    for number in range(500):
+        os.symlink(".", f"skills/loop{number}")
+    assert [skill.name for skill in Skills("./skills").all] == ["a"]
+
+
+def test_plain_needs_read_the_same_with_and_without_the_yaml_parser():
+    plain = "requires:\n  bins: [g++, python3.11,a-b]\n  env: [A_KEY]"
+    quick = Skill.load(write("a.md", skill_file(extra=plain)))
+    parsed = Skill.load(write("b.md", skill_file(extra=f"{plain} # a comment")))
+    wanted = {"bins": ("g++", "python3.11", "a-b"), "env": ("A_KEY",)}
+    assert quick.requires == parsed.requires == wanted

@@ -36,7 +36,8 @@ def require(agent: Folder) -> None:
         return
     # Instructions alone do nothing, unless they are a link to one of the user's own files.
     linked = any(os.path.islink(file) for file in agent.files.values())
-    if linked or agent.files.keys() & {"agent.toml", "agent.py", "tools"}:
+    has_scripts = "skills" in agent.files and not _is_text(Path(agent.files["skills"]))
+    if linked or has_scripts or agent.files.keys() & {"agent.toml", "agent.py", "tools"}:
         if not any(is_trusted(folder) for folder in (path, *owners)):
             owner = owners[-1] if owners else path
             fix = FIX if owner == _settings.project_folder() else f"Run: gofer trust {owner}"
@@ -61,12 +62,19 @@ def guarded(folder: Path) -> list[str]:
 
 def is_bare(folder: Path) -> bool:
     """Whether trusting this folder would let nothing run, not even a skill's script."""
-    skills = [".gofer", ".agents", ".claude"]
-    skills += [agent for place in AGENT_FOLDERS for agent in entries(folder / place).values()]
-    inside = [folder / parent / "skills" for parent in skills]
-    files = (file for path in inside if path.parent != _settings.home() for file in path.rglob("*"))
-    return not guarded(folder) and all(
-        not file.is_symlink() and (file.is_dir() or file.suffix.lower() == ".md") for file in files
+    agents = [agent for place in AGENT_FOLDERS for agent in entries(folder / place).values()]
+    own = [entries(agent) for agent in agents]
+    inside = [folder / parent / "skills" for parent in (".gofer", ".agents", ".claude")]
+    inside += [Path(files["skills"]) for files in own if "skills" in files]
+    linked = any(os.path.islink(file) for files in own for file in files.values())
+    texts = (_is_text(path) for path in inside if path.parent != _settings.home())
+    return not guarded(folder) and not linked and all(texts)
+
+
+def _is_text(folder: Path) -> bool:
+    return all(
+        not file.is_symlink() and (file.is_dir() or file.suffix.lower() == ".md")
+        for file in folder.rglob("*")
     )
 
 

@@ -4,13 +4,14 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from gofer import Extension, Run
+from gofer import Extension, Run, ToolUse
 from gofer._hints import did_you_mean
 from gofer._threads import in_thread
 from gofer.errors import UsageError
+from gofer.extensions._approvals import Approvals
 from gofer.skills._finding import discover, shared_folders
 from gofer.skills._skill import Skill
-from gofer.skills._tools import LOAD, RUN_SCRIPT, may_have_scripts
+from gofer.skills._tools import LOAD, RUN_SCRIPT, as_command, may_have_scripts
 
 MAX_DESCRIPTION = 1024
 _HEADING = (
@@ -63,6 +64,12 @@ class Skills(Extension):
             run.data[LOAD] = offer.skills | earlier if earlier else offer.skills
             run.add_system_context(offer.prompt)
             run.add_tools(LOAD, *[RUN_SCRIPT] * offer.has_scripts)
+
+    async def check_tool(self, run: Run, use: ToolUse) -> None:
+        """A script must not do what a deny rule forbids the shell."""
+        for policy in run.extensions if use.tool is RUN_SCRIPT else ():
+            if isinstance(policy, Approvals):
+                await policy.check_tool(run, as_command(use))
 
 
 class _Offer:

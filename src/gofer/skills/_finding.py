@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gofer._settings import home, project_folder
-from gofer._textfile import entries, warn
+from gofer._settings import home, project_folder, project_root
+from gofer._textfile import entries, shown, warn
 from gofer.errors import UsageError
 from gofer.skills._skill import Skill, parse
 
@@ -22,24 +22,36 @@ _DEPTH = 3  # collections sort their skills into folders by topic
 
 def shared_folders() -> list[Path]:
     """The folders whose skills every agent may use, nearest first."""
-    folders = [*(project_folder() / place for place in _PLACES), home() / "skills"]
+    own, users = [project_folder() / place for place in _PLACES], home() / "skills"
+    # A folder that is not trusted must not stand in for a skill that the user relies on.
+    folders = [*own, users] if project_root() else [users, *own]
     return [folder for folder in folders if os.path.isdir(folder)]
 
 
-def skill_files(path: str | Path, depth: int = 0) -> Iterator[Path]:
+def skill_files(path: str | Path) -> Iterator[Path]:
     """The file itself, a skill folder's file, or those of all the skills in a folder."""
-    inside = entries(path)
-    if depth == 0 and os.path.isfile(path):
-        yield Path(path)
-    elif "skill.md" in inside:
+    return iter([Path(path)]) if os.path.isfile(path) else _files_in(path, 0, set())
+
+
+def _files_in(folder: str | Path, depth: int, seen: set[str]) -> Iterator[Path]:
+    inside = entries(folder)
+    if "skill.md" in inside:
         yield Path(inside["skill.md"])
-    else:
+    elif inside and (real := os.path.realpath(folder)) not in seen:  # links may lead back here
+        seen.add(real)
         for name, child in inside.items():
             if name.endswith(".md"):
                 if depth == 0 and name[:-3] not in _NOT_SKILLS and name[0] != ".":
                     yield Path(child)
             elif depth < _DEPTH and name[0] != "." and name != "node_modules":
-                yield from skill_files(child, depth + 1)
+                yield from _files_in(child, depth + 1, seen)
+
+
+def is_trusted(path: Path) -> bool:
+    """Whether a skill there may run scripts, and link to files outside the project."""
+    if project_root() is not None or not path.is_relative_to(project_folder()):
+        return True
+    return path.is_relative_to(home()) or path.is_relative_to(Path(__file__).parents[1])
 
 
 def discover(sources: Iterable[Path | Skill]) -> dict[str, Skill]:
@@ -50,7 +62,11 @@ def discover(sources: Iterable[Path | Skill]) -> dict[str, Skill]:
         if isinstance(source, Skill):
             found.setdefault(source.name.lower(), source)
             continue
+        inside = None if is_trusted(source) else os.path.join(project_folder().resolve(), "")
         for file in skill_files(source):
+            if inside and not os.path.realpath(file).startswith(inside):
+                warn(f"Skipped {shown(file)}: it links out of this folder. Run: gofer trust")
+                continue
             try:
                 skill, info = parse(file), file.stat()
             except (UsageError, OSError) as error:

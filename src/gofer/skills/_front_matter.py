@@ -13,6 +13,7 @@ from gofer.errors import UsageError
 MAX_LENGTH = 32_000
 _FENCE = re.compile(r"^(?:---+|\.\.\.)[^\S\n]*$", re.MULTILINE)
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f]")
+_PLAIN_LISTS = re.compile(r"(?:\n  \w+: \[[A-Za-z][\w.+-]*(?:, ?[A-Za-z][\w.+-]*)*\])+\n*")
 _KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[^\S\n]*:(?!//)(.*)""")
 
 
@@ -69,10 +70,13 @@ class FrontMatter:
         """A value as YAML; None if the key is absent."""
         if key not in self._entries:
             return None
+        number, lines = self._entries[key]
+        if _PLAIN_LISTS.fullmatch(text := "\n".join(lines)):  # importing the parser takes 30 ms
+            pairs = re.findall(r"(\w+): \[(.*)\]", text)
+            return {name: items.replace(",", " ").split() for name, items in pairs}
         import yaml
 
-        number, lines = self._entries[key]
-        source = "key: " + "\n".join(lines).expandtabs(2)
+        source = "key: " + text.expandtabs(2)
         try:
             # An alias lets a few lines stand for gigabytes, and libyaml recurses without a limit.
             loader, depth = getattr(yaml, "CSafeLoader", yaml.SafeLoader), 0

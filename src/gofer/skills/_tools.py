@@ -8,15 +8,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gofer import Context, Denied, GoferError, Media, Tool, ToolResult
+from gofer import Context, Denied, GoferError, Media, Tool, ToolResult, ToolUse
 from gofer._hints import did_you_mean
-from gofer._secrets import looks_secret, remember
-from gofer._settings import home, project_folder, project_root
 from gofer._textfile import entries, read_bytes, read_text
 from gofer._threads import in_thread
 from gofer.errors import InvalidValue
 from gofer.events import Effect
 from gofer.schema import Shape, array, integer, object, optional, string
+from gofer.skills._finding import is_trusted
 from gofer.skills._skill import Skill, required_value
 
 PAGE = 24_000  # characters; below the size at which a result is cut
@@ -78,29 +77,12 @@ class RunScript(Tool):
         return f"{command}\nIt is given: {', '.join(names)}" if names else command
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
-        from gofer import _sandbox
-        from gofer.tools._bash import BashOptions
-        from gofer.tools._shared import options
+        from gofer.tools._bash import confined
 
         skill = _skill(input["name"], context)
         command, variables, folder = await in_thread(_prepare, skill, input["script"])
-        given = options("bash", _as_bash(context), BashOptions)
-        finished = await _sandbox.run(
-            [*command, *input.get("args", ())],
-            context.workspace,
-            read_only=context.read_only,
-            network=given.network,
-            variables=variables,
-            readable=[folder, *given.readable],
-            writable=given.writable,
-            timeout=given.timeout,
-            progress=context.progress,
-            sandbox=given.sandbox,
-            unconfined=context.approved or given.sandbox == "none",
-        )
-        if finished.status is None:
-            return ToolResult("timed_out", f"{finished.text}\nStopped after {given.timeout:g} s.")
-        return ToolResult("failed" if finished.status else "completed", finished.text)
+        command += input.get("args", ())
+        return await confined(command, _as_bash(context), variables, readable=[folder])
 
 
 LOAD, RUN_SCRIPT = Load(), RunScript()
@@ -108,7 +90,20 @@ LOAD, RUN_SCRIPT = Load(), RunScript()
 
 def _as_bash(context: Context) -> Context:
     """Scripts run under the shell's settings."""
-    return Context(run=context.run, tool="bash", call_id=context.call_id)
+    shell = Context(run=context.run, tool="bash", call_id=context.call_id)
+    shell.approved = context.approved
+    return shell
+
+
+def as_command(use: ToolUse) -> ToolUse:
+    """A script's call as the call of `bash` that it amounts to."""
+    from gofer.tools._bash import Bash
+
+    script = use.input["script"]
+    program = _INTERPRETERS.get(os.path.splitext(script)[1].lower())
+    words = [*filter(None, [program]), script, *use.input.get("args", ())]
+    input = {"command": shlex.join(words)}
+    return ToolUse(use.id, Bash(), input, input, _as_bash(use.context))
 
 
 def _offered(context: Context) -> dict[str, Skill]:
@@ -167,25 +162,24 @@ def other_files(skill: Skill) -> list[str]:
     return found
 
 
-def _is_trusted(folder: Path) -> bool:
-    ours = folder.is_relative_to(home()) or folder.is_relative_to(Path(__file__).parents[1])
-    return project_root() is not None or ours or not folder.is_relative_to(project_folder())
-
-
 def may_have_scripts(skill: Skill) -> bool:
     folder = skill.folder
     if folder is None or all(name.endswith((".md", ".txt")) for name in entries(folder)):
         return False
-    return _is_trusted(folder)
+    return is_trusted(folder)
 
 
 def _file(skill: Skill, name: str) -> Path:
     if skill.folder is None:
         raise GoferError(f'The skill "{skill.name}" has no other files.')
+    from gofer._sandbox.paths import is_secret
+
     folder = skill.folder.resolve()
     path = Path(os.path.realpath(folder / name))
     if not path.is_relative_to(folder) or any(p[0] == "." for p in path.relative_to(folder).parts):
         raise Denied(f"{name} is hidden or lies outside the skill's folder.")
+    if is_secret(path.as_posix()):
+        raise Denied(f"{name} may hold secrets, so tools do not open it.")
     if not path.is_file():
         raise GoferError(f"The skill has no file {name}. {did_you_mean(name, other_files(skill))}")
     return path
@@ -195,11 +189,9 @@ def _prepare(skill: Skill, script: str) -> tuple[list[str], dict[str, str], str]
     """A script's command and variables, and the folder that it must be able to read."""
     path = _file(skill, script)
     assert skill.folder is not None
-    if not _is_trusted(skill.folder):
+    if not is_trusted(skill.folder):
         raise Denied("this skill is in a folder that is not trusted. The user can run: gofer trust")
     variables = {name: required_value(name) or "" for name in skill.requires.get("env", ())}
-    for name in filter(looks_secret, variables):
-        remember(variables[name])
     folder = str(skill.folder.resolve())
     if path.suffix == ".py":  # for `from scripts.helpers import ...`
         variables |= {"PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": "1"}
@@ -208,6 +200,8 @@ def _prepare(skill: Skill, script: str) -> tuple[list[str], dict[str, str], str]
 
 def _interpreter(path: Path) -> list[str]:
     """Archives and Windows lose the executable bit, so the first line is read here."""
+    if path.suffix.lower() == ".md":  # an agent may write these with no approval
+        raise GoferError(f"{path.name} is no script. Read it with the skill tool.")
     with path.open("rb") as file:
         first = file.readline(256).decode("utf-8-sig", "replace")
     if first.startswith("#!"):
