@@ -90,3 +90,24 @@ async def test_a_wrong_address_is_explained_without_its_password(url, told, monk
     monkeypatch.delenv("DATABASE_URL", raising=False)
     text = (await use("sql", {"url": url}, query="SELECT 1")).text
     assert told in text and "hunter2" not in text and os.listdir() == []
+
+
+async def test_a_query_cannot_get_a_superusers_rights_back():
+    import psycopg
+
+    gofer.configure(tools={"sql": {"url": (url := postgres_url())}})
+    read = "query_to_xml('SELECT pg_read_file(''PG_VERSION'')', true, true, '')"
+    for name, value in (("role", "'none'"), ("session_authorization", "session_user")):
+        ended = await use("sql", query=f"SELECT set_config('{name}', {value}, true), {read}")
+        assert "permission denied" in ended.text
+    with psycopg.connect(url) as db:
+        query = "SELECT proacl FROM pg_proc WHERE proname = 'set_config'"
+        assert db.execute(query).fetchall() == [(None,)]
+
+
+async def test_a_link_does_not_lead_to_another_database(tmp_path_factory):
+    with contextlib.closing(sqlite3.connect(other := tmp_path_factory.mktemp("o") / "o.db")) as db:
+        db.executescript(SETUP)
+    os.symlink(other, "shop.db")
+    assert (await use("sql", {"url": "shop.db"}, query="SELECT * FROM t")).outcome == "denied"
+    assert (await use("sql", {"url": str(other)}, query="SELECT * FROM t")).text == ROWS

@@ -12,12 +12,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from gofer import Context, GoferError, Tool, credentials
+from gofer import Context, Denied, GoferError, Tool, credentials
 from gofer._hints import missing_extra
 from gofer._secrets import MASK, mask, mask_url
 from gofer._threads import in_thread
 from gofer.errors import UsageError
 from gofer.events import Effect
+from gofer.tools._confine import own_folder
 from gofer.tools._shared import TEXT, arguments, cut, options
 
 _MAX_CELL, _MAX_VALUE_BYTES = 1000, 20_000_000
@@ -61,12 +62,22 @@ class Sql(Tool):
                     return await _postgres(f"postgresql://{rest}", query, write, given)
                 if is_url and kind != "sqlite":
                     raise UsageError(f"{mask_url(url)} is neither sqlite:/// nor postgresql://.")
-                file = context.workspace / os.path.expanduser(rest[1:] if is_url else url)
+                file = _file(rest[1:] if is_url else url, context.workspace)
                 return await in_thread(_sqlite, file, query, write, given, stop)
         except TimeoutError:
             raise GoferError(f"The statement was stopped after {given.timeout:g} s.") from None
         finally:
             stop.set()
+
+
+def _file(path: str, workspace: Path) -> Path:
+    """A command could swap a database in the workspace for a link to any other."""
+    file = Path(os.path.normpath(workspace / os.path.expanduser(path)))
+    real = Path(os.path.realpath(file))
+    if real != file and file.is_relative_to(workspace):
+        if not real.is_relative_to(workspace) or real.is_relative_to(own_folder(workspace)):
+            raise Denied(f"{path} links out of the workspace. Give its real path in [tools.sql].")
+    return real
 
 
 def _sqlite(file: Path, query: str, write: bool, given: SqlOptions, stop: threading.Event) -> str:
@@ -124,13 +135,20 @@ async def _postgres(url: str, query: str, write: bool, given: SqlOptions) -> str
 
 
 async def _begin(db: Any, write: bool, seconds: float) -> None:
-    await db.set_read_only(not write)
-    # After a first query, the transaction can no longer be made to write.
+    # Even in a read-only transaction, a superuser's functions write the server's files.
+    is_superuser = db.info.parameter_status("is_superuser") == "on"
+    demote = not write and is_superuser and db.info.server_version >= 140000
+    revoke = demote and db.info.parameter_status("in_hot_standby") != "on"
+    await db.set_read_only(not (write or revoke))
+    # After a first query, a read-only transaction can no longer be made to write.
     limit = str(int(seconds * 1000) + 1000)
     await db.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
-    is_superuser = db.info.parameter_status("is_superuser") == "on"
-    if not write and is_superuser and db.info.server_version >= 140000:
-        # Even in a read-only transaction, a superuser's functions write the server's files.
+    if revoke:  # it is a query's way back to its first role; no other connection sees this
+        await db.execute(
+            "REVOKE EXECUTE ON FUNCTION pg_catalog.set_config FROM PUBLIC; "
+            "SET TRANSACTION READ ONLY"
+        )
+    if demote:
         await db.execute("SET LOCAL ROLE pg_read_all_data; SET LOCAL row_security = off")
 
 
