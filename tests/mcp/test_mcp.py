@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from gofer import Agent, GoferError, Session, configure
 from gofer.errors import UsageError
@@ -14,6 +15,7 @@ from gofer.mcp import Server, configured_servers
 from gofer.testing import ScriptedModel, call
 from tests.support import needs
 from tests.support.command import GOFER
+from tests.support.tools import until
 
 needs.module("mcp")
 FLAKY = str(Path(__file__).with_name("flaky_server.py"))
@@ -188,3 +190,32 @@ async def test_gofer_serves_its_agents_and_tools_to_an_mcp_client(start):
     server = start("g", command=GOFER[0], args=arguments, env=home)
     assert "Hello, Ada" in await use(server, "g_greeter", task="Ada")
     assert await use(server, "g_double", n=21) == "42"
+
+
+async def test_a_call_that_passes_the_servers_timeout_fails_and_the_server_starts_anew(start):
+    server = start()
+    first = await use(server, "flaky_pid")
+    usual = server._address  # the same limit holds for starting, which a busy machine would miss
+    server._address = structs.replace(usual, timeout=0.2)
+    told = await use(server, "flaky_hang")
+    assert "no answer in" in told and "may have taken effect" in told
+    server._address = usual
+    assert await use(server, "flaky_pid") != first
+    await until(lambda: not alive(first))
+
+
+def test_an_editors_file_with_comments_loads_and_one_bad_entry_costs_only_itself(caplog):
+    Path(".mcp.json").write_text(
+        """{ // ours
+          "MCPServers": {
+            "web": {"url": "http://127.0.0.1:1//a,]", /* two
+            lines */ "headers": null,},
+            "local": {"Command": "a", "env": {"PORT": 80}}, // last
+            "off": {"command": "a", "enabled": false},
+            "bad": "text", // a slip
+          },
+        }"""
+    )
+    web, local = (server._address for server in configured_servers())
+    assert (web.url, local.command, local.env) == ("http://127.0.0.1:1//a,]", "a", {"PORT": "80"})
+    assert '"bad"' in caplog.text

@@ -122,7 +122,7 @@ def drop_ins(folders: Iterable[Path] | None = None) -> ToolRegistry:
 def mcp_servers() -> dict[str, Any]:
     """The configured MCP servers by name. Their package is slow to import."""
     root = project_root()
-    if not settings().mcp and not (root and os.path.exists(root / ".mcp.json")):
+    if not settings().mcp and not (root and ".mcp.json" in entries(root)):
         return {}
     from gofer.mcp import configured_servers
 

@@ -1,25 +1,28 @@
 """The servers named in the settings and in the project's `.mcp.json`."""
 
 import json
-import logging
+import re
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from gofer._settings import check, project_root, settings
-from gofer._textfile import read_text
+from gofer._textfile import entries, read_prose, shown, warn
 from gofer.errors import UsageError
 from gofer.mcp._connection import Address
 from gofer.mcp._tools import Server
 
-logger = logging.getLogger("gofer")
+_TABLES = ("mcpservers", "mcp_servers", "servers")
+# Editors allow comments and a last comma in this file. Strings are matched so that they stay.
+_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)|,(?=(?:\s|//.*+)*+[]}])')
 _servers: dict[str, Server] = {}  # agents share one process for each server
 
 
 def configured_servers() -> list[Server]:
     root = project_root()
-    addresses = _from_file(root / ".mcp.json") if root else {}
+    path = entries(root).get(".mcp.json") if root else None
+    addresses = _from_file(path) if path else {}
     for name, table in settings().mcp.items():
         addresses[name] = check(table, Address, f"[mcp.{name}]")
     found = []
@@ -32,31 +35,39 @@ def configured_servers() -> list[Server]:
         except UsageError as error:
             if name in settings().mcp:
                 raise
-            logger.warning(".mcp.json: %s", error)
+            warn(f".mcp.json: {error}")
     return found
 
 
-def _from_file(path: Path) -> dict[str, Address]:
+def _from_file(path: str) -> dict[str, Address]:
     """The file is other products' too, so what gofer cannot use is passed over with a warning."""
-    if not path.is_file():
-        return {}
+    where = shown(path)
     try:
-        data = json.loads(read_text(path).strip() or "{}")
-        entries = check(data, dict[str, Any], str(path))
-        entries = entries.get("mcpServers", entries.get("servers", entries))
-        entries = check(entries, dict[str, dict[str, Any]], str(path))
+        text = _EXTRAS.sub(lambda found: found[1] or "\n" * found[0].count("\n"), read_prose(path))
+        data = check(json.loads(text.rstrip() or "{}"), dict[str, Any], where)
+        tables = (table for key, table in data.items() if key.lower() in _TABLES)
+        servers = check(next(tables, data), dict[str, Any], where)
     except (ValueError, RecursionError) as error:
-        logger.warning("%s is not used: %s", path, error)
+        warn(f"{where} is not used: {error}")
         return {}
     addresses = {}
-    for name, entry in entries.items():
-        known = {key: entry[key] for key in Address.__struct_fields__ if key in entry}
-        known.pop("timeout", None)  # seconds in some products, milliseconds in others
-        if entry.get("type") == "sse":
-            logger.warning('%s: "%s" uses the old SSE transport. Give its HTTP url.', path, name)
-        elif not entry.get("disabled"):
-            try:
-                addresses[name] = check(known, Address, f'{path}: "{name}"')
-            except UsageError as error:
-                logger.warning("%s", error)
+    for name, given in servers.items():
+        try:
+            if not name.startswith("$") and (address := _address(given, f'{where}: "{name}"')):
+                addresses[name] = address
+        except UsageError as error:
+            warn(str(error))
     return addresses
+
+
+def _address(given: Any, where: str) -> Address | None:
+    entry = {key.lower(): value for key, value in check(given, dict[str, Any], where).items()}
+    if entry.get("disabled") or entry.get("enabled") is False:
+        return None
+    if entry.get("type") == "sse":
+        raise UsageError(f"{where} uses the old SSE transport. Give its HTTP url.")
+    entry.pop("timeout", None)  # seconds in some products, milliseconds in others
+    known = {key: entry[key] for key in Address.__struct_fields__ if entry.get(key) is not None}
+    if isinstance(env := known.get("env"), dict):
+        known["env"] = {k: json.dumps(v) if isinstance(v, int) else v for k, v in env.items()}
+    return check(known, Address, where)

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from gofer import Context, Extension, GoferError, Media, Reply, Request, Run, Tool, ToolResult
 from gofer._hints import missing_extra
+from gofer._secrets import mask
 from gofer._settings import check
+from gofer._terminal import plain
 from gofer._threads import spawn
 from gofer.errors import UsageError
 from gofer.mcp import _search
@@ -78,7 +80,7 @@ class Server(Extension):
         tools: list[Tool] = []
         for server, outcome in zip(servers, found, strict=True):
             if isinstance(outcome, BaseException):
-                logger.warning("%s", outcome)
+                logger.warning("%s", plain(mask(str(outcome))))  # it quotes the server
                 run.add_system_context(f'The tools of "{server.name}" are not available now.')
             else:
                 tools += [tool for tool in outcome if tool.name not in run.tools]
