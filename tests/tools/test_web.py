@@ -130,6 +130,24 @@ async def test_a_page_becomes_markdown(site):
     )
 
 
+@pytest.mark.parametrize(
+    ("html", "markdown"),
+    [
+        ("<nav><a href=a>Home</a><main><p>The text", "The text"),
+        ("<div role=navigation><div>a</div>b</div><div>c</div>", "c"),
+        ("<pre><div>a</div><div>  b</div></pre>", "```\na\n  b\n```"),
+        ("<pre>\na\n</pre>", "```\na\n```"),
+        ("<a href=/p><h2>Title</h2></a>", "[Title ](http://site.test/p)"),
+        ("<a href=a>1<a href=b>2</a>", "[1](http://site.test/a)[2](http://site.test/b)"),
+        ("<base href=/docs/><a href=x>x</a>", "[x](http://site.test/docs/x)"),
+        ("<i class=icon></i>10<sup>2</sup>", "10^2"),
+        ("<table><tr><td>a|b<td>c</table>", "| a\\|b | c |\n| --- | --- |"),
+    ],
+)
+def test_markup_as_sites_write_it_keeps_its_meaning(html, markdown):
+    assert to_markdown(html, "http://site.test/") == markdown
+
+
 def test_no_markup_breaks_the_converter():
     chance = random.Random(1)
     tags = [

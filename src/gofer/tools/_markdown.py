@@ -1,4 +1,7 @@
-"""A page's readable part as Markdown."""
+"""A page's readable part as Markdown.
+
+Libraries that extract an article drop whole sections of reference pages, and bring in lxml.
+"""
 
 import contextlib
 import re
@@ -9,6 +12,7 @@ _UNREAD = {"script", "style", "noscript", "template", "svg", "nav", "footer", "s
 _BLOCKS = {"p", "table", "blockquote", "section", "article", "main", "header", "dl", "figure", "hr"}
 _LINES = {"div", "br", "dt", "dd", "summary", "caption"}
 _MARKS = {"b": "**", "strong": "**", "i": "*", "em": "*", "code": "`"}
+_MENUS = ("navigation", "menu", "menubar", "search", "dialog", "contentinfo")
 _HEADINGS = {f"h{level}": "#" * level for level in range(1, 7)} | {"title": "#"}
 Attributes = list[tuple[str, str | None]]
 
@@ -41,20 +45,26 @@ class _Page(HTMLParser):
         self._rows = self._cells = 0
 
     def handle_starttag(self, tag: str, attrs: Attributes) -> None:
-        if tag in _UNREAD and (not self._unread or self._unread[0] == tag):
+        given = dict(attrs)
+        if tag == "main" and self._unread[:1] != ["template"]:  # a menu may never have been closed
+            self._unread.clear()
+        if self._unread:
+            self._unread += [tag] * (self._unread[0] == tag)
+        elif tag in _UNREAD or (tag in ("div", "ul") and given.get("role") in _MENUS):
             self._unread.append(tag)
-        elif self._unread:
-            pass
         elif self._in_pre:
-            self.parts.append("\n" * (tag == "br"))
+            self._add("\n" * (tag == "br" or (tag == "div" and self.parts[-1][-1] != "\n")))
+        elif tag == "base":
+            self._url = self._address(given.get("href") or "") or self._url
         elif tag == "pre":
             self._in_pre = True
             self.parts.append("\n\n\0```\n")
-        elif tag == "a" and not self._link:
-            self._link = self._address(dict(attrs).get("href") or "")
+        elif tag == "a":
+            self.handle_endtag("a")
+            self._link = self._address(given.get("href") or "")
             self._add("[" * bool(self._link))
         elif tag == "img":
-            self._add(f"[image: {alt}]" if (alt := dict(attrs).get("alt")) else "")
+            self._add(f"[image: {alt}]" if (alt := given.get("alt")) else "")
         else:
             self._add(self._opening(tag))
 
@@ -63,7 +73,7 @@ class _Page(HTMLParser):
             del self._unread[len(self._unread) - (self._unread[0] == tag) :]
         elif self._in_pre:
             self._in_pre = tag != "pre"
-            self.parts.append("" if self._in_pre else "\n```\0\n\n")
+            self._add("" if self._in_pre else "\n" * (self.parts[-1][-1] != "\n") + "```\0\n\n")
         elif tag == "a" and self._link:
             if self.parts[-1] == "[":
                 self.parts.pop()
@@ -76,19 +86,23 @@ class _Page(HTMLParser):
         elif tag in ("tr", "table") and self._in_row:
             self._in_row = False
             self._add(" |" + f"\n{'| --- ' * self._cells}|" * (self._rows == 1))
+        elif self.parts[-1] == _MARKS.get(tag):  # an icon
+            self.parts.pop()
         else:
             self._add(self._gap(tag) or _MARKS.get(tag, ""))
 
     def handle_data(self, data: str) -> None:
         if self._in_pre and not self._unread:
-            self.parts.append(data)
+            self._add(data.removeprefix("\n") if self.parts[-1].endswith("\0```\n") else data)
         elif not self._unread:
-            text = re.sub(r"\s+", " ", data)
+            text = re.sub(r"\s+", " ", data.replace("|", "\\|") if self._in_row else data)
             self._add(text.lstrip() if self.parts[-1].endswith(("\n", " ")) else text)
 
     def _opening(self, tag: str) -> str:
-        if tag in _HEADINGS:
+        if tag in _HEADINGS and not self._link:
             return f"\n\n{_HEADINGS[tag]} "
+        if tag == "sup":
+            return "^"
         if tag in ("ul", "ol"):
             self._lists.append(int(tag == "ol"))
         elif tag == "li":
@@ -108,7 +122,7 @@ class _Page(HTMLParser):
     def _gap(self, tag: str) -> str:
         gap = "\n\n" if tag in _BLOCKS or tag in _HEADINGS else "\n" * (tag in _LINES)
         inline = self._in_row or self._link or self._lists
-        return " " * (not self.parts[-1].endswith(" ")) if gap and inline else gap
+        return " " * (not self.parts[-1].endswith((" ", "["))) if gap and inline else gap
 
     def _add(self, text: str) -> None:
         if text:
