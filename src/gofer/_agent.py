@@ -1,18 +1,19 @@
 """An agent: an immutable description of a model, instructions, tools and policy."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import _plugins
+from gofer._core.checks import expect, names_its_keywords, seconds
 from gofer._core.context import Context
 from gofer._core.extension import Extension
 from gofer._core.model import Model
 from gofer._core.tool import Tool, ToolResult
-from gofer._hints import did_you_mean
 from gofer._result import Output, Result
 from gofer._secrets import mask
 from gofer._session import RunOptions, Session
@@ -26,6 +27,17 @@ if TYPE_CHECKING:
     from gofer.extensions import Budget, Compactor
 
 T = TypeVar("T")
+_HINTS = {
+    **dict.fromkeys(("system", "system_prompt", "prompt"), 'Did you mean "instructions"?'),
+    **dict.fromkeys(("temperature", "max_tokens", "top_p", "thinking"), "Put it in options={...}."),
+}
+_TYPES = (
+    (("instructions", "name", "description"), str, "a string"),
+    (("provider",), str | None, "a string"),
+    (("options", "config"), Mapping, "a dict"),
+    (("parallel_tools",), bool | None, "True or False"),
+    (("workspace",), str | PathLike | None, "a path"),
+)
 
 
 class _Default(str):
@@ -62,8 +74,13 @@ class Agent(Generic[Output]):
     def __post_init__(self) -> None:
         for name in ("tools", "skills", "fallback", "extensions"):
             value = getattr(self, name)
-            many = isinstance(value, Sequence | set) and not isinstance(value, str)
-            object.__setattr__(self, name, tuple(value) if many else (value,))
+            many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+            items = () if value is None else tuple(value) if many else (value,)
+            object.__setattr__(self, name, items)
+        for names, kinds, wanted in _TYPES:
+            for name in names:
+                expect(getattr(self, name), kinds, name, wanted)
+        seconds(self.tool_timeout, "tool_timeout")
         if self.max_turns is not None and (type(self.max_turns) is not int or self.max_turns < 1):
             raise UsageError(f"max_turns must be a whole number above 0, not {self.max_turns!r}.")
         for extension in self.extensions:
@@ -78,9 +95,6 @@ class Agent(Generic[Output]):
         return agent
 
     def replace(self, **changes: Any) -> Self:
-        known = [item.name for item in dataclasses.fields(self)]
-        for key in changes.keys() - known:
-            raise UsageError(f'Agent has no "{key}". {did_you_mean(key, known)}')
         return dataclasses.replace(self, **changes)
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
@@ -153,3 +167,6 @@ class Agent(Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Agent {self.name or self.model}>"
+
+
+Agent.__init__ = names_its_keywords("Agent", _HINTS)(Agent.__init__)  # type: ignore[method-assign]

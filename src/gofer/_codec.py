@@ -1,15 +1,18 @@
 """Events as JSON, the form in which they are stored and sent."""
 
+import copy
 import json
 from functools import cache
-from typing import Any, Union
+from typing import Any, TypeVar, Union, cast
 
 import msgspec
 
 from gofer import events
+from gofer._secrets import mask_all
 from gofer.errors import StoreError, UsageError
 from gofer.events import FORMAT, KINDS, Delta, Event, SubagentEvent, UnknownEvent
 
+E = TypeVar("E", bound=Event)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -31,6 +34,18 @@ def to_data(event: Event) -> dict[str, Any]:
     if isinstance(event, SubagentEvent):
         data["event"] = to_data(event.event)
     return data
+
+
+def storable(event: E) -> E:
+    """A masked copy of an event that a user filled in; raises unless it would read back."""
+    try:
+        data = to_data(event)
+        masked = mask_all(data)
+        if type(event).__module__ != events.__name__ and dumps(masked) == dumps(data):
+            return copy.copy(event)  # a user's class is not held to its hints
+        return cast(E, from_data(masked))
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise UsageError(f"{type(event).__name__} cannot be stored: {error}.") from None
 
 
 def encode(event: Event) -> bytes:

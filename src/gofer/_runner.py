@@ -29,7 +29,7 @@ class Runner:
 
     def __init__(
         self,
-        agents: Iterable[Agent[Any]] | Mapping[str, Agent[Any]],
+        agents: Agent[Any] | Iterable[Agent[Any]] | Mapping[str, Agent[Any]],
         store: Any = None,
         *,
         name: str = "gofer",
@@ -37,6 +37,7 @@ class Runner:
         sweep_seconds: float = 5.0,
         grace: float = 10.0,
     ) -> None:
+        agents = [agents] if isinstance(agents, Agent) else agents
         self.agents = agents if isinstance(agents, Mapping) else {a.name: a for a in agents}
         self.store = open_store(store)
         self.name = name
@@ -157,7 +158,7 @@ class Runner:
         while True:
             try:
                 await self._sweep()
-            except GoferError as error:
+            except Exception as error:  # whatever a user's store raises, the sweeps must go on
                 logger.warning("Cannot look for interrupted sessions: %s", error)
             await asyncio.sleep(self._sweep_seconds)
 
@@ -173,7 +174,7 @@ class Runner:
                 if info.id not in self._runs and (seen is None or seq == info.seq):
                     if mine := await self._is_mine(info.id) if mine is None else mine:
                         await self._revive(info.id)
-            except GoferError as error:
+            except Exception as error:
                 logger.warning("Cannot resume %s: %s", info.id, error)
             self._seen[info.id] = mine, info.seq
 

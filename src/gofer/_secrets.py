@@ -2,7 +2,12 @@
 
 import os
 import re
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from logging import LogRecord
 
 MASK = "[secret]"
 _SECRET_NAME = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)(?:_|$)", re.I)
@@ -12,6 +17,8 @@ _SHORTEST_NAMED, _SHORTEST_GUESSED = 8, 12
 
 _known: tuple[str, ...] = ()
 _environment: dict[Any, Any] = {}
+# The words that masks have followed, which tell a copied mask from code such as `table[secret]`.
+_leads: deque[str] = deque(maxlen=256)
 
 
 def remember(secret: str) -> None:
@@ -33,6 +40,7 @@ def mask(text: str) -> str:
         _scan_environment()
     for secret in _known:
         if secret in text:
+            _leads.extend({lead for lead in _words_before(secret, text) if lead not in _leads})
             text = text.replace(secret, MASK)
     return text
 
@@ -46,6 +54,45 @@ def mask_all(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [mask_all(item) for item in value]
     return value
+
+
+def repeats_mask(value: Any) -> bool:
+    """Whether JSON-like data holds a mask that this process put in place of a secret."""
+    if not _leads:
+        return False
+    if isinstance(value, str):
+        return any(lead in _leads for lead in _words_before(MASK, value))
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(map(repeats_mask, items))
+
+
+def _words_before(target: str, text: str) -> Iterator[str]:
+    for piece in text.split(target)[:-1]:
+        yield "".join(re.findall(r"[A-Za-z]+", piece[-40:].rpartition("\n")[2])[-1:])
+
+
+def mask_record(record: "LogRecord") -> bool:
+    """A logging filter for the message and its traceback."""
+    message = record.getMessage()
+    if record.exc_info and (error := record.exc_info[1]) and (trace := _masked_trace(error)):
+        record.msg, record.args, record.exc_info = f"{mask(message)}\n{trace}", (), None
+    elif (masked := mask(message)) != message:
+        record.msg, record.args = masked, ()
+    return True
+
+
+def drop_secret_causes(error: BaseException) -> None:
+    """Cut an error from its causes if printing them would show a secret."""
+    if (error.__cause__ or error.__context__) and _masked_trace(error):
+        error.__cause__ = error.__context__ = None
+
+
+def _masked_trace(error: BaseException) -> str:
+    """The traceback, masked; empty if it holds no secret."""
+    import traceback
+
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return "" if (masked := mask(trace)) == trace else masked
 
 
 def mask_url(url: str) -> str:

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import inspect
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from gofer import _plugins
 from gofer import events as ev
-from gofer._core import branching, inputs
+from gofer._codec import storable
+from gofer._core import branching
+from gofer._core.checks import expect, names_its_keywords
 from gofer._core.context import Context
 from gofer._core.driving import Driver, holding, wait_for_holder
 from gofer._core.extension import Extension
+from gofer._core.handle import Handle
 from gofer._core.journal import Journal
 from gofer._core.run import Run
 from gofer._core.subscribers import Feed, Listener
@@ -21,9 +25,9 @@ from gofer._result import Output, Result
 from gofer._settings import settings
 from gofer._threads import in_thread, run_sync
 from gofer._toolbox import Toolbox
-from gofer.errors import GoferError, SessionNotFound, UsageError
-from gofer.events import Event, Pending
-from gofer.messages import Input, Message
+from gofer.errors import GoferError, SessionNotFound, StoreError, UsageError
+from gofer.events import Event
+from gofer.messages import Input
 from gofer.stores import open_store
 
 if TYPE_CHECKING:
@@ -41,13 +45,14 @@ class RunOptions(TypedDict, total=False):
     by: str | None  # who wrote the message
 
 
-class Session(Generic[Output]):
+class Session(Handle, Generic[Output]):
     """A new session, or the one with this id in the store. Nothing is read until it is used.
 
     With `user` given, another user's session is not found. `meta` is kept in the first event.
     `parent` is the context of the tool call that this session serves as a sub-agent.
     """
 
+    @names_its_keywords("Session", {"session_id": 'Did you mean "id"?'})
     def __init__(
         self,
         agent: "Agent[Output] | None",
@@ -58,6 +63,9 @@ class Session(Generic[Output]):
         meta: dict[str, Any] | None = None,
         parent: Context | None = None,
     ) -> None:
+        if agent is not None and not hasattr(agent, "_toolbox"):
+            raise UsageError(f"Session takes an Agent first, not {agent!r:.80}. See Agent.load.")
+        expect(user, str | None, "user", "a string")
         self._parent = above = parent.run if parent else None
         if above:
             store, user = above.store, above.user
@@ -69,11 +77,17 @@ class Session(Generic[Output]):
         self.store = open_store(store)
         name, above_id = agent.name if agent else "", above.session_id if above else None
         opening = ev.SessionStarted(ev.FORMAT, name, user, above_id, meta=meta or {})
+        if meta:
+            expect(meta, dict, "meta", "a dict")
+            opening.meta = storable(opening).meta
         self._agent = agent
         self._journal = Journal(self.store, self.id, opening, is_new=id is None)
         self._driver: Driver | None = None
         self._context: list[str] = []
         self._toolbox = Toolbox()
+        if type(self).on_event is not Session.on_event:
+            if "event" in inspect.signature(self.on_event).parameters:
+                self._journal.subscribers.add(self.on_event)
 
     @classmethod
     async def load(
@@ -106,6 +120,8 @@ class Session(Generic[Output]):
         self, prompt: Input, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> Result[Any]:
         """Send a message and work until it is answered. A run under way takes it in."""
+        if prompt is None:
+            raise UsageError("run needs a message. To go on without one, call resume().")
         self.agent._model  # noqa: B018 (without a model, fail before anything is stored)
         return await self._work(prompt, output, False, options)
 
@@ -169,11 +185,11 @@ class Session(Generic[Output]):
         for key in options.keys() - RunOptions.__annotations__.keys():
             raise UsageError(f'run has no option "{key}". Model options go in Agent(options=...).')
         subscribers, subscriptions = self._journal.subscribers, []
-        if on_event := options.get("on_event"):
-            subscriptions.append(subscribers.add(on_event))
-        if sink := options.get("event_sink"):
-            subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
         try:
+            if (on_event := options.get("on_event")) is not None:
+                subscriptions.append(subscribers.add(on_event))
+            if (sink := options.get("event_sink")) is not None:
+                subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
             if prompt is None:
                 await self._existing()
             elif not await self.send(prompt, key=options.get("key"), by=options.get("by")):
@@ -199,20 +215,23 @@ class Session(Generic[Output]):
             while due():
                 async with holding(journal) as held:
                     if held and due():
-                        try:
-                            self._driver = driver = Driver(self._new_run(output))
-                        except UsageError as error:  # whoever follows the session learns why
-                            await journal.append([ev.RunEnded("failed", str(error))])
-                            raise
-                        try:
-                            await driver.drive()
-                        finally:
-                            self._driver = None
-                        if driver.run._ended is None:
-                            raise GoferError(f'"{self.id}" was suspended. Resume it to go on.')
-                        return
+                        return await self._run_once(output)
                 if not held:
                     await wait_for_holder(journal)
+
+    async def _run_once(self, output: Any) -> None:
+        try:
+            self._driver = driver = Driver(self._new_run(output))
+        except GoferError as error:
+            if not isinstance(error, StoreError):  # whoever follows the session learns why
+                await self._journal.append([ev.RunEnded("failed", str(error))])
+            raise
+        try:
+            await driver.drive()
+        finally:
+            self._driver = None
+        if driver.run._ended is None:
+            raise GoferError(f'"{self.id}" was suspended. Resume it to go on.')
 
     def _new_run(self, output: Any) -> Run:
         agent, above, defaults = self.agent, self._parent, settings()
@@ -235,79 +254,6 @@ class Session(Generic[Output]):
         for text in self._context:
             run.add_system_context(text)
         return run
-
-    # Input, which any process may append at any time
-
-    async def send(self, prompt: Input, *, key: str | None = None, by: str | None = None) -> bool:
-        """Store a message without running; False if `key` was seen before."""
-        return await inputs.send(self._journal, prompt, key, by)
-
-    async def approve(
-        self,
-        id: str,
-        *,
-        arguments: dict[str, Any] | None = None,
-        always: bool = False,
-        by: str | None = None,
-    ) -> bool:
-        """Let a pending call run at the next `resume`; False if it was answered already."""
-        answer = ev.CallAnswered(id, True, arguments=arguments, always=always, by=by)
-        return await inputs.answer(self._journal, answer, "approval")
-
-    async def reject(self, id: str, reason: str = "", *, by: str | None = None) -> bool:
-        return await inputs.answer(self._journal, ev.CallAnswered(id, False, reason, by=by), None)
-
-    async def answer(self, id: str, text: str, *, by: str | None = None) -> bool:
-        """Answer a tool's question."""
-        return await inputs.answer(self._journal, ev.CallAnswered(id, True, text, by=by), "input")
-
-    async def cancel(self, *, by: str | None = None) -> bool:
-        """Stop the run, wherever it runs or waits; False if there is none."""
-        return await inputs.cancel(self._journal, by)
-
-    # Reading
-
-    async def events(self, after: int = 0) -> list[Event]:
-        await self._journal.refresh()
-        return self._journal.state.events[after:]
-
-    async def messages(self) -> list[Message]:
-        """The conversation as the model sees it."""
-        await self._journal.refresh()
-        return self._journal.state.messages()
-
-    async def pending(self) -> list[Pending]:
-        await self._journal.refresh()
-        return self._journal.state.pending
-
-    async def status(self) -> str:
-        """`new`, `running` (work is due), or how the last run ended."""
-        await self._journal.refresh()
-        return self._journal.state.status
-
-    async def follow(self, after: int = 0) -> AsyncGenerator[Event, None]:
-        """The log past `after`, then all new events, with the deltas of this object's runs."""
-        journal, feed = self._journal, Feed()
-        await journal.refresh()
-        feed.events.extend(journal.state.events[after:])
-        subscription = journal.subscribers.add(feed.put)
-        try:
-            with Watching(journal):
-                while True:
-                    while feed.events:
-                        if not 0 < (event := feed.events.popleft()).seq <= after:
-                            yield event
-                    await feed.wait()
-        finally:
-            journal.subscribers.remove(subscription)
-
-    async def create(self) -> None:
-        """Store a new session now; otherwise its first message does."""
-        await self._journal.open()
-
-    async def _existing(self) -> None:
-        if not await self.events():
-            raise SessionNotFound(f'There is no session "{self.id}" in this store.')
 
     # Time travel
 
@@ -332,12 +278,17 @@ class Session(Generic[Output]):
         await self._existing()
         await self.store.delete(self.id)
         await in_thread(_plugins.find("parts", "forget_undo"), self.id)
-        self._journal = Journal(self.store, self.id, self._journal.opening, is_new=False)
+        old = self._journal
+        self._journal = Journal(self.store, self.id, old.opening, is_new=False)
+        self._journal.subscribers = old.subscribers
 
     # Extending; what is added applies from the next run on
 
     def on_event(self, listener: L, *kinds: type[Event]) -> L:
-        """Call `listener`, sync or async, with each new event, or each of these classes."""
+        """Call `listener`, sync or async, with each new event, or each of these classes.
+
+        A subclass may instead define `on_event(self, event)`, which then is the listener.
+        """
         self._journal.subscribers.add(listener, *kinds)
         return listener
 
@@ -350,6 +301,7 @@ class Session(Generic[Output]):
         self._toolbox.add(_plugins.find("parts", "hooks")({name: hook}))
 
     def add_system_context(self, text: str) -> None:
+        expect(text, str, "System context", "a string")
         if text not in self._context:
             self._context.append(text)
 

@@ -6,7 +6,7 @@ from typing import Any
 from gofer import _plugins
 from gofer._core.extension import Extension
 from gofer._core.function_tool import FunctionTool
-from gofer._core.tool import Tool
+from gofer._core.tool import Tool, check_tool
 from gofer._hints import did_you_mean
 from gofer.errors import UsageError
 
@@ -17,11 +17,14 @@ class Toolbox:
     def __init__(self, entries: Iterable[Any] = ()) -> None:
         self.tools: dict[str, Tool] = {}
         self.extensions: list[Extension] = []
+        self._wrapped: list[Any] = []  # listing one of these again changes nothing
         for entry in entries:
             self.add(entry)
 
     def copy(self) -> "Toolbox":
-        return Toolbox([*self.tools.values(), *self.extensions])
+        copy = Toolbox([*self.tools.values(), *self.extensions])
+        copy._wrapped = self._wrapped.copy()
+        return copy
 
     def add(self, entry: Any) -> None:
         if isinstance(entry, str):
@@ -37,15 +40,19 @@ class Toolbox:
             if entry not in self.extensions:
                 self.extensions.append(entry)
         elif isinstance(entry, Tool):
-            if not entry.name:
-                raise UsageError(f'{type(entry).__name__} has no name. Set name = "..." on it.')
+            check_tool(entry)
             if self.tools.setdefault(entry.name, entry) is not entry:
                 raise UsageError(f'Two tools are named "{entry.name}". Rename one of them.')
-        elif isinstance(entry, type) and issubclass(entry, Tool):
-            self.add(entry())
-        elif hasattr(entry, "as_tool"):
-            self.add(entry.as_tool())
-        elif callable(entry):
-            self.add(FunctionTool(entry))
-        else:
-            raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")
+        elif entry not in self._wrapped:
+            self.add(_as_tool(entry))
+            self._wrapped.append(entry)
+
+
+def _as_tool(entry: Any) -> Any:
+    if isinstance(entry, type) and issubclass(entry, Tool):
+        return entry()
+    if hasattr(entry, "as_tool"):
+        return entry.as_tool()
+    if callable(entry):
+        return FunctionTool(entry)
+    raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")

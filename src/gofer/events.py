@@ -3,11 +3,10 @@
 Subclass `Event` for events of your own. Only `Delta`s are shown and never stored.
 """
 
-import builtins
 import re
 from typing import Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import NODEFAULT, Struct, StructMeta, field
 
 from gofer.errors import UsageError
 from gofer.messages import Media, Message, StopReason, Usage
@@ -49,25 +48,43 @@ Outcome = Literal["completed", "failed", "cancelled", "timed_out", "denied", "un
 Status = Literal["done", "waiting", "limit", "cancelled", "failed"]
 KINDS: dict[str, type["Event"]] = {}
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_DATACLASS_ADDS = ("init", "repr", "eq", "hash", "setattr", "delattr", "match_args", "replace")
 
 
-def _kind(class_name: str) -> str:
-    return _WORD_START.sub("_", class_name.rpartition(".")[2]).lower()
+class _EventClass(StructMeta):
+    """Names and registers each kind of event. `@dataclass` on one is allowed and adds nothing."""
+
+    def __new__(
+        mcs, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any
+    ) -> Any:
+        kind = options.pop("tag", None) or body.get("type") or _WORD_START.sub("_", name).lower()
+        if kind in KINDS and KINDS[kind].__module__ == __name__:
+            raise UsageError(f'The event type "{kind}" is built in. Rename {name}.')
+        body = {key: _as_default(value) for key, value in body.items()} | {"type": kind}
+        made: Any = super().__new__(mcs, name, bases, body, tag=kind, **options)
+        if bases != (Struct,):
+            KINDS[kind] = made
+        return made
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        if name.strip("_") not in _DATACLASS_ADDS:
+            super().__setattr__(name, value)
 
 
-class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type", tag=_kind):
-    """A fact in a session's log. `type` is the class's name in snake case."""
+def _as_default(value: Any) -> Any:
+    if type(value).__module__ != "dataclasses" or not hasattr(value, "default_factory"):
+        return value
+    if callable(value.default_factory):
+        return field(default_factory=value.default_factory)
+    return field(default=NODEFAULT if value.default is value.default_factory else value.default)
+
+
+class Event(Struct, metaclass=_EventClass, kw_only=True, omit_defaults=True, tag_field="type"):
+    """A fact in a session's log. `type` is the class's name in snake case, unless it is set."""
 
     type: ClassVar[str] = "event"
     seq: int = 0  # the position in the log, from 1; set by the append
     at: float = 0.0  # seconds since the epoch; set by the append
-
-    def __init_subclass__(cls) -> None:
-        cls.type = _kind(cls.__name__)
-        taken: builtins.type[Event] | None = KINDS.get(cls.type)
-        if taken and taken.__module__ == __name__:
-            raise UsageError(f'The event type "{cls.type}" is built in. Rename {cls.__name__}.')
-        KINDS[cls.type] = cls
 
 
 class SessionStarted(Event):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from msgspec import Struct, structs
 
@@ -23,6 +23,7 @@ __all__ = [
 ]
 
 StopReason = Literal["end", "tool_calls", "length", "refusal", "other"]
+_STOP_REASONS = get_args(StopReason)
 
 
 class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -147,6 +148,16 @@ class Reply(Struct, frozen=True):
     message: Message
     stop_reason: StopReason = "end"
     usage: Usage = Usage()
+
+    def __post_init__(self) -> None:
+        # The log could store these mistakes, but never read them back.
+        if not isinstance(self.message, Message) or not isinstance(self.usage, Usage):
+            raise UsageError('A Reply holds a Message and a Usage. Try Reply.of("text").')
+        if self.stop_reason not in _STOP_REASONS:
+            known = ", ".join(_STOP_REASONS)
+            raise UsageError(f"stop_reason is one of {known}, not {self.stop_reason!r}.")
+        if {*map(type, counts := structs.astuple(self.usage))} != {int}:
+            structs.force_setattr(self, "usage", Usage(*[int(count or 0) for count in counts]))
 
     @classmethod
     def of(cls, *parts: str | Part, usage: Usage | None = None) -> Self:

@@ -294,3 +294,19 @@ async def test_another_users_session_is_not_found():
         await Session(agent, "chat", store, user="bob").run("Hello")
     with pytest.raises(SessionNotFound):
         await Session.load("other", store)
+
+
+async def test_a_cancel_still_interrupts_after_a_tools_task_group_has_failed():
+    async def fail():
+        raise ValueError
+
+    async def gather():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    hang, began = hanging()
+    session = Session(Agent(ScriptedModel(call("gather"), call("hang")), tools=[gather, hang]))
+    task = asyncio.create_task(session.run("Go"))
+    await began.wait()
+    await session.cancel()
+    assert ends(await task) == [("gather", "failed"), ("hang", "cancelled")]

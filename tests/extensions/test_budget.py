@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gofer import Agent, Budget, Session, Usage, _prices, configure, tool
+from gofer import Agent, Budget, Evaluator, Session, Usage, _prices, configure, tool
 from gofer.errors import QuotaSpent, UsageError
 from gofer.testing import ScriptedModel, call
 from tests.extensions.helpers import Desk, add, costing, echo, ends
@@ -173,3 +173,11 @@ def test_the_exported_table_gives_the_prices_of_genai_prices(at):
             assert ours == pytest.approx(float(theirs.total_price)), model.id
             compared += 1
     assert compared > 1000
+
+
+async def test_a_time_cap_interrupts_a_judge_and_the_answer_is_unchecked():
+    judge = Evaluator(ScriptedModel(lambda request: asyncio.sleep(600)))
+    result = await Agent(ScriptedModel("Hi"), budget=Budget(seconds=1), extensions=[judge]).run(
+        "Go"
+    )
+    assert (result.status, result.evaluation.verdict) == ("limit", "unchecked")

@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from gofer import Agent, Ask, Context, Denied, Event, Session, configure, tool
+from gofer import Agent, Ask, Context, Denied, Event, Session, ToolResult, configure, tool
 from gofer import events as ev
 from gofer.errors import GoferError, NothingHappened, UsageError
 from gofer.extensions import RateLimit, RepeatGuard, _retries
@@ -243,3 +243,10 @@ async def test_the_standard_logger_hears_of_each_step(caplog):
     with caplog.at_level(logging.DEBUG, "gofer"):
         await adder().run("Go")
     assert '"arguments":{"a":2,"b":3}' in caplog.text
+
+
+@pytest.mark.parametrize("verdict", [Denied("Not today."), ToolResult.failure("Not today.")])
+async def test_a_refusal_that_a_hook_returns_denies_too(verdict):
+    model = ScriptedModel(call("add", a=1, b=2), echo)
+    agent = Agent(model, tools=[add], hooks={"before_tool": lambda: verdict})
+    assert (await agent.run("Go")).text == "Denied: Not today."

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, GoferError, Media, Session, tool
+from gofer import Agent, Evaluator, GoferError, Media, Session, tool
 from gofer.errors import AuthError, UsageError
 from gofer.extensions import Audit
 from gofer.testing import ScriptedModel, call
@@ -109,3 +109,11 @@ async def test_a_failure_marks_its_spans(traced):
         await Agent(ScriptedModel(AuthError("No")), extensions=[tracing]).run("Go")
     assert [span.attributes["error.type"] for span in finished()] == ["AuthError", "failed"]
     assert not any(span.status.is_ok for span in finished())
+
+
+async def test_a_judge_has_a_span(traced):
+    tracing, finished = traced
+    judge = ScriptedModel("Fine")
+    judge.name = "openai:judge"
+    await Agent(ScriptedModel("Hi"), extensions=[tracing, Evaluator(judge)]).run("Go")
+    assert [span.name for span in finished()] == ["chat scripted", "chat judge", "invoke_agent"]

@@ -113,3 +113,16 @@ async def test_custom_code_may_delegate_and_depth_is_limited():
 
     agent = Agent(ScriptedModel(step, repeat=True), tools=[deeper])
     assert "at most 4 deep" in (await agent.run("Go")).text
+
+
+async def test_custom_code_that_cannot_run_again_asks_nobody_in_vain():
+    @tool(approval=True)
+    def refund():
+        return "paid"
+
+    async def hand_over(context: Context):
+        return await clerk(call("refund"), tools=[refund]).delegate("Pay", context)
+
+    result = await boss(hand_over, call("hand_over"), echo).run("Go")
+    assert (result.status, result.pending) == ("done", [])
+    assert 'effect="idempotent"' in result.text

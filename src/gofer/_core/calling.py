@@ -4,6 +4,8 @@ import asyncio
 import logging
 import time
 
+from msgspec import to_builtins
+
 from gofer._codec import dumps
 from gofer._core.context import Context
 from gofer._core.executing import execute
@@ -11,7 +13,7 @@ from gofer._core.extension import Ask, NextTool, ToolUse
 from gofer._core.run import Run
 from gofer._core.state import Call, State
 from gofer._core.tool import ToolResult
-from gofer._secrets import mask
+from gofer._secrets import MASK, mask, mask_all, repeats_mask
 from gofer._threads import in_thread
 from gofer.errors import Denied, InvalidValue, LimitReached, StoreError
 from gofer.events import CallWaiting, Event, Pending, ToolEnded, ToolStarted
@@ -23,6 +25,10 @@ _UNKNOWN = ToolResult(
     "effect. Check, or ask the user, before you repeat it.",
 )
 _DECLINED = ToolResult("denied", "The user sent a new message instead of letting this go on.")
+_MASKED = (
+    f"{MASK} stands for a secret that is hidden from you, and this call would put the mask in its "
+    "place. Leave that part untouched, or ask the user to fill it in."
+)
 _INTERRUPTED = ToolResult("cancelled", "Cancelled while it ran; it may have done part of its work.")
 _NOT_RUN = ToolResult("cancelled", "Cancelled before it ran.")
 
@@ -54,9 +60,12 @@ class Caller:
             return await self._end(call, result)
         try:
             use = self._use(call)
-            if not call.started and (question := await self._guard(call, use)):
-                await self._run._journal.append([CallWaiting(use.id, (question,))])
-                return None
+            if not call.started:
+                if question := await self._guard(call, use):
+                    await self._run._journal.append([CallWaiting(use.id, (question,))])
+                    return None
+            elif use.arguments is not call.started.arguments:
+                await self._restore(call.started, use)
             effect = use.effect
         except (LimitReached, StoreError):
             raise
@@ -68,7 +77,9 @@ class Caller:
             logger.exception("A guard failed on %s", call.request.name)
             return await self._end(call, ToolResult("denied", f"Denied: a guard raised {error!r}"))
         if not call.started:
-            start = ToolStarted(use.id, use.name, use.arguments, effect)
+            own = use.arguments is call.request.arguments
+            logged = use.arguments if own else mask_all(use.arguments)
+            start = ToolStarted(use.id, use.name, logged, effect)
             state = self._run.state
             await self._run._journal.append(
                 lambda: () if call.declined or state.cancel else (start,), sync=effect != "read"
@@ -90,11 +101,13 @@ class Caller:
         if answer := call.answers.get(request.id):
             context.approved = answer.approved
             arguments = arguments if answer.arguments is None else answer.arguments
-        if call.started:
+        if call.started and not _hides_secret(call):
             arguments = call.started.arguments
         if problem is None:
             try:
-                return ToolUse(request.id, tool, arguments, tool.parse(arguments), context)
+                # A copy, since a tool may change its input and the history must not change.
+                input = tool.parse(to_builtins(arguments))
+                return ToolUse(request.id, tool, arguments, input, context)
             except InvalidValue as error:
                 problem = str(error)
         schema = dumps(tool.input_schema).decode()
@@ -106,13 +119,23 @@ class Caller:
         for guard in self._guards:
             ask = await guard(self._run, use) or ask
         if answer := call.answers.get(use.id):
-            if answer.arguments is None and call.questions[0].arguments != use.arguments:
-                use.change(call.questions[0].arguments)  # what runs is what the person saw
-            return None
-        if ask is None:
+            shown = call.questions[0].arguments
+            if answer.arguments is None and shown != mask_all(use.arguments):
+                use.change(shown)  # what runs is what the person saw
+        if repeats_mask(use.arguments) and use.effect != "read" and not use.tool.delegates:
+            raise Denied(_MASKED)
+        if answer or ask is None:
             return None
         preview = mask(await in_thread(use.tool.preview, use.input, use.context))
-        return Pending(use.id, "approval", use.name, use.arguments, ask.reason, preview)
+        shown = mask_all(use.arguments)
+        return Pending(use.id, "approval", use.name, shown, mask(str(ask.reason)), preview)
+
+    async def _restore(self, started: ToolStarted, use: ToolUse) -> None:
+        """Before a call runs again, let the guards put back the secret that the log lacks."""
+        for guard in self._guards:
+            await guard(self._run, use)
+        if mask_all(use.arguments) != started.arguments:
+            raise InvalidValue("This call was interrupted, and cannot be repeated as it was.")
 
     async def _execute(self, call: Call, use: ToolUse) -> None:
         began, result = time.monotonic(), _INTERRUPTED
@@ -125,7 +148,7 @@ class Caller:
                 logger.exception("An extension failed on %s", use.name)
                 result = ToolResult.failure(f"The tool may have run, but a hook raised {error!r}")
             if result.outcome == "waiting":
-                own = Pending(f"{use.id}?", "input", use.name, use.arguments, result.text)
+                own = Pending(f"{use.id}?", "input", use.name, mask_all(use.arguments), result.text)
                 await self._run._journal.append([CallWaiting(use.id, result.pending or (own,))])
             else:
                 await self._end(call, result, time.monotonic() - began)
@@ -150,6 +173,12 @@ def close_calls(state: State) -> list[Event]:
             result = _UNKNOWN if _cannot_repeat(call) and not call.questions else _INTERRUPTED
         events += _end_events(call, result)
     return events
+
+
+def _hides_secret(call: Call) -> bool:
+    """Whether a guard gave the call a secret, which its logged start has only as a mask."""
+    logged = call.started.arguments if call.started else {}
+    return logged != call.request.arguments and MASK.encode() in dumps(logged)
 
 
 def _cannot_repeat(call: Call) -> bool:

@@ -12,11 +12,12 @@ from gofer._core.journal import Journal
 from gofer._core.loop import ending, loop
 from gofer._core.run import Run
 from gofer._core.subscribers import Feed
-from gofer._secrets import mask
+from gofer._secrets import drop_secret_causes, mask, mask_record
 from gofer.errors import GoferError, LeaseLost, LimitReached, StoreError
 from gofer.events import CancelRequested, Event, RunEnded, RunStarted, Status
 
 logger = logging.getLogger("gofer")
+logger.addFilter(mask_record)
 _RETRY_SECONDS = 0.2
 
 
@@ -53,7 +54,7 @@ class Driver:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._work: asyncio.Task[None] | None = None
-        self._lost = False
+        self._lost = self._interrupted = False
 
     async def drive(self) -> None:
         run, journal = self.run, self.run._journal
@@ -64,6 +65,9 @@ class Driver:
             subscriptions[-1].wants_text = False
         try:
             await self._supervise()
+        except GoferError as error:
+            drop_secret_causes(error)
+            raise
         finally:
             for subscription in subscriptions:
                 journal.subscribers.remove(subscription)
@@ -130,21 +134,20 @@ class Driver:
         self.suspend()
 
     def _interrupt(self) -> None:
-        if self._work and not self._work.cancelling() and not self.run._ended:
+        # Not `cancelling()`: before Python 3.13, a tool's failed TaskGroup leaves that set.
+        if self._work and not self._interrupted and not self.run._ended:
+            self._interrupted = True
             self._work.cancel()
 
 
 def _start_event(run: Run) -> RunStarted:
     instructions, tools = run.agent._definition
-    past = run.state.all(RunStarted)[::-1]
-    old_instructions = next((e.instructions for e in past if e.instructions is not None), "")
-    old_tools = next((e.tools for e in past if e.tools is not None), {})
     return RunStarted(
         run.agent.name,
         run.model.name,
         str(run.workspace),
-        None if instructions == old_instructions else instructions,
-        None if tools == old_tools else tools,
+        None if instructions == run.state.instructions else instructions,
+        None if tools == run.state.tools else tools,
     )
 
 

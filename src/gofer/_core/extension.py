@@ -1,5 +1,6 @@
 """The contract of an extension: the only way into the loop."""
 
+import copy
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,7 @@ class ToolUse(Struct):
 
     def change(self, arguments: dict[str, Any]) -> None:
         """Use other arguments; raises `InvalidValue`."""
-        self.input = self.tool.parse(arguments)
+        self.input = self.tool.parse(copy.deepcopy(arguments))
         self.arguments = arguments
 
 
@@ -62,6 +63,10 @@ class Extension:
 
     async def around_model(self, run: "Run", request: Request, proceed: NextModel) -> Reply:
         """Wrap a model call. `proceed` may be called any number of times."""
+        return await proceed(request)
+
+    async def around_aside(self, run: "Run", request: Request, proceed: NextModel) -> Reply:
+        """Wrap a call of `run.ask_aside`, such as a summary's or a judge's."""
         return await proceed(request)
 
     async def check_tool(self, run: "Run", use: ToolUse) -> Ask | None:

@@ -7,9 +7,9 @@ from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
 
 from gofer import _threads
+from gofer._core.checks import names_its_keywords
 from gofer._core.context import Context
-from gofer._core.tool import Tool, ToolResult
-from gofer._hints import did_you_mean
+from gofer._core.tool import Tool, ToolResult, check_tool
 from gofer.errors import UsageError
 from gofer.events import Effect
 from gofer.schema._shape import Signature
@@ -21,6 +21,7 @@ R = TypeVar("R")
 class FunctionTool(Tool, Generic[P, R]):
     """Still callable as the function that it wraps."""
 
+    @names_its_keywords("tool")
     def __init__(
         self,
         function: Callable[P, R],
@@ -34,8 +35,8 @@ class FunctionTool(Tool, Generic[P, R]):
         self.name = name or getattr(getattr(function, "func", function), "__name__", "")
         if not self.name or self.name == "<lambda>":
             raise UsageError(f'{function!r} has no name. Use tool(function, name="...").')
-        if effect not in get_args(Effect):
-            raise UsageError(f'Unknown effect "{effect}". {did_you_mean(effect, get_args(Effect))}')
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(f"{self.name} yields. Return its result, or use context.progress.")
         self._function: Callable[..., Any] = function
         self._is_async = inspect.iscoroutinefunction(function)
         self._context = _context_parameters(function)
@@ -43,6 +44,7 @@ class FunctionTool(Tool, Generic[P, R]):
         self.description = description or self._signature.description
         self.input_schema = self._signature.schema
         self.effect, self.approval, self.timeout = effect, approval, timeout
+        check_tool(self)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         value: R = self._function(*args, **kwargs)

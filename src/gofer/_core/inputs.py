@@ -1,16 +1,20 @@
 """What anyone may append without the lease: a message, an answer, a request to cancel."""
 
 from gofer import events as ev
+from gofer._codec import storable
 from gofer._core.calling import close_calls
+from gofer._core.checks import expect
 from gofer._core.driving import holding
 from gofer._core.journal import Journal
-from gofer._secrets import mask, mask_all
+from gofer._secrets import mask
 from gofer.errors import UsageError
 from gofer.events import Event
 from gofer.messages import Input, Media, Message, Text
 
 
 async def send(journal: Journal, prompt: Input, key: str | None, by: str | None) -> bool:
+    expect(key, str | None, "key", "a string")
+    expect(by, str | None, "by", "a string")
     parts = [
         Text(mask(part.text)) if isinstance(part, Text) else part
         for part in Message.user(prompt).parts
@@ -18,6 +22,9 @@ async def send(journal: Journal, prompt: Input, key: str | None, by: str | None)
     ]
     if not parts:
         raise UsageError("The message is empty. Give it some text, an image or a PDF.")
+    for part in parts:
+        if isinstance(part, Media):
+            expect(part.data, bytes, "The data of Media", "bytes (see Media.from_file)")
     event = ev.UserMessage(Message("user", tuple(parts)), key, by)
     state = journal.state
     return await journal.append(
@@ -26,8 +33,8 @@ async def send(journal: Journal, prompt: Input, key: str | None, by: str | None)
 
 
 async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> bool:
-    state = journal.state
-    event.text, event.arguments = mask(event.text), mask_all(event.arguments)
+    expect(event.id, str, "A pending call's id", "a string, such as result.pending[0].id")
+    state, event = journal.state, storable(event)
 
     def first_answer() -> list[Event]:
         for question in state.pending:
@@ -47,6 +54,7 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
 
 
 async def cancel(journal: Journal, by: str | None) -> bool:
+    expect(by, str | None, "by", "a string")
     state = journal.state
 
     def request() -> list[Event]:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
@@ -12,7 +11,6 @@ from gofer._core import watch
 from gofer._core.state import State
 from gofer._core.store import Store
 from gofer._core.subscribers import Subscribers
-from gofer._secrets import mask_all
 from gofer._threads import spawn
 from gofer.errors import Conflict, GoferError, SessionNotFound, UsageError
 from gofer.events import Delta, Event, SessionStarted
@@ -33,7 +31,7 @@ class Journal:
         self._opening = opening
         self._loaded = is_new
         self._lock = asyncio.Lock()
-        self._outbox: deque[Event] = deque()
+        self._outbox: list[Event] = []
         # How many emitted events went out with the write of each time. They leave the outbox
         # when that write is seen in the log, which may be after its caller was cancelled.
         self._sent: dict[float, int] = {}
@@ -108,8 +106,7 @@ class Journal:
                 raise SessionNotFound(f'There is no session "{self.id}" for this user.')
         for event in events:
             if self._sent and event.at in self._sent:
-                for _ in range(self._sent[event.at]):
-                    self._outbox.popleft()
+                del self._outbox[: self._sent[event.at]]
                 self._sent.clear()
             self.state.apply(event)
             if self._loaded:
@@ -123,10 +120,7 @@ class Journal:
         if isinstance(event, Delta):
             self.soon(lambda: self.subscribers.publish(event))
         else:
-            data = _codec.to_data(event)
-            masked = mask_all(data)
-            clean = _codec.dumps(masked) == _codec.dumps(data)
-            self._outbox.append(event.__copy__() if clean else _codec.from_data(masked))  # type: ignore[attr-defined]
+            self._outbox.append(_codec.storable(event))
             self.soon(lambda: spawn(self._quietly(self.flush)))
         return _Flush(self)
 

@@ -5,8 +5,8 @@ from typing import Any, Protocol, Self
 
 from msgspec import Struct, structs
 
-from gofer.errors import Unreachable, UsageError
-from gofer.events import TextDelta, ThinkingDelta
+from gofer.errors import GoferError, Unreachable, UsageError
+from gofer.events import Delta, TextDelta, ThinkingDelta
 from gofer.messages import Message, Reply
 
 
@@ -57,11 +57,11 @@ class Model:
         items = [item async for item in self.stream(prompt)]
         if items and isinstance(items[-1], Reply):
             return items[-1]
-        raise self._no_reply()
+        raise self._no_reply(items[-1] if items else None)
 
     async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
         """Yield deltas as they come, and last the whole `Reply`."""
-        reply = await self.complete(prompt)
+        reply = await self._complete(prompt)
         if reply.thinking:
             yield ThinkingDelta(reply.thinking)
         if reply.text:
@@ -75,8 +75,19 @@ class Model:
         """How many tokens a request and its reply may hold, if that is known."""
         return None
 
-    def _no_reply(self) -> Unreachable:
-        return Unreachable(f"The stream of {self.name} ended before its Reply.")
+    async def _complete(self, prompt: Prompt) -> Reply:
+        pending = self.complete(prompt)
+        if hasattr(pending, "__await__") and isinstance(reply := await pending, Reply):
+            return reply
+        name = type(self).__name__
+        raise UsageError(f'{name}.complete must be async and return a Reply: Reply.of("text").')
+
+    def _no_reply(self, last: object) -> GoferError:
+        """What it means that a stream ended with this item, which is no `Reply`."""
+        if last is None or isinstance(last, Delta):
+            return Unreachable(f"The stream of {self.name} ended before its Reply.")
+        name = type(self).__name__
+        return UsageError(f"{name}.stream must yield TextDelta(text), and last Reply.of(text).")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from gofer._core.extension import Extension
 from gofer._core.journal import Journal
-from gofer._core.model import Model
+from gofer._core.model import Model, Prompt, Request
 from gofer._core.state import LAST
 from gofer._core.tool import Tool
-from gofer.events import Compacted, Event, RunEnded
-from gofer.messages import Message
+from gofer.events import Compacted, Event, RunEnded, Spent
+from gofer.messages import Message, Reply
 
 if TYPE_CHECKING:
     from gofer._agent import Agent
@@ -80,6 +80,14 @@ class Run:
         items = tuple(index.get(id(message), message) for message in history)
         await self._journal.append([Compacted(items, min(self._seen, self.state.seq), reason)])
 
+    async def ask_aside(self, prompt: Prompt, source: str, model: Model | None = None) -> Reply:
+        """A model call that is no part of the conversation, but is part of its bill."""
+        model = model or self.model
+        proceed = self._chain("around_aside", _complete)
+        reply: Reply = await proceed(Request.of(prompt).replace(model=model))
+        await self.emit(Spent(reply.message.origin or model.name, reply.usage, source))
+        return reply
+
     def call_seed(self, call_id: str) -> bytes:
         return repr((self.session_id, call_id, self.state.calls[call_id].asked_at)).encode()
 
@@ -101,6 +109,10 @@ class Run:
         for method in reversed(self._methods(name)):
             proceed = _link(method, self, proceed)
         return proceed
+
+
+async def _complete(run: Run, request: Request) -> Reply:
+    return await (request.model or run.model)._complete(request)
 
 
 def _link(method: Any, run: Run, proceed: Any) -> Any:

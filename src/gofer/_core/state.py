@@ -68,6 +68,8 @@ class State:
         self.reply: ev.ModelReplied | None = None
         self.ended: ev.RunEnded | None = None
         self.ended_run_start = 0
+        self.instructions = ""  # these two as the log last recorded them
+        self.tools: dict[str, Any] = {}
         self._run_open = False
         self._by_kind: dict[type, list[Any]] = {}
 
@@ -168,6 +170,8 @@ class State:
         if not self._run_open:
             self.run_start, self.turns, self.reply = event.seq, 0, None
         self._run_open, self.status = True, "running"
+        self.instructions = self.instructions if event.instructions is None else event.instructions
+        self.tools = self.tools if event.tools is None else event.tools
 
     def _run_ended(self, event: ev.RunEnded) -> None:
         self.status, self.ended, self.cancel = event.status, event, None

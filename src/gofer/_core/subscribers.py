@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from gofer._threads import spawn
+from gofer.errors import UsageError
 from gofer.events import Event, TextDelta, ThinkingDelta
 
 logger = logging.getLogger("gofer")
@@ -23,7 +24,7 @@ class Subscription:
         self.kinds = kinds
         self.wants_text = not kinds or any(issubclass(d, kinds) for d in (TextDelta, ThinkingDelta))
         self.busy: asyncio.Future[None] | None = None
-        self._queue: deque[Event] = deque()
+        self._queue: deque[Event]  # made when needed, since even an empty one takes 760 bytes
 
     def deliver(self, event: Event) -> None:
         if self.kinds and not isinstance(event, self.kinds):
@@ -37,6 +38,7 @@ class Subscription:
             logger.exception("A subscriber failed on %s", event.type)
         else:
             if value is not None and inspect.isawaitable(value):
+                self._queue = deque()
                 self.busy = spawn(self._drain(value))
 
     async def _drain(self, first: Awaitable[object] | None) -> None:
@@ -54,6 +56,8 @@ class Subscribers:
         self._all: tuple[Subscription, ...] = ()
 
     def add(self, listener: Listener, *kinds: type[Event]) -> Subscription:
+        if not callable(listener) or (isinstance(listener, type) and issubclass(listener, Event)):
+            raise UsageError(f"A listener is a function that takes an event, not {listener!r:.80}.")
         subscription = Subscription(listener, kinds)
         self._all += (subscription,)
         return subscription

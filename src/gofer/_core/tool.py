@@ -1,11 +1,13 @@
 """The contract of a tool."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import msgspec
 
 from gofer._codec import dumps
+from gofer._core.checks import expect, seconds
+from gofer._hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.events import Effect, Outcome, Pending
 from gofer.messages import Media
@@ -13,6 +15,8 @@ from gofer.schema import Shape
 
 if TYPE_CHECKING:
     from gofer._core.context import Context
+
+_OUTCOMES = (*get_args(Outcome), "waiting")
 
 
 class ToolResult(msgspec.Struct, frozen=True):
@@ -23,6 +27,12 @@ class ToolResult(msgspec.Struct, frozen=True):
     media: tuple[Media, ...] = ()
     error: BaseException | None = None  # what the tool raised
     pending: tuple[Pending, ...] = ()  # a sub-agent's questions; each answer runs the tool again
+
+    def __post_init__(self) -> None:
+        if self.outcome not in _OUTCOMES or not isinstance(self.text, str):
+            raise UsageError("Make a ToolResult with its success, failure or needs_input.")
+        for item in self.media:
+            expect(item, Media, "A ToolResult's attachment", "Media")
 
     @classmethod
     def success(cls, content: Any = "", *media: Media) -> Self:
@@ -41,7 +51,7 @@ class ToolResult(msgspec.Struct, frozen=True):
     @classmethod
     def needs_input(cls, question: str) -> Self:
         """The session waits; the person's answer becomes the call's result."""
-        return cls("waiting", question)
+        return cls("waiting", str(question))
 
     @property
     def ok(self) -> bool:
@@ -60,11 +70,24 @@ def _text(value: Any) -> str:
         return value.decode(errors="replace")
     try:
         return dumps(value).decode()
+    except RecursionError:
+        return "The call succeeded, but its result contains itself or nests too deeply to show."
     except (TypeError, ValueError):
         try:
             return dumps(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)).decode()
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RecursionError):
             return str(value)
+
+
+def check_tool(tool: "Tool") -> None:
+    """Raise `UsageError` if an attribute is wrong."""
+    if not tool.name or not isinstance(tool.name, str):
+        raise UsageError(f'{type(tool).__name__} has no name. Set name = "..." on it.')
+    if tool.effect not in get_args(Effect):
+        hint = did_you_mean(str(tool.effect), get_args(Effect))
+        raise UsageError(f'Unknown effect "{tool.effect}" of {tool.name}. {hint}')
+    seconds(tool.timeout, f"The timeout of {tool.name}")
+    expect(tool.input_schema, dict, f"The input_schema of {tool.name}", "a JSON Schema in a dict")
 
 
 def _plain(value: Any) -> Any:

@@ -45,6 +45,9 @@ class Budget(Extension):
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
         return await _Account(self, run).around_model(run, request, proceed)
 
+    async def around_aside(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        return await _Account(self, run).around_aside(run, request, proceed)
+
     async def check_tool(self, run: Run, use: ToolUse) -> None:
         await _Account(self, run).check_tool(run, use)
 
@@ -64,10 +67,13 @@ class _Account(Extension):
         self._budget, self._owner = budget, owner
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        if self._budget.usd or self._budget.session_usd:
-            _require_price(run.model.name)
         for unit in ("usd", "tokens", "turns"):
             self._left(unit)
+        return await self.around_aside(run, request, proceed)
+
+    async def around_aside(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        if self._budget.usd or self._budget.session_usd:
+            _require_price((request.model or run.model).name)
         return await self._in_time(proceed, request)
 
     async def check_tool(self, run: Run, use: ToolUse) -> None:

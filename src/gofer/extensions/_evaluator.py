@@ -8,9 +8,9 @@ from gofer import Denied, Event, Extension, Message, Model, Reply, Request, Run
 from gofer import events as ev
 from gofer._codec import dumps
 from gofer._secrets import mask
-from gofer.errors import StoreError, UsageError
+from gofer.errors import LimitReached, StoreError, UsageError
 from gofer.extensions._checks import model_or_name, positive
-from gofer.extensions._models import ask_aside, resolve, with_retries
+from gofer.extensions._models import resolve, with_retries
 from gofer.extensions._output import json_in
 from gofer.extensions._sizes import clip
 from gofer.schema import Shape
@@ -78,7 +78,11 @@ class Evaluator(Extension):
             return
         model: Model = run.data[self] or run.model
         tokens = min((await model.context_window() or 64_000) // 2, 32_000)
-        verdict = await self._judge(model, _case(run, tokens), run)
+        try:
+            verdict = await self._judge(model, _case(run, tokens), run)
+        except LimitReached as error:
+            await run.emit(ev.Evaluated("unchecked", feedback=str(error)))
+            raise
         earlier = state.all(ev.Evaluated)
         tries = sum(e.verdict == "revise" and e.seq > state.run_start for e in earlier)
         if verdict.verdict == "revise" and tries >= self._revisions:
@@ -99,12 +103,12 @@ class Evaluator(Extension):
         request = Request([Message.user(dumps(case).decode())], system, output_schema=schema)
         try:
             reply: Reply = await (
-                ask_aside(run, model, request, "evaluator")
+                run.ask_aside(request, "evaluator", model)
                 if run
                 else with_retries(model.complete, request)
             )
             data = self._shape.parse(json_in(reply.text))
-        except StoreError:
+        except (LimitReached, StoreError):
             raise
         except Exception as error:
             failure = mask(f"The judge failed: {error}")

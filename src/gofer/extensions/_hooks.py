@@ -67,6 +67,10 @@ class Hooks(Extension):
             verdict = await hook(run, use)
             if verdict is False:
                 raise Denied("a hook refused this call.")
+            if isinstance(verdict, Exception):
+                raise verdict
+            if isinstance(verdict, ToolResult) and not verdict.ok:
+                raise Denied(verdict.text)
             if isinstance(verdict, dict):
                 use.change(verdict)
             elif use.arguments != before:

@@ -7,7 +7,6 @@ from typing import Any
 
 from gofer import Extension, Model, Reply, Request, Run
 from gofer.errors import ProviderError
-from gofer.events import Spent
 from gofer.extensions._checks import model_or_name
 
 logger = logging.getLogger("gofer")
@@ -35,13 +34,6 @@ async def with_retries(ask: NextModel, request: Request) -> Reply:
 
             if not await wait(error, next(attempts)):
                 raise
-
-
-async def ask_aside(run: Run, model: Model, request: Request, source: str) -> Reply:
-    """A model call that is no part of the conversation, but is part of its bill."""
-    reply = await with_retries(model.complete, request)
-    await run.emit(Spent(reply.message.origin or model.name, reply.usage, source))
-    return reply
 
 
 class Fallback(Extension):

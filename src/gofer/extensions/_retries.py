@@ -20,6 +20,8 @@ class Retries(Extension):
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
         return await with_retries(proceed, request)
 
+    around_aside = around_model
+
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         result, attempt = await proceed(use), 0
         while result.error and attempt < settings().max_tool_retries and _may_retry(use, result):

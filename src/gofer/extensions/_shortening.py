@@ -6,7 +6,6 @@ from gofer import Media, Message, Model, Request, Run
 from gofer._codec import dumps
 from gofer.errors import ContextTooLong, ProviderError
 from gofer.events import ToolEnded, ToolStarted, UserMessage
-from gofer.extensions._models import ask_aside
 from gofer.extensions._results import excerpt
 from gofer.extensions._sizes import characters, clip, size_of, size_of_text
 from gofer.messages import Part, Text, ToolCall, ToolOutput
@@ -95,7 +94,7 @@ async def _summarize(old: list[Message], tokens: int, run: Run, model: Model, pi
         earlier = f"Earlier notes:\n{notes}\n\n" if notes else ""
         prompt = Message.user(f"{earlier}<transcript>\n{rest[:end]}\n</transcript>")
         try:
-            reply = await ask_aside(run, model, Request([prompt], system), "compaction")
+            reply = await run.ask_aside(Request([prompt], system), "compaction", model)
         except ContextTooLong:
             if piece < 256:
                 raise

@@ -63,6 +63,8 @@ class Tracing(Extension):
             )
             return reply
 
+    around_aside = around_model
+
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         attributes = _about("execute_tool", run) | {
             "gen_ai.tool.name": use.name,

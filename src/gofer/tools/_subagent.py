@@ -72,11 +72,19 @@ async def delegate(agent: Agent[Any], task: str, context: Context) -> ToolResult
     await _pass_answers(run, context.call_id, child, tag)
     try:
         # A cancelled child under a call that goes on was stopped by a limit of the parent.
-        return _outcome(await child.resume(retry=await child.status() == "cancelled"), tag)
+        result = await child.resume(retry=await child.status() == "cancelled")
     except StoreError:
         raise
     except GoferError as error:
         return ToolResult.failure(f"{agent.name} failed: {error}")
+    started = run.state.calls[context.call_id].started
+    if result.status == "waiting" and started and started.effect == "once":
+        await child.cancel()  # an answer could never reach it, since this call cannot run again
+        return ToolResult.failure(
+            f"The sub-agent needs a person's answer, but {context.tool} cannot wait for one. "
+            'Its author must mark it @tool(effect="idempotent").'
+        )
+    return _outcome(result, tag)
 
 
 def _depth(run: Run) -> int:

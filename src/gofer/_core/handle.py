@@ -1,0 +1,94 @@
+"""What any process may do with a session's log, with no agent at hand: give input and read."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from gofer import events as ev
+from gofer._core import inputs
+from gofer._core.journal import Journal
+from gofer._core.subscribers import Feed
+from gofer._core.watch import Watching
+from gofer.errors import SessionNotFound
+from gofer.events import Event, Pending
+from gofer.messages import Input, Message
+
+
+class Handle:
+    """The base of `Session`."""
+
+    id: str
+    _journal: Journal
+
+    # Input, which any process may append at any time
+
+    async def send(self, prompt: Input, *, key: str | None = None, by: str | None = None) -> bool:
+        """Store a message without running; False if `key` was seen before."""
+        return await inputs.send(self._journal, prompt, key, by)
+
+    async def approve(
+        self,
+        id: str,
+        *,
+        arguments: dict[str, Any] | None = None,
+        always: bool = False,
+        by: str | None = None,
+    ) -> bool:
+        """Let a pending call run at the next `resume`; False if it was answered already."""
+        answer = ev.CallAnswered(id, True, arguments=arguments, always=always, by=by)
+        return await inputs.answer(self._journal, answer, "approval")
+
+    async def reject(self, id: str, reason: str = "", *, by: str | None = None) -> bool:
+        answer = ev.CallAnswered(id, False, reason or "", by=by)
+        return await inputs.answer(self._journal, answer, None)
+
+    async def answer(self, id: str, text: str, *, by: str | None = None) -> bool:
+        """Answer a tool's question."""
+        return await inputs.answer(self._journal, ev.CallAnswered(id, True, text, by=by), "input")
+
+    async def cancel(self, *, by: str | None = None) -> bool:
+        """Stop the run, wherever it runs or waits; False if there is none."""
+        return await inputs.cancel(self._journal, by)
+
+    # Reading
+
+    async def events(self, after: int = 0) -> list[Event]:
+        await self._journal.refresh()
+        return self._journal.state.events[after:]
+
+    async def messages(self) -> list[Message]:
+        """The conversation as the model sees it."""
+        await self._journal.refresh()
+        return self._journal.state.messages()
+
+    async def pending(self) -> list[Pending]:
+        await self._journal.refresh()
+        return self._journal.state.pending
+
+    async def status(self) -> str:
+        """`new`, `running` (work is due), or how the last run ended."""
+        await self._journal.refresh()
+        return self._journal.state.status
+
+    async def follow(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        """The log past `after`, then all new events, with the deltas of this object's runs."""
+        journal, feed = self._journal, Feed()
+        await journal.refresh()
+        feed.events.extend(journal.state.events[after:])
+        subscription = journal.subscribers.add(feed.put)
+        try:
+            with Watching(journal):
+                while True:
+                    while feed.events:
+                        if not 0 < (event := feed.events.popleft()).seq <= after:
+                            yield event
+                    await feed.wait()
+        finally:
+            journal.subscribers.remove(subscription)
+
+    async def create(self) -> None:
+        """Store a new session now; otherwise its first message does."""
+        await self._journal.open()
+
+    async def _existing(self) -> None:
+        if not await self.events():
+            raise SessionNotFound(f'There is no session "{self.id}" in this store.')
