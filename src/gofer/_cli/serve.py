@@ -137,15 +137,11 @@ def _http(
 async def _start(
     runner: "Runner", http: AbstractAsyncContextManager[None] | None, stack: AsyncExitStack
 ) -> None:
-    from gofer._project.agents import list_agents
+    from gofer._schedule import Scheduler
+    from gofer.channels import ChannelHost
 
     await stack.enter_async_context(runner)
-    settings = _settings.settings()
-    if settings.channels or settings.schedules or any(row.schedule for row in list_agents()):
-        from gofer._schedule import Scheduler
-        from gofer.channels import ChannelHost
-
-        host = await stack.enter_async_context(ChannelHost.from_settings(runner))
-        await stack.enter_async_context(Scheduler.from_settings(runner, host))
+    host = await stack.enter_async_context(ChannelHost.from_settings(runner))
+    await stack.enter_async_context(Scheduler.from_settings(runner, host))
     if http:
         await stack.enter_async_context(http)

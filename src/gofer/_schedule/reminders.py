@@ -1,0 +1,157 @@
+"""Texts that an agent has sent to its user later. No model is needed when they are due."""
+
+import logging
+import time
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gofer import Context, GoferError, Runner, Store, ToolResult, tool
+from gofer._schedule.phrases import first_time, rule
+from gofer._schedule.zones import spelled, zone
+from gofer._secrets import mask
+from gofer._settings import section
+from gofer.errors import UsageError
+from gofer.events import SessionStarted
+
+if TYPE_CHECKING:
+    from gofer.channels import ChannelHost
+
+logger = logging.getLogger("gofer.schedules")
+_SPACE = "reminders"
+_MOST, _LONGEST = 100, 2000
+
+
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
+    """The table `[tools.reminders]`."""
+
+    timezone: str | None = None
+    deliver: str | None = None  # for those that are set outside a chat
+
+
+class Reminder(Struct, frozen=True):
+    text: str
+    next: float
+    user: str | None
+    deliver: str | None
+    runner: str | None  # whose chat it is: two projects may each have a channel "telegram"
+    timezone: str | None
+    repeats: str | None
+    sent: int = 0
+
+    def __str__(self) -> str:
+        again = f" ({self.repeats})" if self.repeats else ""
+        return f"{spelled(self.next, zone(self.timezone))}{again}: {self.text}"
+
+
+_decode = msgspec.json.Decoder(Reminder).decode
+
+
+async def stored(store: Store) -> dict[str, Reminder]:
+    """Everyone's reminders by id, the nearest first."""
+    found = [(id, _decode(data)) for id, data in (await store.records(_SPACE)).items()]
+    return dict(sorted(found, key=lambda pair: pair[1].next))
+
+
+async def remove(store: Store, id: str) -> None:
+    while data := await store.record(_SPACE, id):
+        await store.swap(_SPACE, id, data, None)
+
+
+async def send_due(runner: Runner, host: "ChannelHost", now: float) -> None:
+    for id, data in (await runner.store.records(_SPACE)).items():
+        reminder = _decode(data)
+        if reminder.next > now or reminder.runner not in (None, runner.name):
+            continue
+        text, address = f"Reminder: {reminder.text}", reminder.deliver
+        if address:
+            try:  # first, since the key makes it safe to repeat after a crash
+                await host.deliver(address, text, key=f"reminder:{id}:{reminder.sent}")
+            except UsageError:
+                continue  # it waits for a host that has the channel
+        following = None
+        if reminder.repeats:
+            at = rule(reminder.repeats, reminder.timezone).after(now, reminder.next)
+            following = msgspec.json.encode(replace(reminder, next=at, sent=reminder.sent + 1))
+        if await runner.store.swap(_SPACE, id, data, following) and not address:
+            logger.info("%s%s", text, f" (for {reminder.user})" if reminder.user else "")
+
+
+def _store(context: Context) -> Store:
+    if context.run is None:
+        raise GoferError("Reminders are kept in a session's store. Give this tool to an agent.")
+    return context.run.store
+
+
+async def _own(context: Context) -> dict[str, Reminder]:
+    found = await stored(_store(context))
+    return {id: reminder for id, reminder in found.items() if reminder.user == context.user}
+
+
+def _origin(context: Context) -> tuple[str | None, str | None]:
+    """The chat and the runner of the conversation, also from within a sub-agent."""
+    run = context.run
+    while run and run.parent:
+        run = run.parent
+    first = run.state.events[0] if run else None
+    meta = first.meta if isinstance(first, SessionStarted) else {}
+    return meta.get("chat"), meta.get("runner")
+
+
+@tool(effect="idempotent")
+async def set_reminder(
+    text: str, when: str, context: Context, timezone: str | None = None
+) -> str | ToolResult:
+    """Send the user a text later, once or again and again.
+
+    Args:
+        text: What the user will read.
+        when: Such as "in 20 minutes", "tomorrow at 9:00", "friday at 17:00", "2030-01-31 08:00"
+            or "every weekday at 07:30".
+        timezone: Such as Europe/Berlin. Leave it out unless the user has named one.
+    """
+    own, id = await _own(context), context.call_key[:12]
+    options, (chat, runner) = section("tools.reminders", Options), _origin(context)
+    if id not in own:
+        if not 0 < len(text.strip()) <= _LONGEST:
+            return ToolResult.failure(f"A reminder has 1 to {_LONGEST:,} characters.")
+        if len(own) >= _MOST:
+            return ToolResult.failure(f"The user has {_MOST} reminders. Cancel one first.")
+        timezone = timezone or options.timezone
+        try:
+            at, repeating = first_time(when, timezone, time.time())
+        except UsageError as error:
+            return ToolResult.failure(str(error))
+        if repeating and 0 < repeating.seconds < 60:
+            return ToolResult.failure("A reminder repeats at most once a minute.")
+        text = mask(text.strip()).encode(errors="replace").decode()
+        # The setting names its owner's chat, which is no place for another user's reminders.
+        chat = chat or (None if context.user else options.deliver)
+        repeats = when if repeating else None
+        own[id] = Reminder(text, at, context.user, chat, runner, timezone, repeats)
+        await _store(context).swap(_SPACE, id, None, msgspec.json.encode(own[id]))
+    if own[id].deliver:
+        return f"Set [{id}] for {own[id]}"
+    return f"Set [{id}] for {own[id]}\nThis is no chat, so it appears in the log of `gofer serve`."
+
+
+@tool(effect="read")
+async def list_reminders(context: Context) -> str:
+    """The user's reminders with their ids, and the present date and time."""
+    now = spelled(time.time(), zone(section("tools.reminders", Options).timezone))
+    lines = [f"[{id}] {reminder}" for id, reminder in (await _own(context)).items()]
+    return "\n".join([f"It is {now}.", *(lines or ["There are no reminders."])])
+
+
+@tool(effect="idempotent")
+async def cancel_reminder(id: str, context: Context) -> str:
+    """Cancel one of the user's reminders, by its id."""
+    if (id := id.strip("[] ")) not in await _own(context):
+        return "The user has no such reminder. list_reminders shows those that there are."
+    await remove(_store(context), id)
+    return "Cancelled."
+
+
+REMINDERS = [set_reminder, list_reminders, cancel_reminder]
