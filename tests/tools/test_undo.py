@@ -185,3 +185,11 @@ async def test_the_command_undoes_the_last_session_of_this_folder():
     assert refused.returncode == 1 and "--force" in refused.stderr
     assert gofer("undo", chat.id, "--force").stdout == 'Took back "Go.".\n  removed made\n'
     assert os.listdir() == []
+
+
+async def test_an_archive_that_is_the_only_copy_of_a_large_file_is_spared(monkeypatch):
+    monkeypatch.setattr(_snapshots, "MAX_FILE_BYTES", 1000)
+    put({"data.csv": "a,b\n" * 1000, "small": "old"})
+    report = await undo(await after(bash("tar czf d.tgz data.csv; rm data.csv; echo > small")))
+    assert sorted(os.listdir()) == ["d.tgz", "small"] and Path("small").read_text() == "old"
+    assert "d.tgz is new, but may hold" in report.text

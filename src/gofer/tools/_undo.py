@@ -100,6 +100,7 @@ def _changes(session: str, turn: tuple[float, int], report: Report) -> dict[str,
             change = changes.setdefault(os.fsdecode(path), _Change(row, before, before))
             change.touched |= change.after != before
             change.after = after
+    is_lost = any(c.before.startswith(NOT_KEPT) and c.after == ABSENT for c in changes.values())
     for path, change in list(changes.items()):
         now = look(path)[0] if _is_direct(path) else ABSENT
         if now == change.before:
@@ -109,6 +110,11 @@ def _changes(session: str, turn: tuple[float, int], report: Report) -> dict[str,
         ):
             del changes[path]
             report.left.append(f"{_shown(path)} was too large or ignored, so it has no copy")
+        elif is_lost and change.before == ABSENT and now != FOLDER:  # an archive of it, say
+            del changes[path]
+            report.left.append(
+                f"{_shown(path)} is new, but may hold a removed file that has no copy"
+            )
         else:
             change.touched |= now != change.after
     return changes
