@@ -66,15 +66,17 @@ async def main(total, folder):
     agent, crowd = Agent(Answerer(), name="bot", tools=[look_up, refund]), Crowd()
     step, sizes, began = total // 10, [], time.monotonic()
     print("conversations  resident MB  Python objects")
-    async with Runner([agent], f"sqlite:///{folder}/soak.db") as runner:
-        async with ChannelHost(runner, [crowd]):
-            for done in range(step, total + 1, step):
-                numbers = iter(range(done - step, done))
-                await asyncio.gather(*(crowd.talk(numbers) for _ in range(AT_ONCE)))
-                await asyncio.sleep(0.3)
-                gc.collect()
-                sizes.append(resident_megabytes())
-                print(f"{done:13,}  {sizes[-1]:11.1f}  {len(gc.get_objects()):14,}", flush=True)
+    async with (
+        Runner([agent], f"sqlite:///{folder}/soak.db") as runner,
+        ChannelHost(runner, [crowd]),
+    ):
+        for done in range(step, total + 1, step):
+            numbers = iter(range(done - step, done))
+            await asyncio.gather(*(crowd.talk(numbers) for _ in range(AT_ONCE)))
+            await asyncio.sleep(0.3)
+            gc.collect()
+            sizes.append(resident_megabytes())
+            print(f"{done:13,}  {sizes[-1]:11.1f}  {len(gc.get_objects()):14,}", flush=True)
     print(f"memory at the end / after a fifth: {sizes[-1] / sizes[1]:.2f}")
     print(f"conversations a second: {step * 10 / (time.monotonic() - began - 3):.0f}")
 

@@ -21,9 +21,11 @@ class Console(Channel):
 
 async def main() -> None:
     agent = Agent(name="helper", tools=["read", "write"], approval="ask_before_changes")
-    async with Runner([agent], "sqlite:///chats.db") as runner:
-        async with ChannelHost(runner, [Console(users=["me"])]):
-            await closed.wait()
+    async with (
+        Runner([agent], "sqlite:///chats.db") as runner,
+        ChannelHost(runner, [Console(users=["me"])]),
+    ):
+        await closed.wait()
 
 
 if __name__ == "__main__":

@@ -52,8 +52,10 @@ def serve(platform):
     async def serving(*steps, model=None, tools=(), store=shared, **settings):
         configure(channels={platform.name: {**platform.settings, **settings}})
         agent = Agent(model or ScriptedModel(*steps, repeat=True), name="bot", tools=tools)
-        async with Runner([agent], store, grace=0) as runner:
-            async with ChannelHost.from_settings(runner) as host:
-                yield host
+        async with (
+            Runner([agent], store, grace=0) as runner,
+            ChannelHost.from_settings(runner) as host,
+        ):
+            yield host
 
     return serving

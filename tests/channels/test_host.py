@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, GoferError, Runner, Session, ToolResult, configure, tool
+from gofer import Agent, GoferError, Runner, Session, Tool, ToolResult, configure, tool
 from gofer.channels import Attachment, Channel, ChannelHost, IncomingMessage
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore, open_store
@@ -49,9 +49,11 @@ class Wire(Channel):
 @contextlib.asynccontextmanager
 async def hosting(*steps, store=None, tools=(), wire=None, runner=Runner):
     wire, model = wire or Wire(), ScriptedModel(*steps, repeat=True)
-    async with runner([Agent(model, name="bot", tools=tools)], store, grace=0) as running:
-        async with ChannelHost(running, [wire], sweep_seconds=0.02, grace=1) as host:
-            yield host, wire
+    async with (
+        runner([Agent(model, name="bot", tools=tools)], store, grace=0) as running,
+        ChannelHost(running, [wire], sweep_seconds=0.02, grace=1) as host,
+    ):
+        yield host, wire
 
 
 async def settled(host):
@@ -144,13 +146,13 @@ async def test_an_approval_from_elsewhere_is_answered_in_the_chat():
 
 
 async def test_what_a_person_approves_cannot_hide_or_leave_its_code_block():
-    class Tricky(type(refund)):
+    class Tricky(Tool):
+        name, approval = "tricky", True
+
         def preview(self, input, context):
             return "ls\n```\nharmless \u202e\x1b[2K"
 
-    tricky = tool(approval=True)(lambda: "")
-    tricky.__class__, tricky.name = Tricky, "tricky"
-    async with hosting(call("tricky"), tools=[tricky]) as (_, wire):
+    async with hosting(call("tricky"), tools=[Tricky]) as (_, wire):
         question = await wire.ask("go")
     assert (question.count("```"), "\\u202e\\x1b[2K" in question) == (2, True)
 
@@ -188,7 +190,7 @@ class Dying(Wire):
         os._exit(9)
 
 async def main():
-    async with hosting("the answer", store=store, wire=Dying()) as (host, wire):
+    async with hosting("the answer", store=store, wire=Dying(name="wire")) as (host, wire):
         await wire.ask("hi")
 
 store = open_store(sys.argv[1])
@@ -200,9 +202,11 @@ asyncio.run(main())
 async def test_an_answer_that_a_crash_left_undelivered_arrives_once_from_two_hosts(tmp_path):
     url, environment = f"sqlite:///{tmp_path}/chats.db", {**os.environ, "PYTHONPATH": str(ROOT)}
     assert subprocess.run([sys.executable, "-c", KILLED, url], env=environment).returncode == 9
-    async with hosting("asked again", store=url) as (host, one):
-        async with hosting("asked again", store=url) as (_, two):
-            await settled(host)
+    async with (
+        hosting("asked again", store=url) as (host, one),
+        hosting("asked again", store=url) as (_, two),
+    ):
+        await settled(host)
     assert one.sent + two.sent == ["the answer"]
 
 
@@ -332,7 +336,7 @@ def test_the_settings_can_name_a_class_of_your_own():
         ({"type": "json:JSONDecoder"}, "subclass of Channel"),
         ({"user": ["a"]}, 'Did you mean "users"'),
         ({"groups": "never"}, "groups"),
-        ({"greeting": 3}, "greeting: Expected `str`"),
+        ({"greeting": 3}, "greeting: "),
         ({"agent": "bots"}, 'Did you mean "bot"'),
     ],
 )

@@ -91,11 +91,11 @@ class Slack(Channel):
         socket.socket_mode_request_listeners.append(partial(self._take, handler, me))
         try:
             async with _translated():
-                await socket.connect()
+                await socket.connect()  # type: ignore[no-untyped-call]
             while await socket.is_connected():
                 await asyncio.sleep(0.25)
         finally:
-            await socket.close()
+            await socket.close()  # type: ignore[no-untyped-call]
         raise ChannelError("Slack closed the connection.")
 
     async def _take(
