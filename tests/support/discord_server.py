@@ -14,7 +14,7 @@ GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1
 WHEN = "2026-01-01T00:00:00+00:00"
 
 
-def user(id):
+def person(id):
     return {
         "id": id,
         "username": f"person{id}",
@@ -74,11 +74,11 @@ class DiscordServer(ChatServer):
         }
         if channel.startswith("5"):
             press |= {
-                "user": user(who),
-                "channel": {"id": channel, "type": 1, "recipients": [user(who)]},
+                "user": person(who),
+                "channel": {"id": channel, "type": 1, "recipients": [person(who)]},
             }
         else:
-            member = {"user": user(who), "roles": [], "joined_at": WHEN, "flags": 0}
+            member = {"user": person(who), "roles": [], "joined_at": WHEN, "flags": 0}
             press |= {"guild_id": GUILD, "member": member, "channel": {"id": channel, "type": 0}}
         self._presses[press["id"]] = event = {"t": "INTERACTION_CREATE", "d": press}
         return self.push(event)
@@ -88,15 +88,15 @@ class DiscordServer(ChatServer):
         return event
 
     def _message(self, id, channel, author, text):
-        message = {"id": id, "channel_id": channel, "author": user(author), "content": text}
+        message = {"id": id, "channel_id": channel, "author": person(author), "content": text}
         message |= {"type": 0, "timestamp": WHEN, "attachments": [], "embeds": []}
-        message["mentions"] = [user(id) for id in re.findall(r"<@(\d+)>", text)]
+        message["mentions"] = [person(id) for id in re.findall(r"<@(\d+)>", text)]
         return message if channel.startswith("5") else {**message, "guild_id": GUILD}
 
     def routes(self):
         messages = "/api/v10/channels/{channel}/messages"
         api = [
-            ("GET", "/api/v10/users/@me", lambda _: user(ME)),
+            ("GET", "/api/v10/users/@me", lambda _: person(ME)),
             ("GET", "/api/v10/oauth2/applications/@me", self._application),
             ("GET", "/api/v10/gateway/bot", self._gateway_address),
             ("POST", "/api/v10/channels/{channel}/typing", self._typing),
@@ -131,7 +131,7 @@ class DiscordServer(ChatServer):
 
     def _application(self, request):
         about = {"id": ME, "name": "Gofer", "description": "", "icon": None, "verify_key": "0"}
-        about |= {"bot_public": False, "bot_require_code_grant": False, "owner": user(self.owner)}
+        about |= {"bot_public": False, "bot_require_code_grant": False, "owner": person(self.owner)}
         return {**about, "flags": self.content_intent << 19}
 
     def _gateway_address(self, request):
@@ -256,7 +256,7 @@ class DiscordServer(ChatServer):
     def _opening(self):
         ready = {
             "v": 10,
-            "user": user(ME),
+            "user": person(ME),
             "session_id": "s",
             "application": {"id": ME, "flags": 0},
         }
