@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -65,8 +66,9 @@ def main():
     for name, (clock, cpu) in best.items():
         print(f"{name:18}{clock:10.0f}{cpu:10.0f}{clock / best['import asyncio'][0]:11.1f}")
     for name in ("gofer list", "gofer run"):
-        clock, cpu = (a - b for a, b in zip(best[f"{name}, full"], best[name], strict=True))
-        print(f"A full project adds {clock:.0f} ms ({cpu:.0f} ms of CPU) to {name}.")
+        # Neighbouring runs meet the same load, which the two best runs need not.
+        clock, cpu = (median(r[f"{name}, full"][k] - r[name][k] for r in rounds) for k in (0, 1))
+        print(f"A full project adds {clock:.0f} ms ({cpu:.0f} ms of CPU) to {name}, as a median.")
 
 
 if __name__ == "__main__":
