@@ -66,3 +66,19 @@ async def test_unknown_names_and_other_users_sessions_are_refused():
         with pytest.raises(UsageError, match='Did you mean "helper"'):
             await runner.session(None, "helpr")
         assert (await Session.load("s", runner.store)).id == "s"
+
+
+async def test_sweeps_go_on_after_any_error_of_a_store():
+    class Shaky(MemoryStore):
+        faults = [ConnectionError("down")]
+
+        async def sessions(self, **filters):
+            if self.faults:
+                raise self.faults.pop()
+            return await super().sessions(**filters)
+
+    agent = Agent(ScriptedModel("Done"), name="a")
+    async with Runner(agent, Shaky(), sweep_seconds=0.01) as runner:
+        session = await runner.session("s", "a")
+        await session.send("Go")
+        assert (await asyncio.wait_for(runner.wait(session), 30)).text == "Done"

@@ -215,7 +215,8 @@ class Session(Handle, Generic[Output]):
             while due():
                 async with holding(journal) as held:
                     if held and due():
-                        return await self._run_once(output)
+                        await self._run_once(output)
+                        return
                 if not held:
                     await wait_for_holder(journal)
 

@@ -50,6 +50,7 @@ class Misspelt(Tool):
         (lambda: Session(quiet(), user=7), "user must be a string"),
         (lambda: Session(quiet(), meta={"when": object()}), "JSON"),
         (lambda: Session(quiet()).on_event(ev.ToolEnded), "listener"),
+        (lambda: Session(quiet()).on_event(print, "tool_ended"), "by class"),
         (lambda: Session(quiet()).emit(ev.Feedback(3)), "Expected `str`"),
         (lambda: quiet().run_sync(None), "resume"),
         (lambda: quiet().run_sync("Go", event_sink=[]), "listener"),

@@ -181,3 +181,11 @@ async def test_a_time_cap_interrupts_a_judge_and_the_answer_is_unchecked():
         "Go"
     )
     assert (result.status, result.evaluation.verdict) == ("limit", "unchecked")
+
+
+async def test_a_money_cap_keeps_a_judge_with_no_price_from_being_asked():
+    model, judge = ScriptedModel("Hi"), ScriptedModel()
+    judge.name = "house:judge"
+    result = await Agent(model, budget=Budget(usd=1), extensions=[Evaluator(judge)]).run("Go")
+    assert (result.evaluation.verdict, judge.requests) == ("unchecked", [])
+    assert "price of house:judge" in result.evaluation.feedback

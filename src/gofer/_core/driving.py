@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 
 from gofer._core import lease
@@ -59,10 +59,10 @@ class Driver:
     async def drive(self) -> None:
         run, journal = self.run, self.run._journal
         journal.on_lease_lost = self._lose
-        subscriptions = [journal.subscribers.add(self._notice, CancelRequested, RunEnded)]
+        subscribe = journal.subscribers.add
+        subscriptions = [subscribe(self._notice, CancelRequested, RunEnded, deltas=False)]
         for method in run._methods("on_event"):
-            subscriptions.append(journal.subscribers.add(partial(_if_stored, method, run)))
-            subscriptions[-1].wants_text = False
+            subscriptions.append(subscribe(partial(method, run), deltas=False))
         try:
             await self._supervise()
         except GoferError as error:
@@ -149,8 +149,3 @@ def _start_event(run: Run) -> RunStarted:
         None if instructions == run.state.instructions else instructions,
         None if tools == run.state.tools else tools,
     )
-
-
-def _if_stored(method: Callable[[Run, Event], None], run: Run, event: Event) -> None:
-    if event.seq:
-        method(run, event)

@@ -19,10 +19,12 @@ _GRACE_SECONDS = 1.0
 class Subscription:
     """Async listeners get their events in order, from a queue of their own."""
 
-    def __init__(self, listener: Listener, kinds: tuple[type[Event], ...]) -> None:
+    __slots__ = ("_queue", "busy", "deltas", "kinds", "listener")
+
+    def __init__(self, listener: Listener, kinds: tuple[type[Event], ...], deltas: bool) -> None:
         self.listener = listener
         self.kinds = kinds
-        self.wants_text = not kinds or any(issubclass(d, kinds) for d in (TextDelta, ThinkingDelta))
+        self.deltas = deltas
         self.busy: asyncio.Future[None] | None = None
         self._queue: deque[Event]  # made when needed, since even an empty one takes 760 bytes
 
@@ -54,23 +56,34 @@ class Subscription:
 class Subscribers:
     def __init__(self) -> None:
         self._all: tuple[Subscription, ...] = ()
+        self._with_deltas: tuple[Subscription, ...] = ()
 
-    def add(self, listener: Listener, *kinds: type[Event]) -> Subscription:
+    def add(self, listener: Listener, *kinds: type[Event], deltas: bool = True) -> Subscription:
         if not callable(listener) or (isinstance(listener, type) and issubclass(listener, Event)):
             raise UsageError(f"A listener is a function that takes an event, not {listener!r:.80}.")
-        subscription = Subscription(listener, kinds)
+        for kind in kinds:
+            if not (isinstance(kind, type) and issubclass(kind, Event)):
+                raise UsageError(f"Choose events by class, such as ToolEnded, not by {kind!r:.80}.")
+        subscription = Subscription(listener, kinds, deltas)
         self._all += (subscription,)
+        if deltas:
+            self._with_deltas += (subscription,)
         return subscription
 
     def remove(self, subscription: Subscription) -> None:
         self._all = tuple([other for other in self._all if other is not subscription])
+        if subscription.deltas:
+            self._with_deltas = tuple([other for other in self._all if other.deltas])
 
     @property
     def want_text(self) -> bool:
-        return bool(self._all) and any(subscription.wants_text for subscription in self._all)
+        return bool(self._with_deltas) and any(
+            not s.kinds or issubclass(TextDelta, s.kinds) or issubclass(ThinkingDelta, s.kinds)
+            for s in self._with_deltas
+        )
 
     def publish(self, event: Event) -> None:
-        for subscription in self._all:
+        for subscription in self._all if event.seq else self._with_deltas:
             subscription.deliver(event)
 
     async def settle(self) -> None:

@@ -1,6 +1,5 @@
 """Stops a model that goes round in circles."""
 
-from collections import deque
 from typing import Any
 
 from gofer import Event, Extension, Message, Reply, Request, Run
@@ -50,7 +49,7 @@ class RepeatGuard(Extension):
 class _Circles:
     def __init__(self) -> None:
         self.rounds = 1
-        self._turns: deque[list[Message]] = deque(maxlen=_LONGEST_CYCLE)
+        self._turns: list[list[Message]] = []  # the latest first
         self._streaks = [0] * _LONGEST_CYCLE
 
     def add(self, turn: list[Message]) -> None:
@@ -63,7 +62,7 @@ class _Circles:
                 self.rounds = max(self.rounds, 1 + streaks[back] // (back + 1))
             else:
                 streaks[back] = 0
-        self._turns.appendleft(turn)
+        self._turns = [turn, *self._turns[: _LONGEST_CYCLE - 1]]
 
 
 def _essence(turn: list[Message]) -> object:
