@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -310,3 +311,18 @@ async def test_a_cancel_still_interrupts_after_a_tools_task_group_has_failed():
     await began.wait()
     await session.cancel()
     assert ends(await task) == [("gather", "failed"), ("hang", "cancelled")]
+
+
+async def test_a_tool_that_swallows_a_cancel_does_not_keep_the_run_going():
+    hang, began = hanging()
+
+    async def stubborn():
+        with contextlib.suppress(BaseException):
+            await hang()
+
+    session = Session(Agent(ScriptedModel(call("stubborn"), "Went on"), tools=[stubborn]))
+    task = asyncio.create_task(session.run("Go"))
+    await began.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), await session.status()) == (True, "cancelled")

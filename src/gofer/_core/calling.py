@@ -159,6 +159,8 @@ class Caller:
                 if result is not _INTERRUPTED or not self._run._is_suspended():
                     await self._end(call, result, time.monotonic() - began)
             raise
+        if self._run._is_abandoned() or self._run._is_suspended():
+            raise asyncio.CancelledError  # the tool has swallowed it
 
     async def _end(self, call: Call, result: ToolResult, duration: float = 0.0) -> None:
         await self._run._journal.append(lambda: _end_events(call, result, duration))

@@ -89,7 +89,7 @@ class Driver:
         except asyncio.CancelledError:
             if not run._is_suspended():
                 await self._end("cancelled")
-            if (caller := asyncio.current_task()) and caller.cancelling():
+            if run._is_abandoned():
                 raise
             if self._lost:
                 raise LeaseLost(f'Another process took over "{run.session_id}".') from None

@@ -1,5 +1,6 @@
 """A run: what the loop works with, and what extensions see of it."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -59,6 +60,8 @@ class Run:
         self._seen = LAST
         self._suspended = False
         self._ended: RunEnded | None = None
+        self._caller = caller = asyncio.current_task()
+        self._earlier_cancels = caller.cancelling() if caller else 0
 
     def add_system_context(self, text: str) -> None:
         self.system = f"{self.system}\n\n{text}" if self.system else text
@@ -96,6 +99,10 @@ class Run:
         await self._journal.flush()
         if self.parent:
             await self.parent._flush()
+
+    def _is_abandoned(self) -> bool:
+        """Whether the task that awaits this run has been cancelled."""
+        return self._caller is not None and self._caller.cancelling() > self._earlier_cancels
 
     def _is_suspended(self) -> bool:
         return self._suspended or (self.parent is not None and self.parent._is_suspended())
