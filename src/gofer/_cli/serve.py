@@ -100,7 +100,7 @@ def _runner(config: Serve, agents: Mapping[str, "Agent[Any]"], store: "Store") -
     if config.temporal:
         from gofer.temporal import TemporalRunner
 
-        return TemporalRunner(agents, store, address=config.temporal, max_runs=config.max_runs)
+        return TemporalRunner(agents, store, address=config.temporal, name=config.name or "gofer")
     from gofer import Runner
 
     folder = os.fsencode(os.path.realpath(_settings.project_folder()))
