@@ -1,25 +1,71 @@
-"""One chain of places where secrets are looked up."""
+"""One chain of places where secrets are looked up, for providers, services and channels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from gofer import _plugins
+from gofer._core.acting import Acting, acting
 from gofer._secrets import remember
-from gofer._settings import variable
+from gofer.credentials._chain import add_source, find, find_local, remove_source, require
+from gofer.credentials._config import checked_name
+from gofer.credentials._vaults import current_vault, put
 from gofer.errors import UsageError
 
-__all__ = ["find", "find_local", "require"]
+if TYPE_CHECKING:
+    from gofer.credentials._oauth import begin_login, device_login, finish_login
+
+__all__ = [
+    "acting_as",
+    "add_source",
+    "begin_login",
+    "delete",
+    "device_login",
+    "find",
+    "find_local",
+    "finish_login",
+    "remove_source",
+    "require",
+    "save",
+]
+_LONGEST = 16_384
 
 
-def find_local(name: str) -> str | None:
-    """Look in the places that need no waiting."""
-    value = variable(name.upper())
-    remember(value or "")
-    return value
+@contextmanager
+def acting_as(user: str, store: Any) -> Iterator[None]:
+    """Find, save and log in as this user, whose secrets lie in `store` (a URL or an object)."""
+    # An anonymous visitor's None must not turn into the owner.
+    if not isinstance(user, str) or not user or store is None:
+        raise UsageError(
+            'acting_as takes a user\'s id as text and a store: ("7", "sqlite:///a.db").'
+        )
+    token = acting.set(Acting(user, _plugins.find("parts", "open_store")(store)))
+    try:
+        yield
+    finally:
+        acting.reset(token)
 
 
-async def find(name: str) -> str | None:
-    """Look everywhere, for the user on whose behalf the current run acts."""
-    return find_local(name)
+async def save(name: str, secret: str) -> None:
+    """Keep a secret: for the acting user in their store, or else in the credentials file."""
+    name = checked_name(name)
+    secret = secret.strip() if isinstance(secret, str) else ""
+    if not secret or len(secret) > _LONGEST or not secret.isprintable():
+        raise UsageError(f"{name} must be one line of 1 to {_LONGEST:,} characters. Copy it again.")
+    remember(secret)
+    await put(current_vault(), name, secret)
 
 
-async def require(name: str) -> str:
-    if value := await find(name):
-        return value
-    raise UsageError(f"No {name}. Set {name.upper()}.")
+async def delete(name: str) -> bool:
+    """Forget what `save` or a login kept. Returns whether there was anything."""
+    return await put(current_vault(), checked_name(name), None)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'gofer.credentials' has no attribute {name!r}")
+        from gofer.credentials import _oauth
+
+        return getattr(_oauth, name)

@@ -1,0 +1,196 @@
+"""The two places where gofer itself keeps secrets: the owner's file, and a store for users."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec import Struct
+
+from gofer import _textfile
+from gofer._core.acting import acting
+from gofer._core.store import Store
+from gofer._settings import home
+from gofer._threads import in_thread
+from gofer.errors import StoreError, UsageError
+
+_RECHECK = 2.0  # seconds until the first user's token that another process saved is noticed
+
+
+class Grant(Struct, frozen=True, tag="oauth", omit_defaults=True):
+    """It names its own server, so that no project's settings can send it elsewhere."""
+
+    access_token: str
+    token_url: str
+    client_id: str
+    refresh_token: str | None = None
+    renew_at: float | None = None
+    expires_at: float | None = None
+    claimed_until: float = 0.0  # someone is refreshing it
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+
+class Attempt(Struct, frozen=True, tag="attempt"):
+    """A login that waits for the browser to come back."""
+
+    state: str
+    verifier: str
+    redirect_uri: str
+    expires_at: float
+
+
+Entry = str | Grant | Attempt
+
+
+class File:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._seen: tuple[object, dict[str, Entry]] = (None, {})
+
+    def entries(self) -> dict[str, Entry]:
+        try:
+            info = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.path}: {error.strerror}.") from None
+        stamp = (info.st_ino, info.st_mtime_ns, info.st_size)
+        if stamp != self._seen[0]:
+            if info.st_mode & 0o077 and os.name != "nt":
+                _textfile.warn(f"Others can read your secrets. Run: chmod 600 {self.path}")
+            self._seen = stamp, self._read()
+        return self._seen[1]
+
+    async def get(self, name: str) -> Entry | None:
+        return self.entries().get(name)
+
+    async def swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
+        try:
+            return await in_thread(self._swap, name, old, new)
+        except OSError as error:
+            raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
+
+    def _read(self) -> dict[str, Entry]:
+        text = _textfile.read_prose(self.path).strip() or "{}"
+        try:
+            found = msgspec.json.decode(text, type=dict[str, Entry])
+        except msgspec.DecodeError as error:
+            raise UsageError(
+                f"{self.path} is not a JSON object of names and secrets ({error}). "
+                "Mend it, or delete it and run gofer auth login again."
+            ) from None
+        return {k.strip().lower(): v.strip() if isinstance(v, str) else v for k, v in found.items()}
+
+    def _swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
+        import tempfile
+
+        path = os.path.realpath(self.path)  # a link into a folder of dotfiles stays a link
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        with _locked(f"{path}.lock"):
+            entries = self._read() if os.path.exists(path) else {}
+            if entries.get(name) != old:
+                return False
+            kept = {key: entry for key, entry in (entries | {name: new}).items() if entry}
+            handle, draft = tempfile.mkstemp(prefix="credentials.", dir=os.path.dirname(path))
+            try:
+                with open(handle, "wb") as file:
+                    file.write(msgspec.json.format(msgspec.json.encode(kept)) + b"\n")
+                    file.flush()
+                    os.fsync(handle)
+                os.replace(draft, path)
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft)
+            self._seen = (None, {})
+        return True
+
+
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[None]:
+    handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(handle, msvcrt.LK_LOCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+class Records:
+    """One user's secrets in a store. They are read anew each time, so a logout counts at once."""
+
+    def __init__(self, user: str, store: Store) -> None:
+        self._store = store
+        self._user = user
+
+    async def get(self, name: str) -> Entry | None:
+        data = await self._store.record("credentials", self._key(name))
+        try:
+            entry: Entry | None = msgspec.json.decode(data or b"null", type=Entry | None)
+        except msgspec.DecodeError:
+            raise StoreError(f"The stored {name} of {self._user} is damaged.") from None
+        return entry
+
+    async def swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
+        if isinstance(new, str | Grant):
+            await self._store.swap("credential-names", name, None, b"per user")
+            _marks.setdefault(self._store, {})[name] = True, 0.0
+        before, after = (None if e is None else msgspec.json.encode(e) for e in (old, new))
+        return await self._store.swap("credentials", self._key(name), before, after)
+
+    def _key(self, name: str) -> str:
+        return f"{name} {self._user!a}"
+
+
+Vault = File | Records
+_marks: WeakKeyDictionary[Store, dict[str, tuple[bool, float]]] = WeakKeyDictionary()
+
+
+async def users_keep(name: str, store: Store) -> bool:
+    """Whether any user has ever saved this credential there."""
+    marks = _marks.setdefault(store, {})
+    kept, until = marks.get(name, (False, 0.0))
+    if not kept and until <= time.monotonic():
+        kept = await store.record("credential-names", name) is not None
+        marks[name] = kept, time.monotonic() + _RECHECK
+    return kept
+
+
+def users_known_to_keep(name: str, store: Store) -> bool:
+    return _marks.get(store, {}).get(name, (False, 0.0))[0]
+
+
+def owners_file() -> File:
+    folder = os.environ.get("GOFER_HOME", "")
+    return _file(folder if os.path.isabs(folder) else (folder, os.environ.get("HOME")))
+
+
+@cache  # building the path would cost more than the rest of a look-up
+def _file(place: object) -> File:
+    return File(str(home() / "credentials"))
+
+
+def current_vault() -> Vault:
+    who = acting.get()
+    return owners_file() if who is None or who.user is None else Records(who.user, who.store)
+
+
+async def put(vault: Vault, name: str, new: Entry | None) -> bool:
+    """Set an entry whatever it holds. Returns whether it held anything."""
+    while True:
+        old = await vault.get(name)
+        if old == new or await vault.swap(name, old, new):
+            return old is not None

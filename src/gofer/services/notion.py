@@ -1,0 +1,176 @@
+"""Notion: pages and data sources."""
+
+import re
+from typing import Any, Literal
+
+from gofer.errors import UsageError
+from gofer.services import Call, Response, Service, ServiceError, action
+from gofer.services._notion_blocks import Block, batches, rich_text
+from gofer.services._tools import Limit, given, pick
+
+__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Notion"]
+
+AUTH_NAME = "notion_token"
+DOCS_URL = "https://developers.notion.com/reference"
+DESCRIPTION = (
+    "Notion holds pages, and data sources: the tables of a database, whose rows are pages. Give "
+    "either by its id or address. You see only what has been shared with this integration."
+)
+
+
+class Notion(Service):
+    NAME, BASE_URL, PREFIX = "notion", "https://api.notion.com", "/v1"
+    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
+    GUIDANCE = {
+        "object_not_found": "Most often it is not shared with the integration: open it in Notion "
+        "and add the integration under ••• > Connections. Also, a database's id is not that of "
+        "its data source: notion_search finds the latter.",
+        "restricted_resource": "Turn on that capability in the integration's settings.",
+        "validation_error": "Correct what is named. For a data source's property names and types, "
+        "request GET /data_sources/ID.",
+        "conflict_error": "Someone changed it at the same time, and nothing was saved. Try again.",
+    }
+
+    def headers(self, token: str) -> dict[str, str]:
+        return super().headers(token) | {"Notion-Version": "2026-03-11"}
+
+    def only_reads(self, call: Call) -> bool:
+        asks = re.fullmatch(r"/?(v1/)?(search|data_sources/[\w-]+/query)", call.path)
+        return super().only_reads(call) or (call.method == "POST" and asks is not None)
+
+    def next_page(self, call: Call, response: Response) -> Call | None:
+        if not response.get("has_more") or not response.get("next_cursor"):
+            return None
+        cursor = {"start_cursor": response.get("next_cursor")}
+        if call.method == "GET":
+            return call.replace(query={**call.query, **cursor})
+        return call.replace(body={**(call.body or {}), **cursor})
+
+    @action("read")
+    async def search(self, query: str = "", limit: Limit = 20) -> list[dict[str, Any]]:
+        """Find pages and data sources by their titles."""
+        call = Call("POST", "/search", body={"query": query, "page_size": min(limit, 100)})
+        return [
+            pick(item, "id", "url", kind="object") | {"title": _title(item)}
+            async for item in self.items(call, "results", limit=limit)
+        ]
+
+    @action("read")
+    async def read_page(self, page: str) -> str:
+        """A page's properties and content, as Markdown."""
+        path = f"/pages/{_id(page)}"
+        found = await self.request("GET", path)
+        content = await self.request("GET", f"{path}/markdown")
+        title = _title(found)
+        facts = [f"{name}: {value}" for name, value in _properties(found).items() if value != title]
+        parts = [f"# {title}", "\n".join([found["url"], *facts]), content["markdown"]]
+        if missing := content.get("unknown_block_ids"):
+            parts.append(f"(Not shown; request GET /pages/ID/markdown for: {', '.join(missing)})")
+        return "\n\n".join(parts)
+
+    @action("read")
+    async def query(
+        self,
+        data_source: str,
+        filter: dict[str, Any] | None = None,
+        sorts: list[dict[str, str]] | None = None,
+        limit: Limit = 50,
+    ) -> list[dict[str, Any]]:
+        """The rows of a data source.
+
+        Args:
+            filter: Such as {"property": "Status", "status": {"equals": "Done"}}
+            sorts: Such as [{"property": "Due", "direction": "ascending"}]
+        """
+        body = given(filter=filter or None, sorts=sorts or None, page_size=min(limit, 100))
+        call = Call("POST", f"/data_sources/{_id(data_source)}/query", body=body)
+        rows = self.items(call, "results", limit=limit)
+        return [{"id": row["id"], "properties": _properties(row)} async for row in rows]
+
+    @action()
+    async def create_page(
+        self,
+        parent: str,
+        title: str,
+        markdown: str = "",
+        parent_kind: Literal["page", "data_source"] = "page",
+        properties: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Make a page under a page, or a row in a data source.
+
+        Args:
+            properties: A row's other values, such as {"Status": {"status": {"name": "Done"}}}
+        """
+        first, *rest = batches(markdown) or [[]]
+        body = {
+            "parent": {f"{parent_kind}_id": _id(parent)},
+            # Whatever the title's column is called, its id is "title".
+            "properties": {**(properties or {}), "title": {"title": rich_text(title)}},
+            "children": first,
+        }
+        page = await self.request("POST", "/pages", body=body)
+        await self._add(page["id"], rest, f"The page {page['url']} was made. ", len(first))
+        return pick(page, "id", "url")
+
+    @action()
+    async def append(self, page: str, markdown: str) -> str:
+        """Add to the end of a page."""
+        return f"Added {await self._add(_id(page), batches(markdown))} blocks."
+
+    async def _add(self, page: str, rest: list[list[Block]], note: str = "", done: int = 0) -> int:
+        for batch in rest:
+            try:
+                await self.request("PATCH", f"/blocks/{page}/children", body={"children": batch})
+            except ServiceError as error:
+                if not done:
+                    raise
+                text = f"{note}The first {done} blocks were written: append only the rest. {error}"
+                raise ServiceError(text, status=error.status, code=error.code) from None
+            done += len(batch)
+        return done
+
+
+def _id(text: str) -> str:
+    """From an id or an address. In a row's address, `p` is the row and `v` only the view."""
+    row = re.search(r"[?&]p=([\da-f]{32})", text)
+    bare = (
+        row[1] if row else re.split(r"[?#]", text.strip())[0].rstrip("/").replace("-", "").lower()
+    )
+    if not (
+        found := re.fullmatch(r"([\da-f]{8})" + r"([\da-f]{4})" * 3 + r"([\da-f]{12})", bare[-32:])
+    ):
+        raise UsageError(f'"{text[:100]}" is no Notion id or address. notion_search finds ids.')
+    return "-".join(found.groups())
+
+
+def _title(item: dict[str, Any]) -> str:
+    titles = (p["title"] for p in item.get("properties", {}).values() if p.get("type") == "title")
+    return str(_plain(item.get("title") or next(titles, None)) or "Untitled")
+
+
+def _properties(page: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: plain
+        for name, value in page.get("properties", {}).items()
+        if (plain := _plain(value)) not in (None, "", [], {})
+    }
+
+
+def _plain(value: Any) -> Any:
+    """A property's value without its wrapping."""
+    if isinstance(value, list):
+        if value and all(isinstance(item, dict) and "plain_text" in item for item in value):
+            return "".join(item["plain_text"] for item in value)
+        return [_plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "start" in value:
+        return " to ".join(filter(None, (value["start"], value.get("end"))))
+    if value.get("name"):
+        return value["name"]
+    if value.get("type") in value:
+        return _plain(value[value["type"]])
+    return value.get("id") or pick(value, *value)
+
+
+TOOLS = Notion().tools()
