@@ -64,7 +64,7 @@ def _trust(trusted: bool) -> str:
     folder = _settings.project_folder()
     _settings.pin(False)  # first, so that nothing is obeyed if this check fails
     if not (trusted or trust.is_trusted(folder)) and (found := trust.guarded(folder)):
-        raise UsageError(f"This folder is not trusted, so gofer ignores {found[0]}. {trust.FIX}")
+        raise UsageError(f"This folder is not trusted: {found[0]} is ignored. {trust.FIX}")
     trust.enter(trusted)
     return f"{folder} " + (
         "is trusted" if _settings.project_root() else "holds no code or settings"
@@ -138,6 +138,8 @@ async def _models(exam: Examination, agents: list[Agent[Any]], live: bool) -> li
     async def add(purpose: str, name: Any, provider: str | None) -> str | None:
         model = name if isinstance(name, Model) else gofer.model(name, provider=provider)
         await _require_key(model)
+        if model.name == "local":
+            purpose += ". It is the small embedded one: for a better one, set a provider's key"
         return f"{model.name}, {purpose}" if found.setdefault(model.name, model) is model else None
 
     async def add_providers() -> None:
@@ -207,6 +209,8 @@ def _schedules(host: ChannelHost | None) -> str:
     jobs = configured_jobs(hosted_agents())
     if host:
         Scheduler(host.runner, host, jobs)
+        if address := _settings.section("tools.reminders", reminders.Options).deliver:
+            host.check_address(address)
     return ", ".join(f"{job.name} ({job.schedule.when})" for job in jobs) or "none"
 
 

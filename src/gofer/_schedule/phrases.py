@@ -25,6 +25,7 @@ _SHORT_UNITS = {"sec": 1, "min": 60, "hr": 3600, "s": 1, "m": 60, "h": 3600, "d"
 _ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
 _MACROS = {"@weekly": "0 0 * * 0", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}
 _AND = re.compile(r" ?, ?(?:and )?| and | ?& ?")
+_MONTHLY = re.compile(r"month(?: on (?:the |day )?(?:(last)|([0-9]+)(?:st|[nr]d|th)?)( day)?)?")
 _LENGTH = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?|an?(?= )) ?([a-z]+)")
 
 
@@ -159,9 +160,7 @@ def _seconds(text: str) -> float:
 
 def _dates(text: str) -> str:
     """The last three fields of cron."""
-    if found := re.fullmatch(
-        r"month(?: on (?:the |day )?(?:(last)|([0-9]+)\w{0,2})( day)?)?", text
-    ):
+    if found := _MONTHLY.fullmatch(text):
         return f"{'L' if found[1] else found[2] or 1} * *"
     days: list[str] = []
     for item in _AND.split(text.removeprefix("week on ")):

@@ -9,13 +9,14 @@ import unicodedata
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import mul
+from itertools import chain, islice
 
 from gofer.memory._shelf import Changes, Entry
 
 _INSERT = "INSERT INTO words (rowid, text) VALUES (?, ?)"
 _MOST_WORDS = 32
-_CANDIDATES = 200
+_COMMON = 1000  # a word in this many memories ranks matches, but makes none beside a rarer word
+_CANDIDATES = 100
 _DAMPING = 10  # in rank fusion: the higher, the less it counts to be first in one list alone
 # Scripts that put no spaces between words are indexed by character.
 _UNSPACED = re.compile(r"([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af])")
@@ -31,23 +32,29 @@ class Index:
     def __init__(self) -> None:
         self.version: int | None = None
         self.entries: dict[str, Entry] = {}
-        self._signs: dict[str, int] = {}
+        self._signs: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)  # by `_kind`
         self._words: sqlite3.Connection | None = None
 
     def apply(self, changes: Changes) -> None:
         for id, entry in changes.items():
-            if self.entries.pop(id, None):
-                del self._signs[id]
+            if old := self.entries.pop(id, None):
+                del self._signs[_kind(old)][id]
                 if self._words:
                     self._words.execute("DELETE FROM words WHERE rowid = ?", (int(id, 16),))
             if entry:
-                self.entries[id], self._signs[id] = entry, int.from_bytes(entry.signs)
+                self.entries[id] = entry
+                self._signs[_kind(entry)][id] = int.from_bytes(entry.signs)
                 if self._words:
                     self._words.execute(_INSERT, (int(id, 16), _plain(entry.text)))
 
     def latest(self, limit: int, before: float = math.inf) -> list[str]:
         times = ((e.created, id) for id, e in self.entries.items() if e.created < before)
         return [id for _, id in heapq.nlargest(limit, times)]
+
+    def unlike(self, query: Entry, limit: int) -> dict[str, Entry]:
+        """Some entries whose vectors cannot be compared with the query's."""
+        groups = (ids for kind, ids in self._signs.items() if kind != _kind(query))
+        return {id: self.entries[id] for id in islice(chain.from_iterable(groups), limit)}
 
     def search(self, query: Entry, limit: int) -> list[str]:
         """The best ids by words and, if the query has a vector, by meaning."""
@@ -65,9 +72,17 @@ class Index:
         words = [word for word in words if not _FILLERS.fullmatch(word)] or words
         if not words:
             return []
-        match = " OR ".join(f'"{word}"' for word in words[:_MOST_WORDS])
+        phrases = [f'"{word}"' for word in words[:_MOST_WORDS]]
+        match = " OR ".join(phrases)
+        # Ranking all that share only a common word with the query would take most of the time.
+        if rare := [phrase for phrase in phrases if 0 < self._count(phrase) < _COMMON]:
+            match = match if rare == phrases else f"({' OR '.join(rare)}) AND ({match})"
         query = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words) LIMIT ?"
         return [f"{row:012x}" for (row,) in self._built().execute(query, (match, limit))]
+
+    def _count(self, phrase: str) -> int:
+        query = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
+        return int(self._built().execute(query, (phrase, _COMMON)).fetchone()[0])
 
     def _built(self) -> sqlite3.Connection:
         if self._words is None:
@@ -83,20 +98,21 @@ class Index:
 
     def _by_meaning(self, query: Entry, limit: int) -> list[str]:
         """Signs pick the candidates and whole vectors rank them, which is fast without numpy."""
-        if not query.vector:
+        if not (query.vector and (signs := self._signs[_kind(query)])):
             return []
-        signs, size, entries = int.from_bytes(query.signs), len(query.vector), self.entries
-        distances = [
-            ((signs ^ other).bit_count(), id)
-            for id, other in self._signs.items()
-            if entries[id].model == query.model and len(entries[id].vector) == size
-        ]
-        near = [id for _, id in heapq.nsmallest(max(_CANDIDATES, limit), distances)]
-        unpack = struct.Struct(f"<{size // 4}f").unpack
+        differences = map(int.from_bytes(query.signs).__xor__, signs.values())
+        distances = list(map(int.bit_count, differences))
+        count, ids = max(_CANDIDATES, limit), list(signs)
+        near = [ids[i] for i in sorted(range(len(ids)), key=distances.__getitem__)[:count]]
+        unpack = struct.Struct(f"<{len(query.vector) // 4}f").unpack
         wanted = unpack(query.vector)
-        return heapq.nlargest(
-            limit, near, key=lambda id: sum(map(mul, wanted, unpack(entries[id].vector)))
-        )
+        # Among vectors of length 1, distance gives the same order as the angle.
+        near.sort(key=lambda id: math.dist(wanted, unpack(self.entries[id].vector)))
+        return near[:limit]
+
+
+def _kind(entry: Entry) -> tuple[str, int]:
+    return entry.model, len(entry.vector)
 
 
 def _plain(text: str) -> str:

@@ -8,7 +8,6 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from itertools import islice
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -81,7 +80,7 @@ class Memory:
             return await self.latest(limit)
         [wanted] = await self._embedded([Entry(text, 0)])
         if wanted.model:
-            await self._catch_up(wanted.model)
+            await self._catch_up(wanted)
         async with self._index() as index:
             ids = await in_thread(index.search, wanted, limit)
             return [_note(id, index.entries[id]) for id in ids]
@@ -106,7 +105,7 @@ class Memory:
     async def _index(self) -> AsyncIterator[Index]:
         """The index as of now. One whose use was interrupted is not kept."""
         key = self._store, self._user, asyncio.get_running_loop()
-        cached = _cache[key] = _cache.pop(key, None) or _Cached()
+        cached = _cache[key] = _cache.pop(key, _Cached())
         if len(_cache) > _CACHED_USERS:
             _cache.popitem(last=False)
         async with cached.lock:
@@ -119,12 +118,11 @@ class Memory:
             yield index
             cached.index = index
 
-    async def _catch_up(self, model: str) -> None:
-        """Embed some of what was kept without this model."""
+    async def _catch_up(self, query: Entry) -> None:
+        """Embed some of what was kept without the present model."""
         async with self._index() as index:
-            lacking = (pair for pair in index.entries.items() if pair[1].model != model)
-            old = dict(islice(lacking, _BATCH))
-        if old and (new := await self._embedded(list(old.values())))[0].model == model:
+            old = index.unlike(query, _BATCH)
+        if old and (new := await self._embedded(list(old.values())))[0].model == query.model:
             await self._shelf.swap({id: (old[id], e) for id, e in zip(old, new, strict=True)})
 
     async def _embedded(self, entries: Sequence[Entry]) -> Sequence[Entry]:

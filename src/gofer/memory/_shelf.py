@@ -68,11 +68,9 @@ class Shelf:
             head.changed, head.open = [*head.changed, *settled][-_KEPT:], head.open[-_KEPT:]
 
         await self._update(lambda head: head.open.extend(changes))
+        swap, space = self._store.swap, self._space
         done = await asyncio.gather(
-            *(
-                self._store.swap(self._space, id, *map(_encode, pair))
-                for id, pair in changes.items()
-            )
+            *(swap(space, id, _encode(old), _encode(new)) for id, (old, new) in changes.items())
         )
         await self._update(close)
         return sum(done)

@@ -1,0 +1,91 @@
+"""examples/assistant, as real `gofer serve` processes whose clocks are set."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from gofer.testing import call
+from tests.support import needs
+from tests.support.command import gofer
+from tests.support.telegram_server import TelegramServer
+from tests.support.waiting import until
+
+SERVE = """
+import os, time
+real, offset = time.time, float(os.environ["OFFSET"])
+time.time = lambda: real() + offset
+from gofer._cli import main
+main(["serve", "--trust", "--port", "0"])
+"""
+
+
+@pytest.fixture
+def telegram(monkeypatch):
+    needs.module("aiogram")
+    with TelegramServer() as server:
+        example = (needs.ROOT / "examples/assistant/gofer.toml").read_text()
+        Path("gofer.toml").write_text(example.replace("123456789", server.owner))
+        own = Path(os.environ["GOFER_HOME"], "config.toml")
+        own.write_text(f'[channels.telegram]\nbase_url = "{server.url}"')
+        monkeypatch.setenv("TELEGRAM_BOT_TOKEN", server.token)
+        yield server
+
+
+@contextlib.contextmanager
+def hosts(count, hour, minute):
+    at = datetime(2031, 5, 5, hour, minute, tzinfo=ZoneInfo("Europe/Berlin")).timestamp()
+    env = {**os.environ, "OFFSET": str(at - time.time())}
+    with open("log", "a") as log:
+        command = [sys.executable, "-c", SERVE]
+        started = [subprocess.Popen(command, env=env, stdout=log, stderr=log) for _ in range(count)]
+    try:
+        yield started
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+def log():
+    return Path("log").read_text()
+
+
+def test_a_reboot_just_before_the_briefing_gives_exactly_one(telegram, vendors):
+    vendors.script(call("remember", text="Ann takes the 8:10 train."), "Noted.", "Your briefing.")
+    with hosts(1, 7, 27):
+        telegram.say("Tell me about your owner", user=telegram.stranger)
+        telegram.say("I take the 8:10 train")
+        until(lambda: telegram.texts() == ["Noted."], log)
+        assert '"briefing" is due Mon 2031-05-05 07:30 CEST' in log()
+    with hosts(2, 7, 31) as processes:
+        until(lambda: log().count('"briefing" is due') == 3 and '"briefing" is done' in log(), log)
+        until(lambda: "Your briefing." in telegram.texts(), log)
+        for process in processes:
+            process.terminate()
+        assert [process.wait(60) for process in processes] == [0, 0], log()
+    # The kill may have come between Telegram's taking of the first answer and the note of that.
+    assert [text for text in telegram.texts() if text != "Noted."] == ["Your briefing."]
+    assert {message.chat for message in telegram.posted} == {telegram.dm}
+    assert len(vendors.requests) == 3 and "8:10 train" in vendors.requests[-1].system
+    assert telegram.token not in log() and "Traceback" not in log()
+    [note] = json.loads(gofer("memory", "list", "--json", "--trust").stdout)
+    assert (note["user"], note["text"]) == ("telegram:111", "Ann takes the 8:10 train.")
+
+
+def test_doctor_names_a_wrong_token(telegram, vendors):
+    well = gofer("doctor", "--trust", "--timeout", 100)
+    assert well.returncode == 0 and "signed in as @gofer_bot" in well.stdout, well.stdout
+    wrong = "4242:AAwrong_Token0123456789abcdefghijkl"
+    ill = gofer("doctor", "--trust", "--json", "--timeout", 100, env={"TELEGRAM_BOT_TOKEN": wrong})
+    [problem] = [row for row in json.loads(ill.stdout) if row["status"] == "fail"]
+    assert ill.returncode == 1 and problem["check"] == "channel telegram"
+    assert "refuses the token" in problem["message"] and "TELEGRAM_BOT_TOKEN" in problem["message"]
+    assert wrong not in ill.stdout + ill.stderr

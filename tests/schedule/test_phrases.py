@@ -1,0 +1,146 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gofer._schedule.phrases import check_schedule, first_time, rule
+from gofer.errors import UsageError
+
+BERLIN = ZoneInfo("Europe/Berlin")
+FRIDAY = datetime(2027, 1, 8, 10, 2, tzinfo=BERLIN).timestamp()
+
+
+def times(phrase, now, count, zone="Europe/Berlin", form="%d %H:%M"):
+    found, shown = rule(phrase, zone), []
+    for _ in range(count):
+        now = found.after(now)
+        shown.append(datetime.fromtimestamp(now, ZoneInfo(zone)).strftime(form))
+    return ", ".join(shown)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "expected"),
+    [
+        ("every 5 minutes", "08 10:05, 08 10:10"),
+        (" Every\xa05  MINS.\r\n", "08 10:05, 08 10:10"),
+        ("every 90 minutes", "08 11:32, 08 13:02"),
+        ("every 6h", "08 12:00, 08 18:00"),
+        ("every 2 days", "10 10:02, 12 10:02"),
+        ("hourly", "08 11:00, 08 12:00"),
+        ("@daily", "09 00:00, 10 00:00"),
+        ("every weekday at 07:30", "11 07:30, 12 07:30"),
+        ("at 7.30 a.m. on weekdays", "11 07:30, 12 07:30"),
+        ("daily at 12am and noon", "08 12:00, 09 00:00"),
+        ("every day at 9:15, 5:45pm", "08 17:45, 09 09:15"),
+        ("every Tues and thursday at 8", "12 08:00, 14 08:00"),
+        ("every sat-mon at 8", "09 08:00, 10 08:00"),
+        ("weekly on wednesday at 8", "13 08:00, 20 08:00"),
+        ("mondays at 8", "11 08:00, 18 08:00"),
+        ("every month on the 15th at 9", "15 09:00, 15 09:00"),
+        ("monthly on the last day at 9", "31 09:00, 28 09:00"),
+        ("30 7 * * MON-FRI", "11 07:30, 12 07:30"),
+    ],
+)
+def test_phrases_give_their_times(phrase, expected):
+    assert times(phrase, FRIDAY, 2) == expected
+
+
+@pytest.mark.parametrize("phrase", ["every day at 02:30", "30 2 * * *"])
+def test_half_past_two_comes_once_on_daylight_saving_nights(phrase):
+    spring, autumn = (
+        datetime(2027, *d, 12, tzinfo=BERLIN).timestamp() for d in [(3, 27), (10, 30)]
+    )
+    assert times(phrase, spring, 2) == "28 03:00, 29 02:30"
+    assert times(phrase, autumn, 2) == "31 02:30, 01 02:30"
+    second_pass = datetime(2027, 10, 31, 2, 10, fold=1, tzinfo=BERLIN).timestamp()
+    assert times(phrase, second_pass, 1) == "01 02:30"
+
+
+def test_a_short_interval_goes_on_through_a_repeated_hour():
+    start = datetime(2027, 10, 31, 2, 10, tzinfo=BERLIN).timestamp()
+    assert (
+        times("every 30 minutes", start, 3, form="%H:%M%z") == "02:30+0200, 02:00+0100, 02:30+0100"
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("now and then", '"now and then".*every 5 minutes'),
+        ("", "Cannot read"),
+        ("monday at 9", "Cannot read"),
+        ("every 0 minutes", "shortest"),
+        ("every 5 ms", "Cannot read"),
+        ("every 2 days at 9", "Cannot read"),
+        ("every day at 25:00", "No clock shows 25:00"),
+        ("0 0 31 2 *", "day-of-month"),
+        ("0 0 0 * * *", "five fields"),
+        ("every 9999999 weeks", "never comes"),
+        ("every day " * 10**5, "more than 200"),
+        ({"when": "daily", "timezone": "Berlin"}, "Europe/Berlin"),
+        ({"when": "daily", "timezone": "../../etc/passwd"}, "Unknown time zone"),
+        ({"when": "daily", "promt": "x"}, 'Did you mean "prompt"'),
+        ({"when": "daily", "deliver": "telegram"}, "CHANNEL:CHAT"),
+        ({"prompt": "x"}, '"when" is missing'),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_what_cannot_be_followed_is_refused(value, message):
+    with pytest.raises(UsageError, match=message):
+        check_schedule(value)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "expected"),
+    [
+        ("in 20 minutes", "08 10:22"),
+        ("in an hour and 30 min", "08 11:32"),
+        ("in 2 days", "10 10:02"),
+        ("at 9", "09 09:00"),
+        ("5 pm", "08 17:00"),
+        ("tomorrow at 9:00", "09 09:00"),
+        ("at noon tomorrow", "09 12:00"),
+        ("on Monday at 8am", "11 08:00"),
+        ("2027-01-20 at 8:00", "20 08:00"),
+        ("2027-01-20T08:00:00Z", "20 09:00"),
+    ],
+)
+def test_single_times(phrase, expected):
+    at, repeating = first_time(phrase, "europe/berlin", FRIDAY)
+    assert (f"{datetime.fromtimestamp(at, BERLIN):%d %H:%M}", repeating) == (expected, None)
+
+
+def test_a_time_that_is_past_is_refused_with_the_present_one():
+    with pytest.raises(UsageError, match=r"is past\. It is now Fri 2027-01-08 10:02 CET"):
+        first_time("today at 9", "Europe/Berlin", FRIDAY)
+
+
+WORDS = """every each at on in and to , - day days weekday month week the last 1st 31 0 5 1.5 60 ² ٣
+9999999 07:30 24:00 pm noon mon fri minutes h a tomorrow daily @daily * */0 */7 1-5 L LW 5#2 5L
+2027-02-30 9999-12-31 0001-01-01T00:00+23:00 2028-02-29"""
+CRON = st.sampled_from(
+    ["*", "0", "2", "30", "31", "*/7", "1-5", "L", "5#5", "²L", "L,1/2", "9" * 30]
+)
+PHRASES = st.one_of(
+    st.text(max_size=30),
+    st.lists(CRON, min_size=5, max_size=5).map(" ".join),
+    st.tuples(
+        st.sampled_from(["", "every", "every day at", "in", "monthly on"]),
+        st.lists(st.sampled_from(WORDS.split()), max_size=4).map(" ".join),
+    ).map(" ".join),
+)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(PHRASES)
+def test_any_text_gives_a_time_ahead_or_a_clear_error(phrase):
+    for read in (
+        lambda: rule(phrase, "Europe/Berlin").after(FRIDAY),
+        lambda: first_time(phrase, "Europe/Berlin", FRIDAY)[0],
+    ):
+        try:
+            assert read() > FRIDAY
+        except UsageError as error:
+            assert phrase in str(error)
