@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -81,5 +80,6 @@ def _split(words: tuple[str, ...]) -> tuple[str | None, str]:
 def _scheduled_prompt(agent: Agent[Any]) -> str:
     if not agent.schedule:
         return ""
-    prompt = agent.schedule.get("prompt") if isinstance(agent.schedule, Mapping) else None
-    return str(prompt or "Do your scheduled task now.")
+    from gofer._schedule.phrases import check_schedule
+
+    return check_schedule(agent.schedule).prompt
