@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gofer import _plugins
 from gofer._core.acting import Acting, acting
+from gofer._core.store import Store
 from gofer._secrets import remember
 from gofer.credentials._chain import add_source, find, find_local, remove_source, require
 from gofer.credentials._config import checked_name
@@ -39,7 +40,9 @@ def acting_as(user: str, store: Any) -> Iterator[None]:
         raise UsageError(
             'acting_as takes a user\'s id as text and a store: ("7", "sqlite:///a.db").'
         )
-    token = acting.set(Acting(user, _plugins.find("parts", "open_store")(store)))
+    if not isinstance(store, Store):
+        store = _plugins.find("parts", "open_store")(store)
+    token = acting.set(Acting(user, store))
     try:
         yield
     finally:

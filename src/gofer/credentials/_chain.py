@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gofer import _threads
@@ -68,8 +68,9 @@ def find_local(name: str) -> str | None:
     name = name.lower()
     if (who := _user()) and _withheld(name, users_known_to_keep(name, who.store)):
         return None
-    for source in config().order or ORDER:
-        if found := _local(source, name):
+    order = config().order
+    for found in _places(name, ORDER if order is None else order):
+        if isinstance(found, Found):
             secret = found.secret
             if isinstance(secret, Grant):
                 if secret.expired:
@@ -127,12 +128,9 @@ async def locate(name: str) -> Found | None:
             return found
         if _withheld(name, kept):
             return None
-    for source in order:
-        if found := _local(source, name):
+    for place in _places(name, order):
+        if found := place if isinstance(place, Found) else await _ask(place, name):
             return found
-        if source in _sources and not _sources[source].per_user:
-            if found := await _ask(source, name):
-                return found
     return None
 
 
@@ -155,16 +153,22 @@ async def _own(name: str, who: Acting, order: Sequence[str], kept: bool) -> Foun
     return None
 
 
-def _local(source: str, name: str) -> Found | None:
-    if source == "environment":
-        return Found(source, value) if (value := variable(name.upper())) else None
-    if source in ("file", "oauth"):
-        file = owners_file()
-        entry = file.entries().get(name)
-        if entry and isinstance(entry, str | Grant):
-            if isinstance(entry, str) == (source == "file"):
-                return Found(source, entry, file)
-    return None
+def _places(name: str, order: Sequence[str]) -> Iterator[Found | str]:
+    """In order: what the process has at hand, and the names of the added sources to ask."""
+    file, entry = None, None
+    for source in order:
+        if source == "environment":
+            if value := variable(name.upper()):
+                yield Found(source, value)
+        elif source in ("file", "oauth"):
+            if file is None:
+                file = owners_file()
+                entry = file.entries().get(name)
+            if entry and isinstance(entry, str | Grant):
+                if isinstance(entry, str) == (source == "file"):
+                    yield Found(source, entry, file)
+        elif source in _sources and not _sources[source].per_user:
+            yield source
 
 
 async def _ask(source: str, name: str, *user: str) -> Found | None:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gofer import GoferError, _http
+from gofer.errors import UsageError
 
 if TYPE_CHECKING:
     import aiohttp
@@ -82,6 +83,8 @@ async def exchange(call: Call, address: str, headers: Mapping[str, str]) -> Resp
             return await _follow(call, address, {**headers, **call.headers})
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
         raise Broken(error, sent=False) from None
+    except ValueError as error:  # a port out of range, half of a surrogate pair
+        raise UsageError(f"The request to {address} cannot be sent: {error}") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         raise Broken(error, sent=True) from None
 
