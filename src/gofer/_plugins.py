@@ -59,6 +59,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "check_schedule": "gofer._schedule.phrases:check_schedule",
         "drop_in": "gofer._project.registry:find_drop_in",
         "forget_undo": "gofer.tools._snapshots:forget",
+        "open_store": "gofer.stores:open_store",
         "load_agent": "gofer._project.agents:load_agent",
         "find_credential": "gofer.credentials:find_local",
     },
