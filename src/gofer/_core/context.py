@@ -61,7 +61,7 @@ class Context:
         if not self._key:
             import hashlib
 
-            seed = self.run.call_seed(self.call_id) if self.run else os.urandom(16)
+            seed = self.run._call_seed(self.call_id) if self.run else os.urandom(16)
             self._key = hashlib.sha256(seed).hexdigest()[:32]
         return self._key
 

@@ -4,8 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from gofer._core.extension import Extension
 from gofer._core.journal import Journal
@@ -52,10 +55,8 @@ class Run:
         self.data: dict[object, Any] = {}
         self.started = time.monotonic()
         inherited = [e.for_subagent(parent) for e in parent.extensions] if parent else []
-        self.extensions: list[Extension] = list(
-            {id(e): e for e in [*filter(None, inherited), *extensions]}.values()
-        )
-        self.extensions.sort(key=lambda extension: extension.order)
+        distinct = {id(e): e for e in [*filter(None, inherited), *extensions]}
+        self.extensions: list[Extension] = sorted(distinct.values(), key=attrgetter("order"))
         self._journal = journal
         self._seen = LAST
         self._suspended = False
@@ -91,7 +92,7 @@ class Run:
         await self.emit(Spent(reply.message.origin or model.name, reply.usage, source))
         return reply
 
-    def call_seed(self, call_id: str) -> bytes:
+    def _call_seed(self, call_id: str) -> bytes:
         return repr((self.session_id, call_id, self.state.calls[call_id].asked_at)).encode()
 
     async def _flush(self) -> None:
@@ -112,9 +113,9 @@ class Run:
         return [getattr(e, name) for e in self.extensions if getattr(type(e), name) is not base]
 
     def _chain(self, name: str, innermost: Callable[..., Any]) -> Any:
-        proceed = partial(innermost, self)
+        proceed: Callable[..., Any] = partial(innermost, self)
         for method in reversed(self._methods(name)):
-            proceed = _link(method, self, proceed)
+            proceed = _Link(method, self, proceed)
         return proceed
 
 
@@ -122,5 +123,12 @@ async def _complete(run: Run, request: Request) -> Reply:
     return await (request.model or run.model)._complete(request)
 
 
-def _link(method: Any, run: Run, proceed: Any) -> Any:
-    return lambda value: method(run, value, proceed)
+class _Link(Struct):
+    """A closure would be five objects, for each extension of each run."""
+
+    method: Callable[..., Any]
+    run: Run
+    proceed: Callable[..., Any]
+
+    def __call__(self, value: Any) -> Any:
+        return self.method(self.run, value, self.proceed)
