@@ -1,11 +1,13 @@
 """The `gofer` command. A subcommand's module is imported only when it is run."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from gofer._secrets import mask
 from gofer._terminal import plain
 from gofer.errors import GoferError, SessionNotFound, UsageError
 
@@ -57,6 +59,13 @@ class _Gofer(click.Group):
         except GoferError as error:
             click.echo(f"gofer: {plain(str(error))}", err=True)
             sys.exit(2 if isinstance(error, UsageError | SessionNotFound) else 1)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            # If it was standard output that failed, Python's last flush would fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            click.echo(f"gofer: {plain(mask(str(error)))}", err=True)
+            sys.exit(1)
         except KeyboardInterrupt:
             sys.exit(130)
 
