@@ -11,7 +11,6 @@ from gofer._cli.common import command_store
 from gofer.testing import ScriptedModel, call, replay
 from gofer.tools._snapshots import file_of
 from tests.support.command import gofer
-from tests.support.vendors import vendors  # noqa: F401
 
 
 def sessions(*args, status=0):
@@ -101,7 +100,7 @@ def test_an_unknown_id_is_a_usage_error(command):
     assert 'no session "typo"' in sessions(command, "typo", status=2)
 
 
-async def test_what_the_command_ran_replays_with_its_approval(vendors):  # noqa: F811
+async def test_what_the_command_ran_replays_with_its_approval(vendors):
     vendors.script(call("write", path="a.txt", content="A"), "Written")
     Path("agents/writer").mkdir(parents=True)
     Path("agents/writer/instructions.md").write_text("Write files.")

@@ -10,7 +10,6 @@ import aiohttp
 from gofer.testing import call, replay
 from tests.support import needs, servers
 from tests.support.command import gofer
-from tests.support.vendors import vendors  # noqa: F401
 
 EXAMPLE = needs.ROOT / "examples" / "backend.py"
 
@@ -33,7 +32,7 @@ async def deployment():
             app.kill()
 
 
-async def test_a_refund_approved_twice_after_a_redeploy_is_paid_once(vendors, monkeypatch):  # noqa: F811
+async def test_a_refund_approved_twice_after_a_redeploy_is_paid_once(vendors, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", url := servers.postgres_url())
     vendors.script(call("refund", order="7", cents=500), "It is paid.")
     async with deployment() as ask:

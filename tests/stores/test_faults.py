@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import os
 import random
 import socket
 import sqlite3
 import stat
+import subprocess
 import threading
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.stores import _remote, _sqlite_file, open_store
 from gofer.testing import ScriptedModel
 from tests.support import servers, stores
+from tests.support.command import GOFER
 
 AGENT = Agent(ScriptedModel("OK", repeat=True))
 
@@ -44,6 +47,7 @@ async def test_loading_an_unknown_session_raises(store):
         ("chats.db", "sqlite:///chats.db"),
         ("sqlite://chats.db", "names no file"),
         ("sqlite:///:memory:", "give no store"),
+        ("sqlite:///chats.db?timeout=30", "takes no options"),
         ("sqllite:///a.db", 'Did you mean "sqlite"'),
         ("postgresql://me:hun/ter2@127.0.0.1/db", "%2F"),
         ("redis://me:hun@ter2@127.0.0.1", "%40"),
@@ -215,6 +219,31 @@ async def test_a_failing_key_value_object_stores_none_of_the_batch():
     assert await open_store(shelf).read("a") == await open_store(shelf).sessions() == []
 
 
+@pytest.mark.parametrize("position", [1, 3])
+async def test_an_event_that_a_cache_evicted_is_missed_and_the_rest_can_be_deleted(position):
+    await Session(AGENT, "a", shelf := stores.Shelf()).run("Hi")
+    await Session(AGENT, "a", shelf).run("Again")
+    del shelf.values[f"gofer:event:a:{position}"]
+    with pytest.raises(StoreError, match=f'Event {position} of "a" is gone'):
+        await Session(AGENT, "a", shelf).messages()
+    await open_store(shelf).delete("a")
+    assert shelf.values == {}
+
+
+async def test_a_key_value_object_that_gives_no_text_is_explained():
+    class Parsing(stores.Shelf):
+        def get(self, key):
+            return {}
+
+    with pytest.raises(StoreError, match=r"Parsing\.get failed.*gave a dict"):
+        await Session(AGENT, "a", Parsing()).run("Hi")
+
+
+async def test_a_redis_url_that_asks_for_text_works():
+    url = f"{stores.new('redis')}&decode_responses=True"
+    assert (await Session(AGENT, "a", url).run("Hi")).text == "OK"
+
+
 class TestSQLite:
     async def test_folders_are_made_and_files_are_private(self):
         await Session(AGENT, store="sqlite:///a/b/chats.db").run("Hi")
@@ -260,6 +289,32 @@ class TestSQLite:
         await session.store.close()
         await session.run("Again")
         assert [m.text for m in await session.messages()] == ["Hi", "OK", "Again", "OK"]
+
+    @pytest.mark.skipif(os.name != "posix", reason="needs ulimit")
+    @pytest.mark.parametrize("blocks", [0, 8])
+    async def test_a_new_process_that_can_write_no_file_still_reads(self, blocks, vendors):
+        def gofer(*words):
+            limited = ["sh", "-c", f'ulimit -f {blocks}; exec "$@" </dev/null', "sh", *GOFER]
+            env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}  # it would be cut short
+            command = [*limited, *words, "--store", "sqlite:///chats.db"]
+            return subprocess.run(command, env=env, capture_output=True, text=True)
+
+        session = Session(AGENT, "a", "sqlite:///chats.db")
+        await session.run("Hi")
+        await session.store.close()
+        refused = gofer("run", "the-reviewer", "Lost", "--session", "a")
+        assert refused.returncode == 1 and "is full" in refused.stderr.splitlines()[-1]
+        assert len(gofer("sessions", "export", "a").stdout.splitlines()) == 5
+        await session.run("Again")
+        assert [m.text for m in await session.messages()] == ["Hi", "OK", "Again", "OK"]
+
+    async def test_a_long_log_reads_whole_and_a_hole_in_it_is_named(self):
+        store = open_store("sqlite:///chats.db")
+        await store.append("a", events := [ev.Feedback("a\nb", seq=n) for n in range(1, 1200)])
+        assert (await store.read("a"), await store.read("a", 623)) == (events, events[623:])
+        tamper(store, "DELETE FROM gofer_events WHERE seq = 700", ())
+        with pytest.raises(StoreError, match=r"event 700.*missing"):
+            await store.read("a")
 
     async def test_the_loop_and_readers_go_on_while_another_holds_the_lock(self, monkeypatch):
         session = Session(AGENT, "a", "sqlite:///chats.db")

@@ -182,7 +182,7 @@ def delete(ids: tuple[str, ...], **place: Any) -> None:
         with contextlib.suppress(StoreError):  # a damaged log can be deleted too
             run_sync(session.cancel())
         forget(session.id)
-        run_sync(store.delete(session.id))
+        run_sync((store.erase if isinstance(store, SQLiteStore) else store.delete)(session.id))
         click.echo(f"Deleted {session.id}.", err=True)
     if isinstance(store, SQLiteStore):
         run_sync(store.scrub())

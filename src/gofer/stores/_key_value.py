@@ -62,7 +62,10 @@ class KeyValueStore(Store):
     async def _call(self, method: str, *args: str) -> Any:
         call = _threads.spawn(_threads.call(getattr(self._backend, method), *args))
         try:
-            return await asyncio.shield(call)
+            value = await asyncio.shield(call)
+            if method == "get" and not isinstance(value, str | bytes | None):
+                raise TypeError(f"it gave a {type(value).__name__}, not the string that was set")
+            return value
         except asyncio.CancelledError:
             await asyncio.wait([call])  # a write that landed after its turn could undo a later one
             raise
@@ -106,20 +109,29 @@ class KeyValueStore(Store):
     async def read(self, session: str, after: int = 0) -> list[Event]:
         if after and await self._call("get", _key("event", session, after)) is None:
             return []
+        known = 0 if after else (await self._row(session)).seq
         records: list[Any] = []
         while True:
             record = await self._call("get", _key("event", session, after + len(records) + 1))
             if record is None:
                 break
             records.append(record)
+        if len(records) < known <= (await self._row(session)).seq:  # and it is not being deleted
+            raise StoreError(
+                f'Event {len(records) + 1} of "{session}" is gone from the store. '
+                "Keep it from evicting keys, and restore or delete the session."
+            )
         if records and not _is_whole(records[-1]):
             logger.warning('The last event of "%s" was half written, and is left out.', session)
             records.pop()
         return _rows.decode(session, after, records)
 
-    async def _info(self, session: str) -> SessionInfo:
+    async def _row(self, session: str) -> SessionInfo:
         row = await self._call("get", _key("info", session))
-        info = SessionInfo(*json.loads(row)) if row and _is_whole(row) else SessionInfo(session)
+        return SessionInfo(*json.loads(row)) if row and _is_whole(row) else SessionInfo(session)
+
+    async def _info(self, session: str) -> SessionInfo:
+        info = await self._row(session)
         info.add(await self.read(session, info.seq))
         return info
 
@@ -187,8 +199,8 @@ class KeyValueStore(Store):
             await self.delete(child.id)
         async with self._turn(_key("info", session)):
             await self._call("delete", _key("lease", session))
+            end = (await self._row(session)).seq + 1  # past any event that was evicted
             await self._call("delete", _key("info", session))
-            end = 1
             while await self._call("get", _key("event", session, end)) is not None:
                 end += 1
             for position in range(end - 1, 0, -1):  # backwards, so that it can be taken up again

@@ -1,6 +1,7 @@
 """Sessions in Redis or Valkey. Every change is one script, and so atomic."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -111,7 +112,8 @@ class RedisStore(RemoteStore[redis.Redis]):
         super().__init__(url, "gofer:")
 
     def _connect(self) -> redis.Redis:
-        url = self._url.replace("valkey", "redis", 1) if self._url[0] == "v" else self._url
+        # An application's own URL may ask for text, and records are bytes.
+        url = re.sub(r"(?<=[?&])decode_responses=\w*", "", re.sub("^valkey", "redis", self._url))
         no_retry = Retry(NoBackoff(), 0)  # the client would also repeat what must be sent once
         db = redis.Redis.from_url(
             url, protocol=2, socket_connect_timeout=10, socket_timeout=30, retry=no_retry

@@ -1,6 +1,7 @@
 """Sessions in one SQLite file, shared by the processes of one machine."""
 
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
 
 T = TypeVar("T")
 _FEW_ROWS, _FEW_BYTES = 64, 1 << 16  # more than this is no job for the event loop's thread
+_PAGE_ROWS = 512
 _QUICK_VACUUM_BYTES = 32_000_000
 
 # An event's key is its session's number << 32, plus its position. So a log is one range of the
@@ -59,10 +61,12 @@ INSERT INTO gofer_events VALUES (coalesce((
     SELECT key + 1 FROM gofer_sessions, gofer_leases, gofer_events
     WHERE id = ?1 AND session = ?1 AND holder = ?2 AND key = (number << 32) + ?3 - 1
 ), 'refused'), CAST(?4 AS TEXT))"""
+# Many events as one row: every row takes the GIL anew, and waits for it while a loop is busy.
 _READ = """
-SELECT CAST(event AS BLOB) FROM gofer_sessions JOIN gofer_events
-ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
-WHERE id = ?1 ORDER BY key LIMIT ?3"""
+SELECT CAST(group_concat(event, char(10)) AS BLOB) FROM (
+    SELECT event FROM gofer_sessions JOIN gofer_events
+    ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
+    WHERE id = ?1 ORDER BY key LIMIT ?3)"""
 _ACQUIRE = """
 INSERT INTO gofer_leases VALUES (?1, ?2, ?3 + ?4) ON CONFLICT (session)
 DO UPDATE SET holder = ?2, expires = ?3 + ?4 WHERE expires < ?3 OR holder = ?5"""
@@ -80,6 +84,8 @@ class SQLiteStore(Store):
                 f'"{url}" names no file. Write sqlite:///relative.db or sqlite:////absolute.db, '
                 "or give no store to keep sessions in memory."
             )
+        if re.search(r"\?\w+=[^/]*$", rest):
+            raise UsageError(f'An SQLite store takes no options. End "{url}" before the "?".')
         self.path = Path(rest[1:]).expanduser().resolve()
         self._writer = SQLiteFile(self.path, self._prepare)
         self._reader = SQLiteFile(self.path, self._prepare)  # so that a search holds up no write
@@ -145,16 +151,21 @@ class SQLiteStore(Store):
             await self._write(work, small)
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
-        def records(limit: int) -> Work[list[tuple[bytes]]]:
-            return lambda db: db.execute(_READ, (session, after, limit)).fetchall()
+        def page(db: Connection, size: int) -> list[bytes]:
+            [(lines,)] = db.execute(_READ, (session, after + len(records), size)).fetchall()
+            return lines.split(b"\n") if lines else []
 
-        rows = await self._look(records(_FEW_ROWS))
-        if len(rows) == _FEW_ROWS:
-            rows = await self._look(records(-1), small=False)
-        return _rows.decode(session, after, [row[0] for row in rows])
+        def rest(db: Connection) -> None:
+            while found := page(db, _PAGE_ROWS):
+                records.extend(found)
+
+        records: list[bytes] = []
+        records += await self._look(lambda db: page(db, _FEW_ROWS))
+        if len(records) >= _FEW_ROWS:
+            await self._look(rest, small=False)
+        return _rows.decode(session, after, records)
 
     async def heads(self, sessions: Sequence[str]) -> dict[str, int]:
-        # One row, since every row takes the GIL anew.
         query = f"""SELECT json_group_object(id, {_HEAD}) FROM gofer_sessions
             WHERE id IN (SELECT value FROM json_each(?))"""
         ids = json.dumps(list(sessions))
@@ -204,7 +215,13 @@ class SQLiteStore(Store):
         return [_rows.info(row) for row in rows]
 
     async def delete(self, session: str) -> None:
-        def erase(db: Connection) -> None:
+        await self.erase(session)
+        await self.scrub(_QUICK_VACUUM_BYTES)
+
+    async def erase(self, session: str) -> None:
+        """`delete` without its `scrub`, which one call can do for many sessions."""
+
+        def work(db: Connection) -> None:
             for id, start in db.execute(_FAMILY, (session,)).fetchall():
                 for table in ("gofer_events", "gofer_said"):
                     query = f"DELETE FROM {table} WHERE key BETWEEN ?1 AND ?1 + 0xFFFFFFFF"
@@ -212,8 +229,7 @@ class SQLiteStore(Store):
                 db.execute("DELETE FROM gofer_sessions WHERE id = ?", (id,))
                 db.execute("DELETE FROM gofer_leases WHERE session = ?", (id,))
 
-        await self._writer.later(erase, "sync")
-        await self.scrub(_QUICK_VACUUM_BYTES)
+        await self._writer.later(work, "sync")
 
     async def scrub(self, most_bytes: float = float("inf")) -> None:
         """Leave no deleted text in the files. One of over `most_bytes` may keep fragments.

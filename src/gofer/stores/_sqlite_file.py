@@ -12,6 +12,7 @@ import contextlib
 import os
 import queue
 import random
+import shutil
 import sqlite3
 import threading
 import time
@@ -32,6 +33,7 @@ LOCK_SECONDS = 30.0
 _IDLE_SECONDS = 20.0
 _SLOW_SECONDS = 0.01
 _WRITES_A_CHECKPOINT = 1000
+_NO_ROOM_FOR_SHM = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
 _creating = threading.Lock()
 
@@ -140,7 +142,14 @@ class SQLiteFile:
             time.sleep(random.uniform(0.0002, 0.004))
 
     def _attempt(self, jobs: list[_Job]) -> list[Outcome]:
-        db = self._db = self._db or self._connect()
+        try:
+            db = self._db = self._db or self._connect()
+        except sqlite3.Error as error:
+            if jobs[0].mode != "bare" or _full_code(error) not in _NO_ROOM_FOR_SHM:
+                raise
+            # On a full disk, only a connection that shuts others out can read: it needs no -shm.
+            with contextlib.closing(self._connect("EXCLUSIVE")) as alone:
+                return [(jobs[0].work(alone), None)]
         if jobs[0].mode == "bare":
             return [(jobs[0].work(db), None)]
         if sync := any(job.mode == "sync" for job in jobs):
@@ -168,13 +177,14 @@ class SQLiteFile:
             self._writes = 0
             self._submit(_Job(checkpoint, "bare", None))
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, locking: str = "NORMAL") -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # Closing any descriptor of a file drops all of this process's locks on it.
         with _creating, contextlib.suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         db = sqlite3.connect(self.path, 0, isolation_level=None, check_same_thread=False)
         try:
+            db.execute(f"PRAGMA locking_mode = {locking}").fetchall()
             self._prepare(db)
             for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 0", "secure_delete = ON"):
                 db.execute(f"PRAGMA {pragma}")
@@ -221,8 +231,12 @@ def _settle(results: list[tuple[asyncio.Future[Any], Outcome]]) -> None:
             future.set_exception(error) if error else future.set_result(value)
 
 
+def _full_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0)
+
+
 def _code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return _full_code(error) & 0xFF
 
 
 def _is_busy(error: Exception) -> bool:
@@ -237,6 +251,9 @@ def _explain(error: Exception, path: Path) -> Exception:
         )
     if not isinstance(error, sqlite3.Error | OSError):
         return error
+    with contextlib.suppress(OSError):  # SQLite often calls this an I/O error
+        if _code(error) == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < 1 << 16:
+            return StoreError(f"The disk of {path} is full. Free some space, then try again.")
     fix = {
         sqlite3.SQLITE_FULL: "Free some space, then try again.",
         sqlite3.SQLITE_IOERR: "See whether the disk is full or failing, then try again.",
