@@ -5,7 +5,6 @@ import pytest
 from click.testing import CliRunner
 
 from gofer._cli import main
-from tests.support.vendors import vendors  # noqa: F401
 
 AGENT = """
 import asyncio
@@ -69,11 +68,19 @@ def test_each_check_can_pass_and_fail():
     assert report["pass_rate"] == 0.5
 
 
+def test_an_accent_matches_however_it_was_typed():
+    word = "cafe\u0301"
+    cases = [{"prompt": word, "equals": f"You said {word}", "contains": word, "matches": word}]
+    cases += [{"prompt": "caf\u00e9", "not_contains": word}]
+    report = json.loads(evaluate(cases, "--json").stdout)
+    assert [case["passed"] for case in report["cases"]] == [True, False]
+
+
 def test_cases_run_at_the_same_time():
     assert evaluate([{"prompt": "meet"}] * 3, "-j", "3").exit_code == 0
 
 
-def test_a_judge_decides_and_is_paid_for_and_its_failure_is_no_pass(vendors):  # noqa: F811
+def test_a_judge_decides_and_is_paid_for_and_its_failure_is_no_pass(vendors):
     verdict = '{{"feedback": "Rude", "scores": {{"Is polite": {}}}, "block": false}}'.format
     vendors.script(verdict(2), verdict(0), "No JSON")
     cases = [{"prompt": "hi", "judge": "Is polite"}] * 3

@@ -102,6 +102,19 @@ async def test_a_guard_that_was_dropped_or_an_approval_that_was_added_shows():
         await replay(SUPPORT, path)
 
 
+async def test_a_guard_checks_but_neither_reviews_nor_reports():
+    class Auditor(Forbid):
+        async def review(self, run):
+            paid.append("a judge")
+
+        def on_event(self, run, event):
+            paid.append("a report")
+
+    audited = SUPPORT.replace(extensions=[Auditor()])
+    await replay(audited, await recorded(audited))
+    assert paid == []
+
+
 @pytest.mark.parametrize("seed", range(12))
 async def test_sub_agents_questions_and_refusals_replay_at_any_length(seed, tmp_path):
     store, story = MemoryStore(), Story(seed, Ledger(tmp_path / "ledger"))

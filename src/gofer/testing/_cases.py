@@ -109,13 +109,13 @@ async def run_case(agent: Agent[Any], case: Case, judge: Model | None) -> Verdic
 
 
 def _failures(case: Case, result: Result[Any]) -> Iterator[str]:
-    text = unicodedata.normalize("NFC", result.text)
+    text = _nfc(result.text)
     replies = [event.message for event in result.events if isinstance(event, ev.ModelReplied)]
     called = {call.name for message in replies for call in message.tool_calls}
     if result.status != case.status:
         waiting = ", ".join(f"{question.name} needs {question.kind}" for question in result.pending)
         yield f"ended as {result.status}, not {case.status}. {waiting or result.reason}".strip()
-    if case.equals is not None and text.strip() != case.equals.strip():
+    if case.equals is not None and text.strip() != _nfc(case.equals).strip():
         yield f'is not "{case.equals}"'
     folded = text.casefold()
     yield from (f'lacks "{t}"' for t in _each(case.contains) if t.casefold() not in folded)
@@ -126,7 +126,11 @@ def _failures(case: Case, result: Result[Any]) -> Iterator[str]:
 
 
 def _each(texts: Texts) -> Sequence[str]:
-    return [texts] if isinstance(texts, str) else texts
+    return [_nfc(text) for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def _nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 class _Meter(Model):

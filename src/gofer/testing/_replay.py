@@ -6,7 +6,18 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from gofer import Agent, Extension, GoferError, Reply, Request, Run, Session, ToolResult, ToolUse
+from gofer import (
+    Agent,
+    Ask,
+    Extension,
+    GoferError,
+    Reply,
+    Request,
+    Run,
+    Session,
+    ToolResult,
+    ToolUse,
+)
 from gofer import events as ev
 from gofer._agent import _Default
 from gofer._terminal import plain
@@ -46,9 +57,9 @@ def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) 
     """Of the extensions only guards stay. Others start servers, call judges or write files."""
     toolbox, approval = Toolbox(agent.tools), agent.approval
     guards = [
-        extension
+        _Guard(extension) if _defines(extension, "review", "on_event") else extension
         for extension in (*agent.extensions, *toolbox.extensions)
-        if type(extension).check_tool is not Extension.check_tool
+        if _defines(extension, "check_tool")
     ]
     if isinstance(approval, _Default) and isinstance(command := opening.meta.get("command"), dict):
         approval = command.get("mode") or "ask_before_changes"
@@ -61,6 +72,26 @@ def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) 
         fallback=(),
         budget=None,
     )
+
+
+def _defines(extension: Extension, *methods: str) -> bool:
+    return any(getattr(type(extension), name) is not getattr(Extension, name) for name in methods)
+
+
+class _Guard(Extension):
+    """An extension's check, without its reviews and reports."""
+
+    def __init__(self, extension: Extension) -> None:
+        self._extension, self.order = extension, extension.order
+
+    async def start(self, run: Run) -> None:
+        await self._extension.start(run)
+
+    async def check_tool(self, run: Run, use: ToolUse) -> Ask | None:
+        return await self._extension.check_tool(run, use)
+
+    async def finish(self, run: Run) -> None:
+        await self._extension.finish(run)
 
 
 class _Player(Extension):
