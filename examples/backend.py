@@ -12,6 +12,7 @@ from aiohttp import web
 from msgspec import to_builtins
 
 from gofer import Agent, Context, GoferError, Runner, tool
+from gofer.errors import SessionNotFound, UsageError
 
 DATABASE_URL = os.environ["DATABASE_URL"]
 
@@ -55,7 +56,7 @@ async def explain(request, handler):
     try:
         return await handler(request)
     except GoferError as error:
-        status = 404 if isinstance(error, LookupError) else 400
+        status = {SessionNotFound: 404, UsageError: 400}.get(type(error), 503)
         return web.json_response({"error": str(error)}, status=status)
 
 
