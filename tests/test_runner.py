@@ -82,3 +82,44 @@ async def test_sweeps_go_on_after_any_error_of_a_store():
         session = await runner.session("s", "a")
         await session.send("Go")
         assert (await asyncio.wait_for(runner.wait(session), 30)).text == "Done"
+
+
+async def test_two_users_who_begin_one_id_at_once_do_not_share_it():
+    agent = Agent(ScriptedModel(), name="a")
+    async with Runner(agent, store := SlowStore()) as runner:
+        opening = [runner.session("s", "a", user=user) for user in ("ada", "bob")]
+        first, second = await asyncio.gather(*opening, return_exceptions=True)
+        await first.create()
+        assert isinstance(second, SessionNotFound)
+        assert (await store.read("s"))[0].user == "ada"
+
+
+class SlowStore(MemoryStore):
+    async def read(self, session, after=0):
+        await asyncio.sleep(0)
+        return await super().read(session, after)
+
+
+async def test_a_session_deleted_elsewhere_is_gone_and_its_id_begins_afresh():
+    agent = Agent(ScriptedModel(echo, repeat=True), name="a")
+    async with Runner(agent) as runner:
+        held = await runner.session("s", "a", user="ada")
+        await runner.run(held, "Ada's")
+        await runner.store.delete("s")
+        await Session(agent, "s", runner.store, user="bob").run("Bob's")
+        with pytest.raises(SessionNotFound):
+            await runner.session("s", user="ada")
+        held = await runner.session("s", user="bob")
+        assert [message.text for message in await held.messages()] == ["Bob's"] * 2
+        await runner.store.delete("s")
+        with pytest.raises(SessionNotFound):
+            await runner.session("s")
+
+
+async def test_waiting_ends_when_the_session_is_deleted():
+    idle = Runner(Agent(ScriptedModel(), name="a"), sweep_seconds=0.01)
+    session = await idle.session("s", "a")
+    await session.send("Go")
+    await idle.store.delete("s")
+    with pytest.raises(SessionNotFound, match="deleted"):
+        await idle.wait(session)

@@ -67,7 +67,7 @@ class Runner:
             await asyncio.wait(self._runs.values(), timeout=self._grace)
         while self._runs:
             for id, task in self._runs.items():
-                if not self._live[id].suspend():
+                if not ((session := self._live.get(id)) and session.suspend()):
                     task.cancel()  # it only waits for a slot or a lease
             await asyncio.wait(self._runs.values(), timeout=1)
 
@@ -86,12 +86,18 @@ class Runner:
     ) -> Session[Any]:
         """The session with this id. Given `agent`, one that does not exist is begun."""
         session = self._live.get(id) if id else None
+        if session is not None and await _is_deleted(session):
+            if self._live.get(session.id) is session:
+                del self._live[session.id]
+            session = None
         if session is None:
             meta = {**(meta or {}), "runner": self.name}
             session = Session(
                 self._agent(agent) if agent else None, id, self.store, user=user, meta=meta
             )
         await session.status()
+        # Before the check of the user: someone else may have opened this id meanwhile.
+        session = self._live.get(session.id, session)
         opening = session._journal.opening
         if user not in (None, opening.user) or not (agent or session._journal.state.seq):
             raise SessionNotFound(f'There is no session "{id}".')
@@ -121,10 +127,12 @@ class Runner:
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait until nothing is due, wherever the session runs; returns its last end."""
         while await session.status() == "running":
-            async with aclosing(session.follow(session._journal.state.seq)) as events:
-                async for event in events:
-                    if isinstance(event, RunEnded):
-                        break
+            try:
+                async with asyncio.timeout(self._sweep_seconds):
+                    await _next_end(session)
+            except TimeoutError:  # a deleted session has no end
+                if not session._journal.state.seq or await _is_deleted(session):
+                    raise SessionNotFound(f'The session "{session.id}" has been deleted.') from None
         return session._journal.state.ended
 
     def _agent(self, name: str) -> Agent[Any]:
@@ -173,7 +181,7 @@ class Runner:
                 # One that has moved since the last sweep is in somebody's hands.
                 if info.id not in self._runs and (seen is None or seq == info.seq):
                     if mine := await self._is_mine(info.id) if mine is None else mine:
-                        await self._revive(info.id)
+                        await self._revive(info)
             except Exception as error:
                 logger.warning("Cannot resume %s: %s", info.id, error)
             self._seen[info.id] = mine, info.seq
@@ -182,5 +190,21 @@ class Runner:
         first = next(iter(await self.store.read(id)), None)
         return isinstance(first, SessionStarted) and first.meta.get("runner") == self.name
 
-    async def _revive(self, id: str) -> None:
-        await self.start(await self.session(id))
+    async def _revive(self, info: SessionInfo) -> None:
+        await self.start(await self.session(info.id))
+
+
+async def _next_end(session: Session[Any]) -> None:
+    async with aclosing(session.follow(session._journal.state.seq)) as events:
+        async for event in events:
+            if isinstance(event, RunEnded):
+                return
+
+
+async def _is_deleted(session: Session[Any]) -> bool:
+    """Whether the log that this object has read is gone. Its id may name another by now."""
+    if not (events := session._journal.state.events):
+        return False
+    last = events[-1]
+    stored = await session.store.read(session.id, last.seq - 1)
+    return not stored or stored[0].at != last.at

@@ -136,6 +136,17 @@ async def test_deleting_a_running_session_ends_those_who_wait(serve, typist):
     assert await api.get("/api/sessions") == []
 
 
+async def test_a_session_deleted_by_another_process_is_gone_while_it_is_followed(serve, echo):
+    api = await serve(echo)
+    path = await api.begin("echo", "Hi")
+    async with api.follow(path):
+        await api.runner.store.delete(path.rpartition("/")[2])
+        for method, route in ("GET", ""), ("GET", "/log"), ("POST", "/fork"), ("DELETE", ""):
+            assert (await api.ask(method, path + route))[0] == 404
+        assert (await api.ask("POST", f"{path}/messages", {"text": "Hi"}))[0] == 404
+    assert await api.get("/api/sessions") == []
+
+
 async def test_a_failed_run_says_why(serve):
     api = await serve(Agent(ScriptedModel(RuntimeError("no luck")), name="a"))
     state = await api.get(await api.begin("a", "Hi"))

@@ -11,7 +11,7 @@ from gofer import events as ev
 from gofer._settings import check
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.server import _shapes as shapes
-from gofer.server._service import Endpoint, Visit
+from gofer.server._service import Endpoint, Visit, log_of
 from gofer.server._timeline import timeline
 from gofer.server._wire import EventStream, Refusal
 from gofer.stores import SessionInfo
@@ -169,7 +169,7 @@ async def fork_session(visit: Visit, body: shapes.Fork) -> shapes.SessionState:
 
 async def _open_top(visit: Visit) -> Session[Any]:
     session = await visit.open()
-    if parent := getattr((await session.events())[0], "parent", None):
+    if parent := getattr((await log_of(session))[0], "parent", None):
         raise Refusal(409, f'This is a sub-agent\'s session. Do this to its parent, "{parent}".')
     return session
 

@@ -13,7 +13,7 @@ from gofer import Event, GoferError, Media, Message, Session, Usage
 from gofer import events as ev
 from gofer._codec import dumps
 from gofer.errors import UsageError
-from gofer.server._service import Endpoint, Visit
+from gofer.server._service import Endpoint, Visit, log_of
 from gofer.server._wire import EventStream, Refusal, error_body, respond
 
 # These clients repeat a failed request by themselves, which would repeat what its tools did.
@@ -112,7 +112,7 @@ def _image(url: str) -> Media:
 
 async def _outcome(session: Session[Any]) -> tuple[ev.RunEnded, str, dict[str, Any]]:
     """How the run ended, what to tell a person whose client knows only text, and its usage."""
-    events = await session.events()
+    events = await log_of(session)
     end = next(event for event in reversed(events) if isinstance(event, ev.RunEnded))
     if end.status == "failed":
         raise GoferError(end.reason)

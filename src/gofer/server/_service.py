@@ -21,6 +21,13 @@ from gofer.stores import SessionInfo
 _STATES_KEPT = 1000
 
 
+async def log_of(session: Session[Any]) -> list[Event]:
+    """The events of a session that was there a moment ago."""
+    if events := await session.events():
+        return events
+    raise SessionNotFound(f'The session "{session.id}" has been deleted.')
+
+
 class Service:
     """What one app's requests share."""
 
@@ -86,7 +93,7 @@ class Visit:
 
     async def open_to_run(self) -> Session[Any]:
         session = await self.open()
-        opening = (await session.events())[0]
+        opening = (await log_of(session))[0]
         if not self.may_run(opening):
             if parent := getattr(opening, "parent", None):
                 raise Refusal(409, f'This is a sub-agent\'s session. Go on in "{parent}".')
@@ -140,7 +147,7 @@ class Visit:
         raise SessionNotFound(f'The session "{session.id}" has been deleted.')
 
     async def state(self, session: Session[Any]) -> SessionState:
-        events = await session.events()
+        events = await log_of(session)
         state = SessionState(session.id, writable=self.may_run(events[0]))
         state.add(events)
         state.forked_from = getattr(events[0], "forked_from", None)
