@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import shutil
 import signal
 import socket
 import sys
@@ -104,6 +105,17 @@ async def test_the_mode_flag_applies_to_every_agent(launch, connect, vendors):  
     assert not Path("a.txt").exists()
 
 
+async def test_the_mode_flag_does_not_lift_a_read_only_agent(launch, connect, vendors):  # noqa: F811
+    shutil.copytree("agents/scribe", "agents/reader")
+    with open("agents/reader/agent.toml", "a") as file:
+        file.write('\napproval = "read_only"')
+    api = connect(*await link(await launch("--mode", "full_access")))
+    for agent in "reader", "scribe":
+        vendors.script(call("write", path=f"{agent}.txt", content="Hi"), "So much for that.")
+        assert (await api.get(await api.begin(agent, "Write")))["status"] == "done"
+    assert [file.name for file in Path().glob("*.txt")] == ["scribe.txt"]
+
+
 async def test_without_the_extra_it_says_so_and_goes_on(launch):
     hide = "import sys; sys.modules['starlette'] = None; from gofer._cli import main; main()"
     process = await launch(command=[sys.executable, "-c", hide])
@@ -168,3 +180,18 @@ async def test_with_temporal_a_worker_runs_it_and_its_text_streams_here(
         assert (await api.post(f"{path}/cancel"))["accepted"]
         assert (await read_until("run_ended"))[-1]["status"] == "cancelled"
     assert Path("a.txt").read_text() == "Hi"
+
+
+async def test_with_temporal_a_worker_runs_a_scheduled_job(launch, vendors, stack, tmp_path):  # noqa: F811
+    needs.module("temporalio")
+    vendors.script("All is well.", repeat=True)
+    with open("gofer.toml", "a") as file:
+        file.write(
+            '\n[schedules.look]\nagent = "scribe"\nwhen = "every 2 seconds"\nprompt = "Look"'
+        )
+    address, store = stack.enter_context(temporal_server(needs.program("temporal"))), postgres_url()
+    stack.enter_context(Workers(address, store, tmp_path)).add(wait=False)
+    env = {name: value for name, value in os.environ.items() if name not in vendors.env}
+    process = await launch("--temporal", address, "--store", store, env=env)
+    await process.stderr.readuntil(b'"look" is done')
+    assert (await process.stderr.readline()).rstrip().endswith(b"All is well.")

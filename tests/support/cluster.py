@@ -52,7 +52,9 @@ class Workers:
     def add(self, wait=True):
         log = self._folder / f"worker-{len(self.processes)}.log"
         with log.open("w") as output:
-            process = subprocess.Popen(self._command, cwd=self._folder, stderr=output)
+            process = subprocess.Popen(
+                self._command, cwd=self._folder, stdout=output, stderr=output
+            )
         self.processes.append(process)
         while wait and "Working" not in log.read_text():
             assert process.poll() is None, log.read_text()

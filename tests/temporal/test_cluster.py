@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -7,15 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, GoferError
+from gofer import Agent, GoferError, Session
 from gofer import events as ev
-from gofer.errors import UsageError
+from gofer.errors import SessionNotFound, UsageError
+from gofer.testing import ScriptedModel
 from tests.support import needs
 from tests.support.cluster import Workers, temporal_server
 from tests.support.servers import postgres_url
 
 needs.module("temporalio")
-from gofer.temporal import TemporalRunner  # noqa: E402
+from gofer.temporal import TemporalRunner, Worker  # noqa: E402
 
 AGENT = """
 import asyncio, os
@@ -26,8 +28,11 @@ from gofer.testing import ScriptedModel, call
 async def pay(context: Context):
     with open(f"{context.session_id}.ledger", "a") as ledger:
         print(os.getpid(), file=ledger)
-    while Path(f"{context.session_id}.hold").exists():
-        await asyncio.sleep(0.05)
+    try:
+        while Path(f"{context.session_id}.hold").exists():
+            await asyncio.sleep(0.05)
+    finally:
+        Path(f"{context.session_id}.left").touch()
     return "paid"
 
 def step(request):
@@ -40,11 +45,13 @@ agent = Agent(ScriptedModel(step, repeat=True), tools=tools, approval="full_acce
 
 TALKER = r"""
 import asyncio, os
+from pathlib import Path
 from gofer import Agent, Model, Reply
 from gofer.events import TextDelta
 
 class Talker(Model):
     async def stream(self, prompt):
+        Path("talker").write_text(str(os.getpid()))
         await asyncio.sleep(0.5)
         for _ in range(10):
             yield TextDelta("\xe9\U0001f600\0" * 100)
@@ -133,7 +140,6 @@ from gofer import Agent
 from gofer.temporal import TemporalRunner
 async def main():
     async with TemporalRunner([Agent.load("payer")], {store!r}, address={address!r}) as runner:
-        await asyncio.sleep(0.5)  # past its own first sweep
         await (await runner.session("orphan", "payer")).send("pay")
         os.kill(os.getpid(), 9)
 asyncio.run(main())
@@ -171,19 +177,101 @@ async def test_events_and_a_cancel_cross_processes(runner):
     assert (event.status, outcomes(await run)) == ("cancelled", ["cancelled"])
 
 
-async def test_text_streams_from_a_worker_to_a_follower(runner):
+async def test_text_streams_to_a_follower_who_drops_what_a_killed_worker_had_begun(runner, workers):
+    workers.add()
     session = await runner.session(None, "talker")
     await session.send("Talk")
     await runner.start(session)
-    text = ""
+    text, attempts = "", 0
     async for event in session.follow():
+        if isinstance(event, ev.ReplyDiscarded):
+            text = ""
         if isinstance(event, ev.TextDelta):
             text += event.text
-            if len(text) == 3000:
+            if len(text) % 3000 == 0 and (attempts := attempts + 1) == 1:
+                os.kill(int(Path("talker").read_text()), signal.SIGKILL)
+            elif len(text) % 3000 == 0:
                 Path("heard").touch()  # only now does the model finish
         if isinstance(event, ev.RunEnded):
             break
     assert text == event.text == "é😀\0" * 1000
+
+
+async def test_at_sigterm_a_short_tool_ends_and_a_long_ones_run_moves_on(runner, workers, tmp_path):
+    (short, short_run, pid), (long, long_run, _) = [await in_mid_tool(runner) for _ in range(2)]
+    [first] = workers.processes
+    first.terminate()
+    workers.add(wait=False)
+    while "Stopping" not in (tmp_path / "worker-0.log").read_text():
+        await asyncio.sleep(0.02)
+    Path(f"{short.id}.hold").unlink()
+    assert (outcomes(await short_run), outcomes(await long_run)) == (["completed"], ["unknown"])
+    assert (await asyncio.to_thread(first.wait), ledger(short), ledger(long)) == (0, [pid], [pid])
+    assert "Traceback" not in (tmp_path / "worker-0.log").read_text()
+
+
+async def test_deleting_a_session_stops_its_tool_its_workflow_and_its_waiter(runner, address):
+    from temporalio.client import Client
+
+    session, run, _ = await in_mid_tool(runner)
+    await runner.store.delete(session.id)
+    with pytest.raises(SessionNotFound):
+        await run
+    await (await Client.connect(address)).get_workflow_handle(f"gofer/{session.id}").result()
+    assert Path(f"{session.id}.left").exists()
+    assert await runner.store.heads([session.id]) == {}
+
+
+async def test_a_sweep_hands_a_queued_session_over_once_until_it_moves(address, store, monkeypatch):
+    from temporalio.client import Client
+
+    started, start_workflow = asyncio.Queue(), Client.start_workflow
+
+    async def counted(*args, **options):
+        await start_workflow(*args, **options)
+        started.put_nowait(options["id"])
+
+    monkeypatch.setattr(Client, "start_workflow", counted)
+    agent = Agent(ScriptedModel(), name="a")
+    options = {"address": address, "name": "unstaffed", "sweep_seconds": 0.01}
+    async with TemporalRunner(agent, store, **options) as runner:
+        for id in "one", "two", "one":
+            await (await runner.session(id, "a")).send("Hi")
+            assert await started.get() == f"unstaffed/{id}"
+
+
+async def test_a_namespace_that_does_not_exist_fails_the_start(address, store, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "misspelt")
+    for kind in TemporalRunner, Worker:
+        with pytest.raises(UsageError, match='no namespace "misspelt"'):
+            await kind([], store, address=address).__aenter__()
+
+
+async def test_a_refused_worker_ends_its_block_with_the_cause(address, store, monkeypatch):
+    async def refused(self):  # the real one takes a minute to give up
+        raise RuntimeError("Worker failed") from RuntimeError("Poll failure: not allowed")
+
+    monkeypatch.setattr("temporalio.worker.Worker.run", refused)
+    with pytest.raises(GoferError, match="refuses this worker: Poll failure: not allowed"):
+        async with Worker([], store, address=address, name="refused"):
+            await asyncio.Event().wait()
+    assert not asyncio.current_task().cancelling()
+
+
+async def test_with_temporal_gone_a_message_is_kept_and_a_worker_still_stops(store, tmp_path):
+    agent = Agent(ScriptedModel(), name="a")
+    with contextlib.ExitStack() as server:
+        address = server.enter_context(temporal_server(needs.program("temporal")))
+        with Workers(address, store, tmp_path) as workers:
+            worker = workers.add()
+            async with TemporalRunner(agent, store, address=address, name="cut-off") as runner:
+                server.close()
+                worker.terminate()
+                session = await runner.session(None, "a")
+                await session.send("Hi")
+                await runner.start(session)
+            assert await (await Session.load(session.id, store)).status() == "running"
+            assert await asyncio.to_thread(worker.wait, 60) == 0
 
 
 async def test_a_missing_server_or_a_private_store_is_a_clear_error(store):

@@ -33,5 +33,6 @@ def worker(
         ):
             click.echo(f"Working for Temporal at {address}.", err=True)
             await stopped
+            click.echo("Stopping. Runs that do not end in time go to other workers.", err=True)
 
     asyncio.run(work())

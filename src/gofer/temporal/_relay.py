@@ -11,14 +11,23 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gofer import GoferError, Session, Store
-from gofer.events import KINDS, ModelReplied, ReplyDiscarded, RunEnded, TextDelta, ThinkingDelta
+from gofer import Event, GoferError, Session, Store
+from gofer.events import (
+    KINDS,
+    ModelReplied,
+    ReplyDiscarded,
+    RunEnded,
+    RunStarted,
+    TextDelta,
+    ThinkingDelta,
+)
 
 logger = logging.getLogger("gofer")
 _BATCH_SECONDS = 0.05
 _PIECE = 60  # characters; as JSON escapes, with the longest id, this is within a broadcast's limit
 _MOST_BYTES = 7000
 _MOST_QUEUED = 10_000
+_MOST_BATCHES = 1000
 
 
 class Sender:
@@ -38,7 +47,14 @@ class Sender:
                 self._pieces.append([session.id, journal.state.seq, event.type, piece])
             self._filled.set()
 
-        subscription = journal.subscribers.add(queue, TextDelta, ThinkingDelta, ReplyDiscarded)
+        def take(event: TextDelta | ThinkingDelta | ReplyDiscarded | RunStarted) -> None:
+            if not isinstance(event, RunStarted):
+                queue(event)
+            elif journal.lease and _takes_over(journal.state.events):
+                queue(ReplyDiscarded())  # followers still show what the last worker had begun
+
+        kinds = TextDelta, ThinkingDelta, ReplyDiscarded, RunStarted
+        subscription = journal.subscribers.add(take, *kinds)
         try:
             yield
         finally:
@@ -52,6 +68,13 @@ class Sender:
             with contextlib.suppress(GoferError):
                 for batch in _batches(pieces):
                     await self._store.broadcast(batch)
+
+
+def _takes_over(events: list[Event]) -> bool:
+    """Whether the run before the last one has no end."""
+    marks = (event for event in reversed(events) if isinstance(event, RunStarted | RunEnded))
+    next(marks)
+    return isinstance(next(marks, None), RunStarted)
 
 
 def _batches(pieces: list[list[Any]]) -> Iterator[bytes]:
@@ -68,9 +91,14 @@ def _batches(pieces: list[list[Any]]) -> Iterator[bytes]:
 
 async def receive(store: Store, find: Callable[[str], Session[Any] | None]) -> None:
     """Show what workers stream to the followers of the sessions that `find` knows."""
-    batches: asyncio.Queue[bytes] = asyncio.Queue()
+    batches: asyncio.Queue[bytes] = asyncio.Queue(_MOST_BATCHES)
+
+    def take(batch: bytes) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            batches.put_nowait(batch)
+
     async with asyncio.TaskGroup() as group:
-        group.create_task(_keep_listening(store, batches.put_nowait))
+        group.create_task(_keep_listening(store, take))
         while True:
             for line in (await batches.get()).splitlines():
                 try:

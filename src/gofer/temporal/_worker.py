@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from temporalio import activity, worker
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from gofer import GoferError, Session
 from gofer.errors import SessionNotFound
@@ -16,10 +16,17 @@ from gofer.temporal._workflow import ACTIVITY, HEARTBEAT_SECONDS, SessionWorkflo
 
 logger = logging.getLogger("gofer")
 LEASE_SECONDS = 5.0  # a worker on another machine can take over only once this has run out
+_FAREWELL_SECONDS = 5.0
+# With many more, a busy worker lets them time out, and their retries make it busier.
+_WORKFLOW_TASKS = 8
 
 
 class Worker(TemporalRunner):
-    """Runs sessions for as long as its `async with` lasts."""
+    """Runs sessions for as long as its `async with` lasts.
+
+    It waits out Temporal's outages. If Temporal refuses it for good, the block is cancelled and
+    raises `GoferError`.
+    """
 
     async def __aenter__(self) -> Self:
         self.store.lease_seconds = min(self.store.lease_seconds, LEASE_SECONDS)
@@ -31,25 +38,53 @@ class Worker(TemporalRunner):
             workflows=[SessionWorkflow],
             activities=[self._resume],
             max_concurrent_activities=self.max_runs,
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_cached_workflows=0,  # or a dead worker's workflows would wait in its own queue
-            graceful_shutdown_timeout=timedelta(seconds=self._grace),
+            graceful_shutdown_timeout=timedelta(seconds=self._grace + _FAREWELL_SECONDS),
         )
-        await self._worker.__aenter__()
+        self._failure: Exception | None = None
+        self._polling = asyncio.create_task(self._poll(asyncio.current_task()))
         return self
 
     async def __aexit__(self, *details: Any) -> None:
-        await self._worker.__aexit__(*details)
-        await super().__aexit__(*details)
+        leaving = asyncio.create_task(self._worker.shutdown())  # it takes no more from here on
+        try:
+            await super().__aexit__(*details)
+            # Without an answer, Temporal notices the missing heartbeats instead.
+            await asyncio.wait([self._polling], timeout=_FAREWELL_SECONDS)
+        finally:
+            leaving.cancel()
+            self._polling.cancel()
+        if self._failure:
+            if task := asyncio.current_task():
+                task.uncancel()
+            cause = " ".join(str(self._failure.__cause__ or self._failure).split())[:300]
+            raise GoferError(f"Temporal at {self.address} refuses this worker: {cause}") from None
+
+    async def _poll(self, owner: "asyncio.Task[Any] | None") -> None:
+        try:
+            await self._worker.run()
+        except Exception as error:
+            if owner and not self._closing:
+                self._failure = error
+                owner.cancel()
 
     async def _relay_text(self) -> None:
         await self._sender.keep_sending()
+
+    async def _run(self, session: Session[Any]) -> None:
+        with self._sender.watching(session):
+            await super()._run(session)
 
     @activity.defn(name=ACTIVITY)
     async def _resume(self, id: str) -> None:
         try:
             session = await self.session(id)
-            with self._sender.watching(session):
-                await self._with_heartbeats(session)
+            self._launch(session)
+            # If this attempt times out, the run goes on: the lease decides who may write.
+            while work := self._runs.get(id):
+                activity.heartbeat()
+                await asyncio.wait([work], timeout=HEARTBEAT_SECONDS / 6)
             if await session.status() != "running":
                 return
         except SessionNotFound:
@@ -57,18 +92,7 @@ class Worker(TemporalRunner):
         except GoferError as error:
             logger.warning("Session %s: %s", id, error)
         # An error's text may quote a message, so it stays out of Temporal's history.
-        raise ApplicationError("Work is still due; the worker's log has the cause.")
-
-    async def _with_heartbeats(self, session: Session[Any]) -> None:
-        self._launch(session)
-        work = self._runs[session.id]
-        try:
-            while not work.done():
-                activity.heartbeat()
-                await asyncio.wait([work], timeout=HEARTBEAT_SECONDS / 6)
-        except asyncio.CancelledError:
-            # After a missed heartbeat the run goes on: the lease decides who may write, and the
-            # next attempt waits for it. A shutdown suspends it.
-            if activity.is_worker_shutdown():
-                session.suspend()
-            raise
+        raise ApplicationError(
+            "Work is still due; the worker's log has the cause.",
+            category=ApplicationErrorCategory.BENIGN,  # logged without a traceback
+        )
