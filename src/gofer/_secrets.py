@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections import deque
-from collections.abc import Iterator
+from _thread import RLock
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,17 +16,76 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+@")
 # A short value such as "postgres" is also an ordinary word, and masking it would garble files.
 _SHORTEST_NAMED, _SHORTEST_GUESSED = 8, 12
 
-_known: tuple[str, ...] = ()
+# A few secrets are searched for one by one. Of the others, the pieces of their ends are indexed:
+# cut a text into pieces too, and one of them is such a piece wherever the secret lies.
+_FEW, _PIECE = 16, 8
+_END = 2 * _PIECE - 1
+MOST_PASSING = 10_000
+
+_few: tuple[str, ...] = ()
+_index: dict[str, tuple[str, ...]] = {}
+_lasting: set[str] = set()
+_passing: OrderedDict[str, None] = OrderedDict()  # the one used last comes last
+_lock = RLock()
 _environment: dict[Any, Any] = {}
 # The words that masks have followed, which tell a copied mask from code such as `table[secret]`.
 _leads: deque[str] = deque(maxlen=256)
 
 
-def remember(secret: str) -> None:
-    """Mask this value from now on."""
-    global _known
-    if len(secret) >= _SHORTEST_NAMED and secret not in _known:
-        _known = tuple(sorted((*_known, secret), key=len, reverse=True))
+def remember(secret: str, lasting: bool = True) -> None:
+    """Mask this value from now on.
+
+    One that is not `lasting`, such as a user's, must be remembered at each use, since only the
+    latest are kept.
+    """
+    if secret in _lasting or len(secret) < _SHORTEST_NAMED:
+        return
+    with _lock:
+        if secret in _lasting:
+            return
+        if secret in _passing:
+            del _passing[secret]
+        else:
+            _add(secret)
+        if lasting:
+            _lasting.add(secret)
+        else:
+            _passing[secret] = None
+            if len(_passing) > MOST_PASSING:
+                _drop(_passing.popitem(last=False)[0])
+
+
+def _add(secret: str) -> None:
+    global _few
+    if len(_few) < _FEW or len(secret) < _END:
+        _few = tuple(sorted((*_few, secret), key=len, reverse=True))
+        return
+    alone = (secret,)
+    for piece in _pieces(secret):
+        _index[piece] = _index.get(piece, ()) + alone
+
+
+def _drop(secret: str) -> None:
+    global _few
+    if secret in _few:
+        _few = tuple(other for other in _few if other != secret)
+        return
+    for piece in _pieces(secret):
+        if others := tuple(other for other in _index[piece] if other != secret):
+            _index[piece] = others
+        else:
+            del _index[piece]
+
+
+def _pieces(secret: str) -> set[str]:
+    end = secret[-_END:]  # tokens of one issuer begin alike
+    return {end[start : start + _PIECE] for start in range(_PIECE)}
+
+
+def _suspects(text: str) -> Sequence[str]:
+    """The secrets that may be in a text, longest first, since one may hold another."""
+    hits = set(filter(None, map(_index.get, re.findall(f"(?s).{{{_PIECE}}}", text))))
+    return sorted(set(_few).union(*hits), key=len, reverse=True) if hits else _few
 
 
 def looks_secret(name: str) -> bool:
@@ -38,7 +98,7 @@ def mask(text: str) -> str:
     # Comparing the raw table takes a microsecond; reading os.environ decodes every entry.
     if getattr(os.environ, "_data", os.environ) != _environment:
         _scan_environment()
-    for secret in _known:
+    for secret in _suspects(text) if _index else _few:
         if secret in text:
             _leads.extend({lead for lead in _words_before(secret, text) if lead not in _leads})
             text = text.replace(secret, MASK)

@@ -1,14 +1,16 @@
 import asyncio
 import json
 import os
+import random
+import string
 
 import pytest
 
-from gofer import Agent, GoferError, Session, configure, credentials
+from gofer import Agent, Context, GoferError, Session, _secrets, configure, credentials
 from gofer._settings import home
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore
-from gofer.testing import ScriptedModel
+from gofer.testing import ScriptedModel, call
 from tests.support.command import gofer
 
 
@@ -91,6 +93,61 @@ async def test_a_credential_declared_per_user_is_withheld_from_the_start(monkeyp
             assert await credentials.find("a_token") is credentials.find_local("a_token") is None
 
 
+@pytest.mark.parametrize(
+    ("shared", "seen"), [([], ["None", "None", "owner"]), (["a_token"], ["None", "owner", "owner"])]
+)
+async def test_a_tools_config_gives_no_user_the_owners_token_for_theirs(monkeypatch, shared, seen):
+    async def token(context: Context):
+        return str(context.config.get("a_token"))
+
+    monkeypatch.setenv("A_TOKEN", "owner")
+    configure(credentials={"shared": shared})
+    done = gofer(
+        "auth", "login", "a_token", "--user", "ann", "--store", "sqlite:///a.db", input="k"
+    )
+    assert done.returncode == 0  # in another process, so that this one has to ask the store
+    for user, expected in zip(("ann", "bob", None), seen, strict=True):
+        model = ScriptedModel(call("token"), "Done")
+        await Session(Agent(model, tools=[token]), store="sqlite:///a.db", user=user).run("Go")
+        assert model.requests[1].messages[-1].parts[0].text == expected
+
+
+async def test_a_user_who_has_just_logged_in_elsewhere_is_served():
+    configure(credentials={"per_user": ["a_token"]})
+    with credentials.acting_as("ann", store := MemoryStore()):
+        assert await credentials.find("a_token") is None
+        await store.swap("credentials", "a_token 'ann'", None, b'"anns"')
+        assert await credentials.find("a_token") == "anns"
+
+
+async def test_a_name_is_found_as_it_was_saved_and_changes_are_noticed():
+    await credentials.save("My-Token", "one")
+    assert await credentials.find("My-Token") == "one"
+    (home() / "credentials").write_text('{"MY-TOKEN": "other", "b_key": "never-looked-up"}')
+    async with asyncio.timeout(30):
+        while await credentials.find("My-Token") != "other":
+            await asyncio.sleep(0.01)
+    assert str(GoferError("never-looked-up")) == "[secret]"
+
+
+def test_many_secrets_are_all_masked_and_only_users_old_ones_are_forgotten(monkeypatch):
+    monkeypatch.setattr(_secrets, "MOST_PASSING", 200)
+    dice = random.Random(7)
+    letters = string.ascii_letters + "é\n"
+    secrets = ["ghp_" + "".join(dice.choices(letters, k=dice.randint(5, 60))) for _ in range(400)]
+    own, busy = "the-processes-own-secret", secrets.pop()
+    _secrets.remember(own)
+    for secret in secrets:
+        for used in (secret, busy):
+            _secrets.remember(used, lasting=False)
+    _secrets.remember(longer := f"{secrets[-1]}-and-more", lasting=False)
+    for secret in (own, busy, longer, *secrets[-150:]):
+        for start in range(9):
+            assert _secrets.mask("x" * start + secret * 2) == "x" * start + "[secret]" * 2
+            assert _secrets.mask("x" * start + secret) == "x" * start + "[secret]"
+    assert all(_secrets.mask(secret) == secret for secret in secrets[:150])
+
+
 async def test_a_mistake_does_not_end_at_the_owners_token(monkeypatch):
     monkeypatch.setenv("A_TOKEN", "owner")
     with pytest.raises(UsageError, match="per_user"):
@@ -126,3 +183,13 @@ async def test_the_command_saves_for_a_user():
     with credentials.acting_as("ann", "sqlite:///a.db"):
         assert await credentials.find("linear_api_key") == "k"
     assert await credentials.find("linear_api_key") is None
+    with credentials.acting_as("ann", "sqlite:///a.db"):
+        await credentials.save("her_token", "k")
+    assert (
+        "her_token" in gofer("auth", "status", "--user", "ann", "--store", "sqlite:///a.db").stdout
+    )
+
+
+def test_the_command_works_without_the_apps_own_source():
+    (home() / "config.toml").write_text('[credentials]\norder = ["vault", "file"]')
+    assert gofer("auth", "login", "github", input="k").returncode == 0

@@ -160,6 +160,35 @@ async def test_many_processes_and_tasks_refresh_once(strict, as_user):
     assert [out.strip() for out, _ in said] == [b"t2"] * 3 and strict.refreshes == 1
 
 
+@pytest.mark.parametrize("style", ["form", "basic", "basic_json"])
+async def test_the_client_secret_goes_where_the_server_wants_it(style):
+    async def handle(request):
+        is_json = request.content_type == "application/json"
+        body = await request.json() if is_json else await request.post()
+        client = (
+            body.get("client_id"),
+            body.get("client_secret"),
+            request.headers.get("Authorization"),
+        )
+        basic = None, None, "Basic YXBwOnMlMkIx"  # app:s%2B1
+        if client != (("app", "s+1", None) if style == "form" else basic):
+            return web.json_response({"error": "invalid_client"}, status=401)
+        assert is_json == (style == "basic_json")
+        token = "refreshed-by-the-server" if body.get("refresh_token") == "r" else "first"
+        tokens = {"access_token": token, "refresh_token": "r", "expires_in": 1e-6}
+        return web.json_response(tokens)
+
+    async with RawTestServer(handle, host="127.0.0.1") as server:
+        url = str(server.make_url("/"))
+        app = {"client_id": "app", "token_url": url, "authorize_url": url, "style": style}
+        configure(credentials={"oauth": {"a_token": app}, "per_user": ["a_token_client_secret"]})
+        await credentials.save("a_token_client_secret", "s+1")
+        with credentials.acting_as("ann", MemoryStore()):
+            state = re.search(r"state=[\w-]+", await credentials.begin_login("a_token", BACK))[0]
+            await credentials.finish_login("a_token", f"{BACK}?code=c&{state}")
+            assert await credentials.find("a_token") == "refreshed-by-the-server"
+
+
 async def test_a_cancelled_refresh_loses_no_token(strict):
     await log_in_expired(strict)
     strict.answer.clear()

@@ -10,13 +10,14 @@ import click
 
 from gofer import _textfile, credentials
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
+from gofer._core.acting import acting
 from gofer._hints import did_you_mean
 from gofer._project.trust import enter
 from gofer._settings import settings
 from gofer._terminal import plain
 from gofer.credentials._chain import locate, place_of
 from gofer.credentials._config import checked_name, config
-from gofer.credentials._vaults import Grant, owners_file
+from gofer.credentials._vaults import Grant, kept_by_users, owners_file
 from gofer.errors import GoferError, UsageError
 
 T = TypeVar("T")
@@ -104,6 +105,8 @@ def status(
     every = {*_known().values(), *saved, *config().oauth, *config().per_user}
 
     async def work() -> list[dict[str, Any]]:
+        if who := acting.get():
+            every.update(await kept_by_users(who.store))
         return [await _row(key) for key in ([_credential(name)] if name else sorted(every))]
 
     rows = [row for row in _run(work, user, store) if name or row["source"]]

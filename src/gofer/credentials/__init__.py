@@ -55,7 +55,7 @@ async def save(name: str, secret: str) -> None:
     secret = secret.strip() if isinstance(secret, str) else ""
     if not secret or len(secret) > _LONGEST or not secret.isprintable():
         raise UsageError(f"{name} must be one line of 1 to {_LONGEST:,} characters. Copy it again.")
-    remember(secret)
+    remember(secret, lasting=False)
     await put(current_vault(), name, secret)
 
 

@@ -2,24 +2,32 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextvars import ContextVar
+from time import monotonic
 from typing import Any, NamedTuple
 
-from gofer import _threads
+from msgspec import Struct
+
+from gofer import _settings, _threads
 from gofer._core.acting import Acting, acting
 from gofer._hints import did_you_mean
 from gofer._secrets import remember
-from gofer._settings import variable
-from gofer.credentials._config import ORDER, checked_name, config
+from gofer.credentials._config import ORDER, checked_name, config, plain_name
 from gofer.credentials._vaults import (
+    File,
     Grant,
     Records,
     Vault,
+    kept_by_users,
+    last_kept_by_users,
     owners_file,
-    users_keep,
-    users_known_to_keep,
 )
 from gofer.errors import GoferError, UsageError
+
+_FRESH = 0.05  # seconds until another process's change to the file is noticed
+_raw_name = getattr(os.environ, "encodekey", str)
+_HOME = _raw_name("GOFER_HOME")
 
 
 class Source(NamedTuple):
@@ -33,7 +41,28 @@ class Found(NamedTuple):
     vault: Vault | None = None
 
 
+class _Plan(Struct):
+    """What can be known of a credential without waiting."""
+
+    name: str
+    order: Sequence[str]
+    variable: object  # its key in the raw environment
+    until: float
+    stamp: object = None
+    unknown: str = ""  # a name in the order that is no source
+    shared: bool = False
+    per_user: bool = False  # declared so; a store may make it so too
+    ask: list[str] = []  # the added sources that come before `found`
+    found: Found | None = None
+
+    def withheld(self, kept: bool) -> bool:
+        """Whether a user who has none must do without the process's secret."""
+        return (self.per_user or kept) and not self.shared
+
+
 _sources: dict[str, Source] = {}
+_plans: dict[str, _Plan] = {}
+_brought: ContextVar[tuple[Acting | None, list[str]]] = ContextVar("gofer_brought")
 
 
 def add_source(
@@ -57,42 +86,55 @@ def add_source(
             'A source is lookup(name), or lookup(name, user) with per_user=["github_token"].'
         ) from None
     _sources[name.lower()] = Source(lookup, names)
+    _plans.clear()
 
 
 def remove_source(name: str = "resolver") -> None:
     _sources.pop(name.lower(), None)
+    _plans.clear()
+
+
+async def meet_user() -> None:
+    """As a run begins, learn what `find_local` must withhold and cannot wait to ask."""
+    if who := _user():
+        kept, plans = await kept_by_users(who.store), map(_plan, config().shared)
+        _brought.set((who, [p.name for p in plans if await _own(p, who, p.name in kept)]))
 
 
 def find_local(name: str) -> str | None:
-    """The process's own secret, from the places that need no waiting."""
-    name = name.lower()
-    if (who := _user()) and _withheld(name, users_known_to_keep(name, who.store)):
-        return None
-    order = config().order
-    for found in _places(name, ORDER if order is None else order):
-        if isinstance(found, Found):
-            secret = found.secret
-            if isinstance(secret, Grant):
-                if secret.expired:
-                    continue
-                secret = secret.access_token
-            remember(secret)
-            return secret
-    return None
+    """The process's own secret, without waiting; none where the acting user's should be used.
+
+    It never gives a user's secret, since its callers pass it on to things that users share.
+    """
+    plan = _plan(name)
+    if who := _user():
+        met, brought = _brought.get((None, []))
+        if plan.withheld(plan.name in last_kept_by_users(who.store)) or (
+            met is who and plan.name in brought
+        ):
+            return None
+    secret = plan.found.secret if plan.found else None
+    if isinstance(secret, Grant):
+        return None if secret.expired else secret.access_token
+    return secret
 
 
 async def find(name: str) -> str | None:
     """Look everywhere, for the user on whose behalf the current run acts."""
-    name = name.lower()
-    if (found := await locate(name)) is None:
+    plan, who = _plan(name), acting.get()
+    if plan.unknown:
+        hint = did_you_mean(plan.unknown, {*ORDER, *_sources})
+        raise UsageError(f'[credentials]: unknown source "{plan.unknown}" in order. {hint}')
+    found = await _locate(plan) if plan.ask or (who and who.user is not None) else plan.found
+    if found is None:
         return None
     secret = found.secret
-    if isinstance(secret, Grant):
+    if not isinstance(secret, str):
         from gofer.credentials._oauth import fresh_token
 
         assert found.vault
-        secret = await fresh_token(found.vault, name, secret)
-    remember(secret)
+        secret = await fresh_token(found.vault, plan.name, secret)
+    remember(secret, False)
     return secret
 
 
@@ -100,9 +142,10 @@ async def require(name: str) -> str:
     """`find`, or an error that lists the places tried."""
     if secret := await find(name):
         return secret
-    name, who = name.lower(), _user()
-    if who and _withheld(name, await users_keep(name, who.store)):
-        tried = [s for s in _order() if s in ("database", "oauth") or _serves_users(s, name)]
+    plan, who = _plan(name), _user()
+    name = plan.name
+    if who and plan.withheld(name in last_kept_by_users(who.store)):
+        tried = [s for s in plan.order if s in ("database", "oauth") or _serves_users(s, name)]
         fix = "" if name in config().per_user else ', or list it in "shared" under [credentials]'
         raise UsageError(
             f'No {name} for the user "{who.user}". Tried: {", ".join(tried)}. Each user has their '
@@ -111,8 +154,8 @@ async def require(name: str) -> str:
     places = {"environment": f"the variable {name.upper()}, .env", "file": owners_file().path}
     tried = [
         places.get(source, source)
-        for source in _order()
-        if source in _sources or source in (*places, "oauth") or (who and source == "database")
+        for source in plan.order
+        if source in (*plan.ask, *places, "oauth") or (who and source == "database")
     ]
     raise UsageError(
         f"No {name}. Set {name.upper()} or run: gofer auth login {name}\nTried: {', '.join(tried)}."
@@ -120,18 +163,8 @@ async def require(name: str) -> str:
 
 
 async def locate(name: str) -> Found | None:
-    """Where a secret lies. Nothing is refreshed."""
-    order = _order()
-    if who := _user():
-        kept = await users_keep(name, who.store)
-        if (kept or _sources) and (found := await _own(name, who, order, kept)):
-            return found
-        if _withheld(name, kept):
-            return None
-    for place in _places(name, order):
-        if found := place if isinstance(place, Found) else await _ask(place, name):
-            return found
-    return None
+    """Where a secret lies. Nothing is refreshed, and a source that is not added is passed over."""
+    return await _locate(_plan(name))
 
 
 def place_of(name: str, found: Found) -> str:
@@ -139,11 +172,25 @@ def place_of(name: str, found: Found) -> str:
     return ".env" if in_dotenv else found.source
 
 
-async def _own(name: str, who: Acting, order: Sequence[str], kept: bool) -> Found | None:
+async def _locate(plan: _Plan) -> Found | None:
+    if who := _user():
+        kept = plan.name in await kept_by_users(who.store)
+        if (kept or plan.per_user) and (found := await _own(plan, who, kept)):
+            return found
+        if plan.withheld(kept):
+            return None
+    for source in plan.ask:
+        if found := await _ask(source, plan.name):
+            return found
+    return plan.found
+
+
+async def _own(plan: _Plan, who: Acting, kept: bool) -> Found | None:
     assert who.user is not None
-    vault = Records(who.user, who.store)
-    entry = await vault.get(name) if kept else None
-    for source in order:
+    name, vault = plan.name, Records(who.user, who.store)
+    # The list of what users keep may be a moment old, and a user who has just logged in waits.
+    entry = await vault.get(name) if kept or name in config().per_user else None
+    for source in plan.order:
         if source == "database" and isinstance(entry, str):
             return Found(source, entry)
         if source == "oauth" and isinstance(entry, Grant):
@@ -153,22 +200,51 @@ async def _own(name: str, who: Acting, order: Sequence[str], kept: bool) -> Foun
     return None
 
 
-def _places(name: str, order: Sequence[str]) -> Iterator[Found | str]:
-    """In order: what the process has at hand, and the names of the added sources to ask."""
-    file, entry = None, None
+def _plan(name: str) -> _Plan:
+    """Every model request asks, so system calls are spared for a moment while nothing changes."""
+    plan = _plans.get(name)
+    if plan is None or plan.until < monotonic() or plan.stamp != _stamp(plan):
+        if len(_plans) > 1000:
+            _plans.clear()
+        plan = _plans[name] = _new_plan(plain_name(name))
+    return plan
+
+
+def _stamp(plan: _Plan) -> object:
+    raw = getattr(os.environ, "_data", None)  # going through os.environ takes 20 times as long
+    if raw is None:
+        return object()
+    settings = _settings._seen, _settings._configured
+    return raw.get(plan.variable), raw.get(_HOME), settings, File.writes
+
+
+def _new_plan(name: str) -> _Plan:
+    settings = config()
+    order = (*ORDER[:2], *_sources, *ORDER[3:]) if settings.order is None else settings.order
+    plan = _Plan(name, order, _raw_name(name.upper()), monotonic() + _FRESH)
+    plan.stamp = _stamp(plan)
+    plan.unknown = next((s for s in order if s not in ORDER and s not in _sources), "")
+    plan.shared = name in settings.shared
+    plan.per_user = name in settings.per_user or any(_serves_users(s, name) for s in _sources)
     for source in order:
-        if source == "environment":
-            if value := variable(name.upper()):
-                yield Found(source, value)
-        elif source in ("file", "oauth"):
-            if file is None:
-                file = owners_file()
-                entry = file.entries().get(name)
-            if entry and isinstance(entry, str | Grant):
-                if isinstance(entry, str) == (source == "file"):
-                    yield Found(source, entry, file)
-        elif source in _sources and not _sources[source].per_user:
-            yield source
+        if source in _sources and not _sources[source].per_user:
+            plan.ask.append(source)
+        elif found := _at_hand(source, name):
+            plan.found = found
+            break
+    return plan
+
+
+def _at_hand(source: str, name: str) -> Found | None:
+    if source == "environment" and (value := _settings.variable(name.upper())):
+        remember(value)
+        return Found(source, value)
+    if source in ("file", "oauth"):
+        entry = (file := owners_file()).entries().get(name)
+        if entry and isinstance(entry, str | Grant):
+            if isinstance(entry, str) == (source == "file"):
+                return Found(source, entry, file)
+    return None
 
 
 async def _ask(source: str, name: str, *user: str) -> Found | None:
@@ -191,22 +267,3 @@ def _user() -> Acting | None:
 
 def _serves_users(source: str, name: str) -> bool:
     return source in _sources and name in _sources[source].per_user
-
-
-def _withheld(name: str, kept_by_users: bool) -> bool:
-    """Whether a user who has none must do without the process's secret."""
-    settings = config()
-    if name in settings.shared:
-        return False
-    declared = name in settings.per_user or any(name in s.per_user for s in _sources.values())
-    return declared or kept_by_users
-
-
-def _order() -> Sequence[str]:
-    if (order := config().order) is None:
-        return (*ORDER[:2], *_sources, *ORDER[3:]) if _sources else ORDER
-    for source in order:
-        if source not in ORDER and source not in _sources:
-            hint = did_you_mean(source, {*ORDER, *_sources})
-            raise UsageError(f'[credentials]: unknown source "{source}" in order. {hint}')
-    return order

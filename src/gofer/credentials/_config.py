@@ -1,6 +1,7 @@
 """The table `[credentials]`."""
 
 import re
+from typing import Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -9,6 +10,8 @@ from gofer import _settings
 from gofer.errors import UsageError
 
 ORDER = ("environment", "file", "resolver", "database", "oauth")
+# Where a token endpoint wants the client's secret, and how it wants the other fields.
+Style = Literal["form", "basic", "basic_json"]
 
 
 class OAuthApp(Struct, frozen=True):
@@ -18,6 +21,7 @@ class OAuthApp(Struct, frozen=True):
     device_url: str | None = None
     scopes: list[str] = []
     port: int = 0  # of the command's callback on 127.0.0.1; 0 takes a free one
+    style: Style = "form"
 
 
 class Config(Struct):
@@ -38,9 +42,13 @@ def config() -> Config:
     return _checked[1]
 
 
+def plain_name(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
 def checked_name(name: str) -> str:
     """The name is not shown, since a wrong one is often the secret itself."""
-    name = name.strip().lower().replace("-", "_")
+    name = plain_name(name)
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
         raise UsageError("A credential's name is up to 64 letters, digits and _: github_token.")
     return name

@@ -7,15 +7,16 @@ import os
 import time
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gofer import _http, _threads
-from gofer._secrets import remember
-from gofer.credentials._chain import find_local
+from gofer._core.acting import acting
+from gofer._secrets import mask, remember
+from gofer.credentials._chain import find, require
 from gofer.credentials._config import OAuthApp, checked_name, config
 from gofer.credentials._vaults import Attempt, Grant, Vault, current_vault, put
 from gofer.errors import GoferError, UsageError
@@ -24,6 +25,7 @@ LOGIN_SECONDS = 600
 _REQUEST_SECONDS = 30
 _CLAIM_SECONDS = 45  # longer than a request, so only a dead process's claim runs out
 _SLOWER = 5
+_SPENT = ("invalid_grant", "bad_refresh_token", "invalid_refresh_token")  # also GitHub's, Slack's
 
 
 class _Answer(Struct):
@@ -43,7 +45,7 @@ class _Answer(Struct):
     @property
     def problem(self) -> str:
         words = ": ".join(filter(None, (self.error, self.error_description)))
-        return words[:300].rstrip(".") or "its answer holds no token"
+        return mask(words)[:300].rstrip(".") or "its answer holds no token"
 
 
 async def begin_login(name: str, redirect_uri: str) -> str:
@@ -81,7 +83,7 @@ async def finish_login(name: str, callback_url: str) -> None:
     if code := query.get("code"):
         form = {"code": code, "code_verifier": attempt.verifier}
         form |= {"grant_type": "authorization_code", "redirect_uri": attempt.redirect_uri}
-        answer = await _post(name, app.token_url, app.client_id, form)
+        answer = await _post(name, app.token_url, app, form)
     await put(vault, name, _grant(name, answer, app))
 
 
@@ -89,7 +91,7 @@ async def device_login(name: str, show: Callable[[str, str], object]) -> None:
     """Call `show(address, code)`, wait until the person has typed the code there, and save."""
     name = checked_name(name)
     app = _app(name, "device_url")
-    offer = await _post(name, str(app.device_url), app.client_id, _scope(app))
+    offer = await _post(name, str(app.device_url), app, _scope(app))
     if not offer.device_code:
         raise GoferError(f"The login for {name} was refused: {offer.problem}.")
     await _threads.call(show, offer.verification_uri or offer.verification_url, offer.user_code)
@@ -98,7 +100,7 @@ async def device_login(name: str, show: Callable[[str, str], object]) -> None:
     end, interval = time.monotonic() + (offer.expires_in or LOGIN_SECONDS), offer.interval
     while time.monotonic() < end:
         await asyncio.sleep(max(interval, 0.05))
-        answer = await _post(name, app.token_url, app.client_id, form)
+        answer = await _post(name, app.token_url, app, form)
         if answer.error == "slow_down":
             interval += _SLOWER
         elif answer.error != "authorization_pending":
@@ -135,9 +137,9 @@ async def _refresh(vault: Vault, name: str, grant: Grant) -> str | None:
     after = grant
     try:
         form = {"grant_type": "refresh_token", "refresh_token": str(grant.refresh_token)}
-        remember(form["refresh_token"])
-        answer = await _post(name, grant.token_url, grant.client_id, form)
-        if answer.error in ("invalid_grant", "bad_refresh_token"):
+        remember(form["refresh_token"], lasting=False)
+        answer = await _post(name, grant.token_url, grant, form)
+        if answer.error in _SPENT:
             after = replace(grant, refresh_token=None)
             raise _ended(name, answer.problem)
         after = _grant(name, answer, grant)
@@ -153,33 +155,49 @@ async def _refresh(vault: Vault, name: str, grant: Grant) -> str | None:
 def _grant(name: str, answer: _Answer, server: OAuthApp | Grant) -> Grant:
     if answer.error or not answer.access_token:
         raise GoferError(f"The login for {name} was refused: {answer.problem}.")
-    remember(answer.access_token)
-    remember(answer.refresh_token or "")
+    remember(answer.access_token, lasting=False)
+    remember(answer.refresh_token or "", lasting=False)
     grant = Grant(answer.access_token, server.token_url, server.client_id, answer.refresh_token)
+    grant = replace(grant, style=server.style)
     if not answer.expires_in:
         return grant
     end = time.time() + answer.expires_in
     return replace(grant, expires_at=end, renew_at=end - min(60, answer.expires_in / 2))
 
 
-async def _post(name: str, url: str, client_id: str, form: dict[str, str]) -> _Answer:
+async def _post(name: str, url: str, server: OAuthApp | Grant, form: dict[str, str]) -> _Answer:
     import aiohttp
 
-    form = form | {"client_id": client_id}
-    if secret := find_local(f"{name}_client_secret"):
-        form["client_secret"] = secret
-    options: dict[str, Any] = {"headers": {"Accept": "application/json"}, "allow_redirects": False}
     try:
         async with asyncio.timeout(_REQUEST_SECONDS):
-            client = await _http.client()
-            async with client.post(url, data=form, proxy=_http.proxy_for(url), **options) as reply:
+            options = await _as_client(name, server, form)
+            client, proxy = await _http.client(), _http.proxy_for(url)
+            async with client.post(url, proxy=proxy, allow_redirects=False, **options) as reply:
                 data = await reply.read()
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise GoferError(f"Cannot reach {url} for {name}: {error or 'no answer'}.") from None
+        raise GoferError(f"Cannot reach {url} for {name}: {str(error) or 'no answer'}.") from None
     try:
         return msgspec.json.decode(data, type=_Answer, strict=False)
     except (msgspec.DecodeError, UnicodeError):
         return _Answer(f"{url} answered {reply.status}, and not in OAuth's JSON")
+
+
+async def _as_client(name: str, server: OAuthApp | Grant, form: dict[str, str]) -> dict[str, Any]:
+    """A request's body and headers, with the client's id and secret where the server wants them."""
+    headers, user = {"Accept": "application/json"}, acting.set(None)  # the secret is the app's
+    try:
+        secret = await (find if server.style == "form" else require)(f"{name}_client_secret")
+    finally:
+        acting.reset(user)
+    if server.style == "form":
+        form = (
+            form | {"client_id": server.client_id} | ({"client_secret": secret} if secret else {})
+        )
+    else:
+        pair = f"{quote_plus(server.client_id)}:{quote_plus(str(secret))}"
+        remember(basic := base64.b64encode(pair.encode()).decode())
+        headers["Authorization"] = f"Basic {basic}"
+    return {"headers": headers, "json" if server.style == "basic_json" else "data": form}
 
 
 def _app(name: str, needs: str) -> OAuthApp:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache
 from weakref import WeakKeyDictionary
 
@@ -14,8 +14,10 @@ from msgspec import Struct
 from gofer import _textfile
 from gofer._core.acting import acting
 from gofer._core.store import Store
+from gofer._secrets import remember
 from gofer._settings import home
 from gofer._threads import in_thread
+from gofer.credentials._config import Style, plain_name
 from gofer.errors import StoreError, UsageError
 
 _RECHECK = 2.0  # seconds until the first user's token that another process saved is noticed
@@ -31,6 +33,7 @@ class Grant(Struct, frozen=True, tag="oauth", omit_defaults=True):
     renew_at: float | None = None
     expires_at: float | None = None
     claimed_until: float = 0.0  # someone is refreshing it
+    style: Style = "form"
 
     @property
     def expired(self) -> bool:
@@ -50,6 +53,8 @@ Entry = str | Grant | Attempt
 
 
 class File:
+    writes = 0  # by this process, which sees its own at once
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._seen: tuple[object, dict[str, Entry]] = (None, {})
@@ -86,7 +91,14 @@ class File:
                 f"{self.path} is not a JSON object of names and secrets ({error}). "
                 "Mend it, or delete it and run gofer auth login again."
             ) from None
-        return {k.strip().lower(): v.strip() if isinstance(v, str) else v for k, v in found.items()}
+        entries = {plain_name(k): v.strip() if isinstance(v, str) else v for k, v in found.items()}
+        for entry in entries.values():  # a tool could show the whole file
+            if isinstance(entry, str):
+                remember(entry)
+            elif isinstance(entry, Grant):
+                remember(entry.access_token, lasting=False)
+                remember(entry.refresh_token or "", lasting=False)
+        return entries
 
     def _swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
         import tempfile
@@ -109,6 +121,7 @@ class File:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft)
             self._seen = (None, {})
+            File.writes += 1
         return True
 
 
@@ -147,7 +160,7 @@ class Records:
     async def swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
         if isinstance(new, str | Grant):
             await self._store.swap("credential-names", name, None, b"per user")
-            _marks.setdefault(self._store, {})[name] = True, 0.0
+            _kept_in(self._store).names.add(name)
         before, after = (None if e is None else msgspec.json.encode(e) for e in (old, new))
         return await self._store.swap("credentials", self._key(name), before, after)
 
@@ -156,21 +169,31 @@ class Records:
 
 
 Vault = File | Records
-_marks: WeakKeyDictionary[Store, dict[str, tuple[bool, float]]] = WeakKeyDictionary()
 
 
-async def users_keep(name: str, store: Store) -> bool:
-    """Whether any user has ever saved this credential there."""
-    marks = _marks.setdefault(store, {})
-    kept, until = marks.get(name, (False, 0.0))
-    if not kept and until <= time.monotonic():
-        kept = await store.record("credential-names", name) is not None
-        marks[name] = kept, time.monotonic() + _RECHECK
-    return kept
+class _Kept(Struct):
+    names: set[str] = set()
+    until: float = 0.0
 
 
-def users_known_to_keep(name: str, store: Store) -> bool:
-    return _marks.get(store, {}).get(name, (False, 0.0))[0]
+_kept: WeakKeyDictionary[Store, _Kept] = WeakKeyDictionary()
+
+
+async def kept_by_users(store: Store) -> Set[str]:
+    """The credentials that any user has ever saved there."""
+    kept = _kept_in(store)
+    if kept.until <= time.monotonic():
+        kept.names.update(await store.records("credential-names"))
+        kept.until = time.monotonic() + _RECHECK
+    return kept.names
+
+
+def last_kept_by_users(store: Store) -> Set[str]:
+    return _kept_in(store).names
+
+
+def _kept_in(store: Store) -> _Kept:
+    return _kept.get(store) or _kept.setdefault(store, _Kept())
 
 
 def owners_file() -> File:
