@@ -124,6 +124,61 @@ async def test_rate_limits_are_waited_out_unless_long(apis):
         await Honeybadger().list_projects()
 
 
+async def test_a_limit_that_names_no_time_gets_the_pause_that_the_service_asks(apis, monkeypatch):
+    monkeypatch.setattr(GitHub, "_PAUSE", 0.2)
+    apis["github"].next = [reply({"errors": [{"type": "RATE_LIMITED"}]}), reply({"data": {"a": 1}})]
+    began = time.monotonic()
+    assert await GitHub().request("POST", "/graphql", body={"query": "{ a }"}) == {"data": {"a": 1}}
+    assert time.monotonic() - began >= 0.2
+
+
+async def test_an_overloaded_notion_is_asked_again(apis):
+    apis["notion"].next = [reply({"code": "service_overload"}, 529)]
+    assert await Notion().append(PAGE, "a") == "Added 1 blocks."
+    apis["notion"].next = [reply({}, 522), reply({}, 503, Retry_After="600")]
+    with pytest.raises(ServiceError, match="503"):
+        await Notion().search()
+    assert len(apis["notion"].seen) == 4
+
+
+@pytest.mark.parametrize("page", [True, False])
+async def test_a_login_page_is_no_success(apis, page):
+    html = web.Response(text="\n<!DOCTYPE html><p>Sign in", content_type="text/html")
+    apis["github"].next = [html if page else reply({}, 303, Location="/done")]
+    with pytest.raises(ServiceError, match=r"base_url.*may have been made"):
+        await GitHub().create_issue("acme/shop", "T")
+
+
+async def test_a_list_of_errors_may_be_the_answer(apis):
+    apis["github"].next = [reply(answer := {"errors": [{"line": 3, "kind": "Invalid pattern"}]})]
+    assert await GitHub().request("GET", "/repos/acme/shop/codeowners/errors") == answer
+
+
+async def test_things_are_known_by_what_people_paste(apis):
+    thread = await Slack().read_thread("<#C0000002|ops>", "1.0")
+    assert [message["text"] for message in thread] == ["m1", "m2", "m3", "m4"]
+    assert await Slack().read_history("OPS", 1) == [{"ts": "3.0", "text": "m3"}]
+    assert (await Linear().read_issue(f"{TICKET['url']}/cart"))["identifier"] == "ENG-9"
+    assert [item async for item in GitHub().items("/x", limit=0)] == []
+
+
+async def test_linear_gets_bearer_only_with_oauth():
+    tokens = ("lin_api_a", "a" * 40, "lin_oauth_a", "a" * 64)
+    bearer = [Linear().headers(token)["Authorization"] != token for token in tokens]
+    assert bearer == [False, False, True, True]
+
+
+async def test_a_model_cannot_bring_a_token_of_its_own(apis):
+    ended = await use("slack_request", {"method": "search.messages", "arguments": {"token": "x"}})
+    assert "Leave the token out" in ended.text and not apis["slack"].seen
+
+
+async def test_a_preview_cannot_steer_the_terminal():
+    model = ScriptedModel(call("linear_comment", issue="ENG-9", body="a\x1b[2K\rissue: b"))
+    result = await Agent(model, tools=["linear"], approval="ask_before_changes").run("Go")
+    assert result.pending[0].preview.endswith("body: a\\x1b[2K\n    issue: b")
+
+
 async def test_the_token_stays_at_home(apis):
     home, other = apis["github"], apis["sentry"]
     for path in (other.url, other.url.removeprefix("http:"), "/a/../../b", "/%2e%2e/b"):
@@ -141,6 +196,8 @@ async def test_the_token_stays_at_home(apis):
 async def test_a_token_that_comes_back_is_masked(apis):
     apis["github"].next = [reply({"message": f"Bad {TOKEN}"}, 400)]
     assert "Bad [secret]" in (await use("github_read_diff", PULL)).text
+    apis["github"].next = [reply({"message": "x" * 590 + TOKEN}, 400)]
+    assert TOKEN[:9] not in (await use("github_read_diff", PULL)).text
 
 
 async def test_model_text_pings_nobody(apis):
@@ -195,16 +252,22 @@ async def test_each_session_sends_its_own_users_token(apis):
     assert (await use("github_read_diff", PULL, user="telegram:123")).outcome == "completed"
 
 
-async def test_a_seventh_service_is_one_file_in_an_agents_folder(apis, monkeypatch):
+@pytest.mark.parametrize("way", ["in Python", "by name", "its own"])
+async def test_a_seventh_service_is_one_dropped_in_file(apis, monkeypatch, way):
     page = (ROOT / "docs/services.md").read_text()
     path, code = re.search(r'```python title="(.*?)"\n(.*?)```', page, re.S).groups()
-    Path(path).parent.mkdir(parents=True)
-    Path(path).write_text(code)
+    path = "agents/builds/tools/buildkite.py" if way == "its own" else path
+    for folder in (Path(path).parent, Path("agents/builds")):
+        folder.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(code + "\nfrom gofer.services.github import GitHub\nhelper = GitHub()")
+    Path("agents/builds/agent.toml").write_text('tools = ["buildkite"]' * (way == "by name"))
     monkeypatch.setenv("BUILDKITE_BASE_URL", apis["github"].url)
     monkeypatch.setenv("BUILDKITE_TOKEN", "its-own")
     apis["github"].next = [reply([{"web_url": "build-1"}])]
     model = ScriptedModel(call("buildkite_failed_builds", organization="acme"), "Done")
-    await Agent.load("builds", model=model).run("Go")
+    agent = Agent(tools=["buildkite"]) if way == "in Python" else Agent.load("builds")
+    await agent.replace(model=model).run("Go")
+    assert len(model.requests[0].tools) == 2
     (seen,) = apis["github"].seen
     assert (seen.path, seen.query) == ("/v2/organizations/acme/builds", {"state": "failed"})
     assert "build-1" in str(model.requests[1].messages)

@@ -83,9 +83,11 @@ def slack(r):
     def refuse(error, **more):
         return reply({"ok": False, "error": error, **more})
 
-    def listing(key, items):
+    def listing(key, items, first=()):
         items, more = paged(items, r.body.get("cursor"))
-        return reply({"ok": True, key: items, "response_metadata": {"next_cursor": more or ""}})
+        return reply(
+            {"ok": True, key: [*first, *items], "response_metadata": {"next_cursor": more or ""}}
+        )
 
     method, channel = r.path.removeprefix("/api/"), r.body.get("channel")
     if r.auth != f"Bearer {TOKEN}":
@@ -104,8 +106,11 @@ def slack(r):
         return (
             reply({"ok": True, "channel": "C0000002", "ts": "9.1"}) if said else refuse("no_text")
         )
-    if method in ("conversations.history", "conversations.replies") and channel == "C0000002":
-        return listing("messages", [{"ts": f"{n}.0", "text": f"m{n}"} for n in (3, 2, 1)])
+    messages = [{"ts": f"{n}.0", "text": f"m{n}"} for n in (1, 2, 3, 4)]
+    if method == "conversations.history" and channel == "C0000002":
+        return listing("messages", messages[2::-1])
+    if method == "conversations.replies" and channel == "C0000002":
+        return listing("messages", messages[1:], first=messages[:1])
     return refuse("channel_not_found" if channel else "unknown_method")
 
 
@@ -192,7 +197,15 @@ def sentry(r):
 def honeybadger(r):
     if r.auth != "Basic " + base64.b64encode(f"{TOKEN}:".encode()).decode():
         return reply({"errors": "Access denied"}, 403)
-    if r.line == "PUT /v2/projects/1/faults/2" and set(r.body) == {"fault"}:
+    # As in its documentation and its Go client, since version 2 has no specification to install.
+    allowed = {"created_after", "created_before", "limit"}
+    if r.path.endswith("/faults"):
+        allowed = {*allowed, "q", "occurred_after", "occurred_before", "order", "page"}
+    if set(r.query) - allowed or int(r.query.get("limit", 25)) > 25:
+        return reply({"errors": "Invalid parameter"}, 422)
+    if r.query.get("order", "recent") not in ("recent", "frequent"):
+        return reply({"errors": "Invalid order"}, 422)
+    if r.line == "PUT /v2/projects/1/faults/2" and r.body == {"fault": {"resolved": True}}:
         return web.Response(status=204)
     notice = {"backtrace": [{"file": "a.rb", "number": "3", "method": "go"}], "cookies": {"a": 1}}
     everything = {

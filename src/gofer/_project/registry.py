@@ -1,6 +1,7 @@
 """Tools by name, and the folders that drop-in tools are found in."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ class ToolRegistry:
     def __init__(self) -> None:
         self._tools: dict[str, Tool] = {}
         self._files: dict[str, Path] = {}
+        self._services: dict[str, list[Any]] = {}
 
     def register(self, entry: T) -> T:
         """Add a function, a `Tool` or its class, or a built-in's name. Also a decorator."""
@@ -46,7 +48,7 @@ class ToolRegistry:
             raise UsageError(f"Cannot look for tools in {shown(path)}: it does not exist.")
         for file in python_files(path) if path.is_dir() else [path]:
             try:
-                tools = _tools_in(file)
+                tools, services = _tools_in(file)
             except UsageError as error:
                 warn(f"Skipped {error}")
                 continue
@@ -57,6 +59,9 @@ class ToolRegistry:
                 elif (first := self._files.get(tool.name, file)) != file:
                     if first.parent == file.parent and self._tools[tool.name] is not tool:
                         warn(f'{shown(file)}: skipped "{tool.name}", which {first.name} has too.')
+            for name, parts in services.items():
+                parts = [self._tools[p.name] if isinstance(p, Tool) else p for p in parts]
+                self._services.setdefault(name, parts)
         return found
 
     def source(self, name: str) -> Path | None:
@@ -81,7 +86,26 @@ def python_files(folder: Path) -> list[Path]:
     ]
 
 
-def _tools_in(file: Path) -> list[Tool]:
+def by_name(registry: ToolRegistry) -> dict[str, Any]:
+    """What each name under `tools` stands for: a tool, or a service's tools and its briefing."""
+    return registry._tools | registry._services
+
+
+def _services_in(module: str, values: list[Any]) -> dict[str, list[Any]]:
+    if (package := sys.modules.get("gofer.services")) is None:  # then the file has none
+        return {}
+    found = [value for value in values if isinstance(value, package.Service)]
+    for kind in values:
+        if isinstance(kind, type) and issubclass(kind, package.Service):
+            used = any(type(service) is kind for service in found)
+            is_base = not hasattr(kind, "NAME") and kind.__subclasses__()
+            if kind.__module__ == module and not used and not is_base:
+                found.append(kind())
+    # A client that only serves the file's own tools, such as GitHub(), is not offered.
+    return {s.NAME: s.tools() for s in found if type(s).__module__ == module}
+
+
+def _tools_in(file: Path) -> tuple[list[Tool], dict[str, list[Any]]]:
     module = import_file(file)
     values = [value for name, value in vars(module).items() if not name.startswith("_")]
     tools = [value for value in values if isinstance(value, Tool)]
@@ -92,7 +116,8 @@ def _tools_in(file: Path) -> list[Tool]:
             is_base = not kind.name and kind.__subclasses__()
             if kind.__module__ == module.__name__ and not used and not is_base:
                 tools.append(kind())
-        tools = [*Toolbox(tools).tools.values()]
+        services = _services_in(module.__name__, values)
+        tools = [*Toolbox([*tools, *services.values()]).tools.values()]
         for tool in tools:
             if not callable(tool):  # a function's schema is made by us
                 Shape(tool.input_schema).check()
@@ -103,7 +128,7 @@ def _tools_in(file: Path) -> list[Tool]:
             f"{shown(file)}: it has no tool. Mark a function with @tool, or begin the name of a "
             "file of helpers with _."
         )
-    return tools
+    return tools, services
 
 
 def drop_ins(folders: Iterable[Path] | None = None) -> ToolRegistry:
@@ -129,6 +154,5 @@ def mcp_servers() -> dict[str, Any]:
     return {server.name: server for server in configured_servers()}
 
 
-def find_drop_in(name: str) -> Tool | None:
-    registry = drop_ins()
-    return registry.get(name) if name in registry else None
+def find_drop_in(name: str) -> Any:
+    return by_name(drop_ins()).get(name)

@@ -10,14 +10,13 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec import Struct
 
 from gofer import Extension, Tool, _settings, credentials
-from gofer._secrets import remember
+from gofer._secrets import mask, remember
 from gofer.errors import UsageError
 from gofer.services._tools import tools_of
-from gofer.services._wire import Broken, Call, Response, ServiceError, exchange
+from gofer.services._wire import UNSURE, Broken, Call, Response, ServiceError, exchange
 
 ATTEMPTS = 4
 FIRST_DELAY, LONGEST_WAIT = 0.5, 60.0
-_UNSURE = "The change may have been made all the same: check before you repeat it."
 
 
 class _Table(Struct):
@@ -35,6 +34,7 @@ class Service:
     DOCS_URL: ClassVar[str] = ""
     GUIDANCE: ClassVar[Mapping[int | str, str]] = {}  # what to do, by error code or status
     BAD_TOKEN: ClassVar[tuple[str, ...]] = ()  # error codes that mean what 401 means
+    _PAUSE: ClassVar[float] = 0.0  # for a rate limit that names no time, in place of backing off
 
     def __init__(self, token: str | None = None, *, base_url: str | None = None) -> None:
         """Without a token, each request finds that of the user who is acting."""
@@ -43,7 +43,7 @@ class Service:
                 raise UsageError(f"{type(self).__name__} must set {name}.")
         self._token = None if token is None else token.strip()
         self._base_url = base_url
-        remember(self._token or "")
+        remember(self._token or "", lasting=False)
 
     @property
     def base_url(self) -> str:
@@ -75,7 +75,7 @@ class Service:
     ) -> AsyncIterator[Any]:
         """The items of a listing, page after page. Each page is a list, or has one at `key`."""
         page, count = Call("GET", call) if isinstance(call, str) else call, 0
-        while True:
+        while limit is None or limit > 0:
             response = await self.send(page)
             found = response.get(key) if key else response.data
             if not isinstance(found, list):
@@ -99,15 +99,22 @@ class Service:
             except Broken as broken:
                 text = f"{self._title} at {self.base_url} did not answer: {broken}."
                 if broken.sent and not reads:
-                    raise ServiceError(f"{text} {_UNSURE}") from None
+                    raise ServiceError(f"{text} {UNSURE}") from None
                 error = ServiceError(text)
             else:
+                if response.status < 300 and _is_web_page(response):
+                    raise ServiceError(
+                        f"{self.base_url} answered with a web page. Set base_url to the address "
+                        f"of the API, like {self.BASE_URL}.{'' if reads else f' {UNSURE}'}"
+                    )
                 if (problem := self.problem(response)) is None:
                     return response
                 error = self._explain(response, *problem, reads)
                 if self.is_rate_limit(response):
+                    wait = _wait_asked(response) or self._PAUSE or wait
+                elif reads and response.status >= 500 and response.status != 501:
                     wait = _wait_asked(response) or wait
-                elif not (reads and response.status in (500, 502, 503, 504)):
+                else:
                     wait = None
             if wait is None or wait > LONGEST_WAIT or attempt == ATTEMPTS - 1:
                 break
@@ -156,6 +163,7 @@ class Service:
             raise UsageError(
                 f"{self.AUTH_NAME} is empty or holds a strange character. Copy it again."
             )
+        remember(token, lasting=False)
         return token
 
     def _address(self, path: str) -> str:
@@ -176,11 +184,11 @@ class Service:
             wait = _wait_asked(response)
             advice = f"This is a rate limit. Try again {f'in {wait:.0f} s' if wait else 'later'}."
         elif status >= 500:
-            advice = f"{self._title} failed on its side. {'Try again later.' if reads else _UNSURE}"
+            advice = f"{self._title} failed on its side. {'Try again later.' if reads else UNSURE}"
         elif not advice and (status == 401 or code in self.BAD_TOKEN):
             advice = self._renew_advice()
         label = " ".join(filter(None, ("" if status < 300 else str(status), code)))
-        said = " ".join(said.split())[:600].rstrip(".")
+        said = " ".join(mask(said).split())[:600].rstrip(".")
         text = f"{self._title} answered {label or 'with an error'}{f': {said}' if said else ''}."
         return ServiceError(f"{text} {advice}".strip(), status=status, code=code)
 
@@ -189,6 +197,12 @@ class Service:
             f"The token is wrong, expired or not for {urlsplit(self.base_url).netloc}. "
             f"Replace it: gofer auth login {self.AUTH_NAME}"
         )
+
+
+def _is_web_page(response: Response) -> bool:
+    """A login page, say, which would otherwise pass for an answer with no fields."""
+    is_html = "text/html" in response.headers.get("content-type", "")
+    return is_html and re.match(r"(?i)\W*(!doctype )?html\b", str(response.data)[:200]) is not None
 
 
 def _wait_asked(response: Response) -> float | None:

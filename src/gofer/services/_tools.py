@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 from msgspec import Meta
 
 from gofer import Context, Extension, Run, Tool, tool
+from gofer._terminal import plain
 from gofer.errors import UsageError
 from gofer.events import Effect
 from gofer.services._wire import Call
@@ -76,7 +77,7 @@ class Action(Tool):
         for name, value in given(**input).items():
             text = value if isinstance(value, str) else _shown(value)
             lines.append(f"{name}: " + "\n    ".join(text.splitlines()))
-        return "\n".join(lines)
+        return plain("\n".join(lines))
 
 
 class General(Action):

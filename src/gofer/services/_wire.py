@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 SECONDS = 60
 LARGEST = 20_000_000
+UNSURE = "The change may have been made all the same: check before you repeat it."
 _REDIRECTS = 5
 
 
@@ -99,7 +100,7 @@ async def _follow(call: Call, address: str, headers: dict[str, str]) -> Response
     elif call.body is not None:
         data = msgspec.json.encode(call.body)
         headers["Content-Type"] = "application/json"
-    client = await _http.client()
+    client, fetches = await _http.client(), call.method == "GET"
     for _ in range(_REDIRECTS + 1):
         async with client.request(
             call.method,
@@ -112,19 +113,17 @@ async def _follow(call: Call, address: str, headers: dict[str, str]) -> Response
         ) as reply:
             if reply.status not in (301, 302, 303, 307, 308) or "Location" not in reply.headers:
                 return await _read(reply)
-        target, fetches = (
-            url.join(URL(reply.headers["Location"], encoded=True)),
-            call.method == "GET",
-        )
+        target = url.join(URL(reply.headers["Location"], encoded=True))
         home = (target.scheme, target.host, target.port) == (url.scheme, url.host, url.port)
         if fetches and not home and target.scheme in (url.scheme, "https"):
             headers = {}  # a download, whose address carries its own signature
         elif not home or not (fetches or reply.status >= 307):
             break
         url = target
+    done = not fetches and reply.status in (302, 303)  # how a web server says "saved, now look"
     raise ServiceError(
         f"{address} redirects to {target.with_query(None)}, which was not followed. "
-        "Check base_url, and whether the thing was renamed.",
+        f"Check base_url, and whether the thing was renamed.{f' {UNSURE}' * done}",
         status=reply.status,
     )
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 from typing import Any, Literal, TypedDict
 
+from gofer._secrets import mask
 from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, is_query, pick
@@ -29,6 +30,7 @@ class LineComment(TypedDict):
 class GitHub(Service):
     NAME, BASE_URL = "github", "https://api.github.com"
     AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
+    _PAUSE = 60.0  # GitHub may ban an integration that comes back sooner
     GUIDANCE = {
         403: "Give the token that permission, and authorize it for the organization's SSO if any.",
         404: "Either it does not exist or the token has no access to it: GitHub answers alike for "
@@ -48,8 +50,11 @@ class GitHub(Service):
         return super().only_reads(call) or (graphql and is_query(call.body))
 
     def problem(self, response: Response) -> tuple[str, str] | None:
-        if response.status == 200 and response.get("errors") and not response.get("data"):
-            return "", str(response.get("errors"))
+        errors = response.get("errors")
+        if response.status == 200 and errors and not response.get("data"):
+            # GraphQL fails in a 200. The REST API's list of errors in CODEOWNERS is an answer.
+            if not any(pick(error, "kind") for error in errors):
+                return "", str(errors)
         found, headers = super().problem(response), response.headers
         needs = headers.get("x-accepted-github-permissions") or headers.get(
             "x-accepted-oauth-scopes"
@@ -60,7 +65,13 @@ class GitHub(Service):
 
     def is_rate_limit(self, response: Response) -> bool:
         secondary = "rate limit" in str(response.get("message")).lower()
-        return super().is_rate_limit(response) or (response.status == 403 and secondary)
+        kinds = pick(response.data, kinds="errors.type").get("kinds", ())
+        graphql = any(kind in ("RATE_LIMITED", "RATE_LIMIT") for kind in kinds)
+        return (
+            super().is_rate_limit(response)
+            or (response.status == 403 and secondary)
+            or (graphql and not response.get("data"))
+        )
 
     def _address(self, path: str) -> str:
         # Enterprise Server keeps GraphQL beside the REST API's /api/v3, not under it.
@@ -174,7 +185,7 @@ class GitHub(Service):
             log = await self.request("GET", self._in(repo, "/actions/jobs/{}/logs", run["id"]))
         except ServiceError as error:
             return f"(No log. {error})"
-        lines = str(log or "").splitlines()
+        lines = mask(str(log or "")).splitlines()
         # What follows the last error is the runner's cleaning up.
         end = max((n + 1 for n, line in enumerate(lines) if "##[error]" in line), default=None)
         tail = "\n".join(line[:500] for line in lines[:end][-_LOG_LINES:])

@@ -31,7 +31,7 @@ class Honeybadger(Service):
     }
 
     def headers(self, token: str) -> dict[str, str]:
-        remember(basic := b64encode(f"{token}:".encode()).decode())
+        remember(basic := b64encode(f"{token}:".encode()).decode(), lasting=False)
         return {"Authorization": f"Basic {basic}", "Accept": "application/json"}
 
     def next_page(self, call: Call, response: Response) -> Call | None:

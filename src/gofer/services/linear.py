@@ -1,5 +1,6 @@
 """Linear: issues, through its GraphQL API."""
 
+import re
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -8,6 +9,7 @@ from gofer._hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, is_query, pick
+from gofer.services._wire import UNSURE
 
 __all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Linear"]
 
@@ -32,13 +34,13 @@ class Linear(Service):
         "invalid input": "Check the ids. An issue of a team that the key cannot see is not found.",
         "graphql error": "Correct the query. Introspection with __type shows a type's fields.",
         "usage limit exceeded": "The workspace has reached a limit of its plan.",
+        "internal error": f"Linear failed on its side. {UNSURE}",
     }
 
     def headers(self, token: str) -> dict[str, str]:
         """A personal key is refused with "Bearer", which only OAuth's tokens take."""
-        return (
-            super().headers(token) if token.startswith("lin_oauth_") else {"Authorization": token}
-        )
+        oauth = re.fullmatch(r"lin_oauth_.*|[\da-f]{64}", token)
+        return super().headers(token) if oauth else {"Authorization": token}
 
     def only_reads(self, call: Call) -> bool:
         return not call.query and is_query(call.body)
@@ -144,7 +146,7 @@ class Linear(Service):
             fields["stateId"] = _choose("state", state, found["team"]["states"]["nodes"])
         query = "mutation($id: String!, $input: IssueUpdateInput!) { "
         query += "issueUpdate(id: $id, input: $input)"
-        return await self._change(query, fields | await self._assignee(assignee), id=issue.strip())
+        return await self._change(query, fields | await self._assignee(assignee), id=_id(issue))
 
     @action()
     async def comment(self, issue: str, body: str) -> dict[str, Any]:
@@ -156,7 +158,7 @@ class Linear(Service):
 
     async def _issue(self, issue: str, fields: str) -> Any:
         query = f"query($id: String!) {{ issue(id: $id) {{ {fields} }} }}"
-        return (await self.graphql(query, id=issue.strip()))["issue"]
+        return (await self.graphql(query, id=_id(issue)))["issue"]
 
     async def _change(self, start: str, fields: dict[str, Any], **more: str) -> dict[str, Any]:
         query = f"{start} {{ success issue {{ {_SUMMARY} }} }} }}"
@@ -171,6 +173,12 @@ class Linear(Service):
             return {} if name is None else {"assigneeId": None}
         users = await self._all("users", "name displayName email")
         return {"assigneeId": _choose("user", name, users)}
+
+
+def _id(issue: str) -> str:
+    """From an id or an address."""
+    address = re.search(r"/issue/([\w-]+)", issue)
+    return address[1] if address else issue.strip()
 
 
 def _choose(kind: str, wanted: str, options: list[dict[str, str]]) -> str:

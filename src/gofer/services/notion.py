@@ -38,6 +38,9 @@ class Notion(Service):
         asks = re.fullmatch(r"/?(v1/)?(search|data_sources/[\w-]+/query)", call.path)
         return super().only_reads(call) or (call.method == "POST" and asks is not None)
 
+    def is_rate_limit(self, response: Response) -> bool:
+        return response.status == 429 or response.get("code") == "service_overload"
+
     def next_page(self, call: Call, response: Response) -> Call | None:
         if not response.get("has_more") or not response.get("next_cursor"):
             return None

@@ -7,6 +7,7 @@ from typing import Any
 from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, pick
+from gofer.services._wire import UNSURE
 
 __all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Slack"]
 
@@ -22,7 +23,6 @@ _READS = re.compile(
     r"|search\.(all|files|messages)|(api|auth)\.test|users\.(conversations|identity)"
 )
 _LONGEST = 40_000  # Slack would cut the rest off
-_UNSURE = "Slack failed on its side. A change may have been made: check before you repeat it."
 
 
 class Slack(Service):
@@ -36,8 +36,7 @@ class Slack(Service):
         "not_allowed_token_type": "It needs another kind of token: search needs a user's (xoxp-).",
         "thread_not_found": "Give the ts of the thread's first message, with all its digits.",
         "is_archived": "The channel is archived. Choose another.",
-        "internal_error": _UNSURE,
-        "fatal_error": _UNSURE,
+        **dict.fromkeys(("internal_error", "fatal_error"), f"Slack failed on its side. {UNSURE}"),
     }
 
     def only_reads(self, call: Call) -> bool:
@@ -68,6 +67,9 @@ class Slack(Service):
         Args:
             method: Such as users.info or reactions.add.
         """
+        # Slack takes a token there too, and a planted one would send data to another workspace.
+        if "token" in (arguments or {}):
+            raise UsageError("Leave the token out: the tool is logged in already.")
         if _READS.fullmatch(method):
             return _call(method, arguments or {})
         kept = {k: v for k, v in (arguments or {}).items() if k not in ("link_names", "parse")}
@@ -122,14 +124,19 @@ class Slack(Service):
     async def _messages(self, method: str, fields: dict[str, Any], limit: int) -> list[Any]:
         call = _call(method, fields | {"limit": min(limit, 200)})
         more = {"attachments": "attachments.fallback", "files": "files.name"}
-        return [
-            pick(message, "ts", "user", "username", "text", "reply_count", **more)
-            async for message in self.items(call, "messages", limit=limit)
-        ]
+        found = {}  # by ts, since each page of a thread begins with its first message again
+        async for message in self.items(call, "messages"):
+            found[message["ts"]] = pick(
+                message, "ts", "user", "username", "text", "reply_count", **more
+            )
+            if len(found) >= limit:
+                break
+        return list(found.values())
 
     async def _id(self, channel: str) -> str:
-        if re.fullmatch(r"[CDG][A-Z\d]{6,}", channel := channel.strip()):
-            return channel
+        channel = channel.strip()  # a message names a channel as <#C0123456|ops>
+        if known := re.fullmatch(r"(?:<#)?([CDG][A-Z\d]{6,})(?:(?:\|.*)?>)?", channel):
+            return known[1]
         for private in (False, True):
             try:
                 async for found in self.items(_channels(private), "channels"):
