@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     import aiohttp
 
+# aiohttp reads this once, when it is imported. A later value needs a context of its own.
+_FIRST_BUNDLE = os.environ.get("SSL_CERT_FILE")
 _clients: dict[asyncio.AbstractEventLoop, tuple["aiohttp.ClientSession", object]] = {}
 
 
@@ -46,9 +48,8 @@ def proxy_for(url: str) -> str | None:
 
 
 def _certificates() -> "ssl.SSLContext | bool":
-    """OpenSSL reads SSL_CERT_FILE by itself. The variables of other tools add to that."""
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        if (path := os.environ.get(name)) and path != os.environ.get("SSL_CERT_FILE"):
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        if (path := os.environ.get(name)) and path != _FIRST_BUNDLE:
             return _trusting(name, path)
     return True
 

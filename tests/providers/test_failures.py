@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 import subprocess
+import sys
 import time
 from email.utils import formatdate
 
@@ -25,6 +26,8 @@ from tests.support.vendors import (
     Vendors,
     quota_spent,
 )
+
+BUNDLES = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"]
 
 
 def with_settings(protocol, **table):
@@ -263,21 +266,37 @@ async def test_the_environments_proxy_is_used_unless_the_host_is_exempt(vendors,
     assert proxy_for(url) is None
 
 
-@pytest.mark.parametrize("variable", ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"])
-def test_a_private_authority_is_trusted_only_when_it_is_named(monkeypatch, tmp_path, variable):
+@pytest.fixture
+def private_server(monkeypatch):
+    """A stand-in whose certificate only cert.pem vouches for."""
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test "
     make += "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
     subprocess.run([needs.program("openssl"), *make.split()], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert.pem", "key.pem")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    for name in BUNDLES:
+        monkeypatch.delenv(name, raising=False)
     with Vendors(tls=context) as server:
-        model = with_settings("chat", base_url=server.url)
-        with pytest.raises(errors.ProviderError, match="set SSL_CERT_FILE"):
-            asyncio.run(model.complete("Hi"))
-        monkeypatch.setenv(variable, str(tmp_path / "cert.pem"))
-        assert asyncio.run(model.complete("Hi")).text == "OK"
-        monkeypatch.setenv(variable, str(tmp_path / "missing.pem"))
-        with pytest.raises(errors.UsageError, match=f"{variable}: no certificates"):
-            asyncio.run(model.complete("Hi"))
+        yield server
+
+
+def test_ssl_cert_file_is_trusted_by_a_process_that_starts_with_it(private_server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", private_server.url)
+    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+    ask = "import asyncio, gofer; print(asyncio.run(gofer.model('gpt-5').complete('Hi')).text)"
+    assert subprocess.check_output([sys.executable, "-c", ask], text=True) == "OK\n"
+
+
+@pytest.mark.parametrize("variable", BUNDLES)
+def test_a_private_authority_is_trusted_only_when_it_is_named(
+    private_server, monkeypatch, tmp_path, variable
+):
+    model = with_settings("chat", base_url=private_server.url)
+    with pytest.raises(errors.ProviderError, match="set SSL_CERT_FILE"):
+        asyncio.run(model.complete("Hi"))
+    monkeypatch.setenv(variable, str(tmp_path / "cert.pem"))
+    assert asyncio.run(model.complete("Hi")).text == "OK"
+    monkeypatch.setenv(variable, str(tmp_path / "missing.pem"))
+    with pytest.raises(errors.UsageError, match=f"{variable}: no certificates"):
+        asyncio.run(model.complete("Hi"))

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from gofer._core.model import Request
+from gofer.errors import Overloaded
 from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import (
     Media,
@@ -212,6 +213,8 @@ class _Reader(Reader):
         return deltas
 
     def reply(self) -> Reply:
+        if self._reason == "schema_enforcement_failed":  # Anthropic says to discard such a reply
+            raise Overloaded(f"{self._origin} did not keep to the schema.", code=self._reason)
         parts: list[Part] = []
         for block, pieces in self._blocks.values():
             grown = "".join(pieces)

@@ -8,7 +8,15 @@ from gofer.providers import _schemas
 from gofer.providers._chat_reply import ChatReader
 from gofer.providers._json import Json, encode
 from gofer.providers._openai import OpenAIClient
-from gofer.providers._writing import Writer, is_image, media_url, thinking_of, wire_id, wire_name
+from gofer.providers._writing import (
+    Writer,
+    content_of,
+    is_image,
+    media_url,
+    thinking_of,
+    wire_id,
+    wire_name,
+)
 
 _FILLER = {"role": "assistant", "content": "OK."}
 
@@ -21,8 +29,11 @@ class _ChatWriter(Writer):
         self._valid_id = re.compile("[A-Za-z0-9]{9}" if mistral else "[!-~]{1,40}")
         self.after_tools = encode(_FILLER) if mistral else b""
         self._system_role = "user" if model.startswith(("o1-mini", "o1-preview")) else "system"
-        reasons = re.match(r"o\d|gpt-[5-9]", model) or provider == "azure"
-        self._limit = "max_completion_tokens" if reasons else "max_tokens"
+        # A deployment can have any name. Azure refuses the newer field only for Mistral's models.
+        newer = re.match(r"o\d|gpt-[5-9]", model) or (
+            provider == "azure" and not re.search("stral|mixtral", model, re.I)
+        )
+        self._limit = "max_completion_tokens" if newer else "max_tokens"
 
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
         body: Json = {"model": self.model}
@@ -72,7 +83,7 @@ class _ChatWriter(Writer):
             return [self._assistant(parts)]
         if role != "tool":
             role = self._system_role if role == "system" else role
-            return [{"role": role, "content": _content(parts)}]
+            return [{"role": role, "content": content_of(parts, _block)}]
         turns: list[Json] = []
         shown: list[Part] = []
         for part in parts:
@@ -83,7 +94,7 @@ class _ChatWriter(Writer):
                     shown += [Text(f"From the call {id} of {part.name}:"), *part.media]
         if shown:
             turns += [_FILLER] if self.after_tools else []
-            turns.append({"role": "user", "content": _content(shown)})
+            turns.append({"role": "user", "content": content_of(shown, _block)})
         return turns
 
     def _assistant(self, parts: list[Part]) -> Json:
@@ -118,13 +129,6 @@ class _ChatWriter(Writer):
         return turn
 
 
-def _content(parts: list[Part]) -> str | list[Json]:
-    texts = [part.text for part in parts if type(part) is Text]
-    if len(texts) == len(parts):
-        return "\n\n".join(texts)
-    return [_block(part) for part in parts if isinstance(part, Text | Media)]
-
-
 def _block(part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
@@ -143,5 +147,4 @@ class ChatCompletions(OpenAIClient):
 
     def _enforces_schemas(self) -> bool:
         # Elsewhere a schema is ignored, refused beside tools, or keeps the model from calling any.
-        recent = re.match(r"gpt-(4o|4\.|[5-9])|o[3-9]", self._model)
-        return bool(recent) and self._provider in ("openai-chat", "azure")
+        return super()._enforces_schemas() and self._provider in ("openai-chat", "azure")

@@ -18,7 +18,9 @@ _REASONS: dict[str, StopReason] = {
     "function_call": "tool_calls",
     "length": "length",
     "model_length": "length",
+    "model_context_window_exceeded": "length",
     "content_filter": "refusal",
+    "sensitive": "refusal",
 }
 
 
@@ -44,14 +46,6 @@ class _Turn(Struct, gc=False):
     extra_content: Json | None = None
 
 
-class _Choice(Struct, gc=False):
-    delta: _Turn | None = None
-    message: _Turn | None = None
-    finish_reason: str | None = None
-    index: int | None = 0
-    error: Any = None
-
-
 class _Details(Struct, frozen=True, gc=False):
     cached_tokens: int | None = 0
     cache_write_tokens: int | None = 0
@@ -64,8 +58,18 @@ class _Usage(Struct, gc=False):
     total_tokens: int | None = 0
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
+    cached_tokens: int | None = 0
     num_cached_tokens: int | None = 0
     prompt_cache_hit_tokens: int | None = 0
+
+
+class _Choice(Struct, gc=False):
+    delta: _Turn | None = None
+    message: _Turn | None = None
+    finish_reason: str | None = None
+    index: int | None = 0
+    error: Any = None
+    usage: _Usage | None = None  # where Moonshot puts it
 
 
 class _Groq(Struct, gc=False):
@@ -77,6 +81,7 @@ class _Chunk(Struct, gc=False):
     usage: _Usage | None = None
     x_groq: _Groq | None = None
     error: Any = None
+    message: Any = None  # of an error that has no wrapper
 
 
 class _Draft(Struct):
@@ -116,11 +121,12 @@ class ChatReader(Reader):
         deltas: Deltas = []
         for event in events:
             if event[:6] == b"[DONE]":
-                self.closed = True
+                # With nothing before it, the marker is a gateway's, whose upstream failed.
+                self.closed = bool(self.finished or self._text or self._drafts or self._usage)
                 break
             chunk = decode(_CHUNK, event)
-            if chunk.error:
-                raise Refused(chunk.error)
+            if chunk.error or (chunk.message and not chunk.choices):
+                raise Refused(event)
             if chunk.usage or chunk.x_groq:
                 self._usage = chunk.usage or (chunk.x_groq or _Groq()).usage or self._usage
             for choice in chunk.choices or ():
@@ -133,12 +139,15 @@ class ChatReader(Reader):
             if reason in ("error", "network_error", "insufficient_system_resource"):
                 raise Refused(choice.error or f"The reply ended with {reason}.")
             self._reason, self.finished = reason, True
+            self._usage = self._usage or choice.usage
         if (turn := choice.delta or choice.message) is None:
             return
         if turn.reasoning_content or turn.reasoning:
             field = "reasoning_content" if turn.reasoning_content else "reasoning"
             self._think(getattr(turn, field), field, deltas)
         if turn.reasoning_details:
+            if not self._thinking and (spelled := _spelled(turn.reasoning_details)):
+                deltas.append(ThinkingDelta(spelled))
             self._details(turn.reasoning_details, choice.delta is not None)
         if content := turn.content or turn.refusal:
             if not turn.content:
@@ -209,17 +218,20 @@ class ChatReader(Reader):
     def reply(self) -> Reply:
         parts: list[Part] = []
         if vendor := self._vendor:
-            details = vendor.get("reasoning_details", ())
+            details = vendor.get("reasoning_details", [])
             if details:  # they hold the same words as `reasoning`
                 vendor.pop("field", None)
-            spelled = [str(item.get("text") or item.get("summary") or "") for item in details]
-            parts.append(Thinking("".join(self._thinking or spelled), vendor=vendor))
+            parts.append(Thinking("".join(self._thinking) or _spelled(details), vendor=vendor))
         if self._text:
             parts.append(Text("".join(self._text)))
         for draft in self._drafts:
             parts.append(self._call(draft.id, draft.name, _joined(draft.arguments), draft.vendor))
         reason = _REASONS.get(self._reason, "other") if self._reason else None
         return self._reply(parts, "refusal" if self._refused else reason, _usage(self._usage))
+
+
+def _spelled(details: list[Json]) -> str:
+    return "".join([str(item.get("text") or item.get("summary") or "") for item in details])
 
 
 def _joined(pieces: list[Any]) -> Any:
@@ -244,10 +256,11 @@ def _usage(usage: _Usage | None) -> Usage:
     # Google and xAI count thinking only in the total.
     hidden = max(0, (usage.total_tokens or 0) - prompt - completion)
     read = usage.prompt_tokens_details or _NO_DETAILS
+    cached = usage.cached_tokens or usage.num_cached_tokens or usage.prompt_cache_hit_tokens
     return Usage(
         prompt,
         completion + hidden,
-        read.cached_tokens or usage.num_cached_tokens or usage.prompt_cache_hit_tokens or 0,
+        read.cached_tokens or cached or 0,
         read.cache_write_tokens or 0,
         (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or hidden,
     )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, ClassVar
 
@@ -27,6 +27,7 @@ from gofer.providers._writing import Writer
 
 _wire = logging.getLogger("gofer.wire")
 _LARGEST_REPLY = 256 << 20
+_LARGEST_BATCH = 300_000  # OpenAI embeds that many tokens at once, and none is under a byte
 _LARGEST_WRITE = 1 << 20  # aiohttp sends a larger body in pieces only if it is a file
 
 _MISSHAPEN = (*_json.UNREADABLE, LookupError, TypeError, AttributeError, OverflowError)
@@ -46,7 +47,8 @@ class Client(Model):
         self._provider, self._model, self._vendor, self._key = provider, model, vendor, key
         self._credential = credential_of(provider, vendor)
         self._writer = self.writer(provider, model)
-        self._base = _checked(self._base_url(vendor.base_url.rstrip("/")), provider)
+        address, mark, query = vendor.base_url.partition("?")
+        self._base = _checked(self._base_url(address.rstrip("/")) + mark + query, provider)
         self._proxy = _http.proxy_for(str(self._base))
         self._urls = self._url(self._path(False)), self._url(self._path(True))
         self._timeouts = (
@@ -82,6 +84,12 @@ class Client(Model):
         """Whether a whole reply could take so long that an idle connection is dropped."""
         return bool(options.get("thinking"))
 
+    def _options(self, request: Request) -> _json.Json:
+        options = {**self._vendor.options, **request.options}
+        if not isinstance(limit := options.get("max_tokens"), int | None):
+            raise UsageError(f"The option max_tokens is a whole number, not {limit!r}.")
+        return options
+
     async def _write(self, request: Request, options: _json.Json, stream: bool) -> bytes:
         return self._writer.write(request, options, stream, self.native_output)
 
@@ -90,7 +98,7 @@ class Client(Model):
 
     async def complete(self, prompt: Prompt) -> Reply:
         request = Request.of(prompt)
-        options = {**self._vendor.options, **request.options}
+        options = self._options(request)
         stream = bool(options) and self._is_slow(options)
         for attempt in count():
             body = await self._write(request, options, stream)
@@ -104,12 +112,13 @@ class Client(Model):
                         reader.whole(await _read(response))
                 return reader.reply()
             except _FAILURES as error:
-                await self._recover(error, attempt, request, options)
+                if not await self._gives_way(error, request, options, stream, body):
+                    await self._wait(error, attempt)
         raise AssertionError
 
     async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
         request = Request.of(prompt)
-        options = {**self._vendor.options, **request.options}
+        options = self._options(request)
         for attempt in count():
             body = await self._write(request, options, True)
             reader, shown = self.reader(self.name, self._writer.real_names), False
@@ -127,7 +136,8 @@ class Client(Model):
             except _FAILURES as error:
                 if shown:  # only the caller can take back what it has shown, and ask again
                     raise self._explain(error) from None
-                await self._recover(error, attempt, request, options)
+                if not await self._gives_way(error, request, options, True, body):
+                    await self._wait(error, attempt)
         if not shown and reply.thinking:
             yield ThinkingDelta(reply.thinking)
         if not shown and reply.text:
@@ -137,11 +147,13 @@ class Client(Model):
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         if not (size := self.embedding_batch):
             return await super().embed(texts)
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        listed = isinstance(texts, Iterable) and not isinstance(texts, str)
+        texts = list(texts) if listed else texts
+        if not listed or not all(isinstance(text, str) for text in texts):
             raise UsageError('embed takes a list of strings, such as ["one", "two"].')
         vectors: list[list[float]] = []
-        for start in range(0, len(texts), size):
-            vectors += await self._embed(texts[start : start + size])
+        for batch in _batches(texts, size):
+            vectors += await self._embed(batch)
         if len(vectors) != len(texts):
             raise ProviderError(f"{self.name} gave {len(vectors)} vectors for {len(texts)} texts.")
         return vectors
@@ -154,7 +166,7 @@ class Client(Model):
                 async with await self._send(url, data, False) as response:
                     return _json.decode(decoder, await _read(response))
             except _FAILURES as error:
-                await self._recover(error, attempt, Request(()), {})
+                await self._wait(error, attempt)
         raise AssertionError
 
     def _url(self, path: str) -> URL:
@@ -204,14 +216,20 @@ class Client(Model):
                 async with asyncio.timeout(0.25):
                     await content.readany()
 
-    async def _recover(
-        self, failure: Exception, attempt: int, request: Request, options: _json.Json
-    ) -> None:
-        """Return when another attempt makes sense, else raise."""
+    async def _gives_way(
+        self, failure: Exception, request: Request, options: _json.Json, stream: bool, sent: bytes
+    ) -> bool:
+        """Whether the request can do without what was refused. Another may have found that out."""
         error = self._explain(failure)
-        if type(error) is BadRequest and self._writer.give_way(request, options, str(error)):
-            return
-        retries = self._vendor.retries
+        return (
+            type(error) is BadRequest
+            and self._writer.give_way(request, options, str(error))
+            and await self._write(request, options, stream) != sent
+        )
+
+    async def _wait(self, failure: Exception, attempt: int) -> None:
+        """Return when another attempt makes sense, else raise."""
+        error, retries = self._explain(failure), self._vendor.retries
         if not isinstance(error, ProviderError) or not await _retry.wait(error, attempt, retries):
             raise error from None
 
@@ -256,6 +274,20 @@ def _checked(address: str, provider: str) -> URL:
         f'The base URL of {provider} is "{mask_url(address)}". '
         "It must start with http:// or https://, and hold no password."
     )
+
+
+def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
+    batch: list[str] = []
+    total = 0
+    for text in texts:
+        size = len(text.encode(errors="replace"))
+        if batch and (len(batch) == most or total + size > _LARGEST_BATCH):
+            yield batch
+            batch, total = [], 0
+        batch.append(text)
+        total += size
+    if batch:
+        yield batch
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:

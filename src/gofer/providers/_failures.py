@@ -12,21 +12,19 @@ _LONGEST_MESSAGE = 1000
 _TOO_LONG = (
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|maximum prompt length"
     r"|input token count.*exceeds|reduce the length of the (messages|prompt)|request_too_large"
-    r"|too large for model|exceeded model token limit|max_new_tokens. must be"
+    r"|too large for model|exceeded model token limit|max_new_tokens. must be|prompt exceeds max"
 )
 _SPENT = (
     r"insufficient[ _](quota|balance|credits|funds)|credit balance|billing_(error|hard|not)"
-    r"|(usage|spending|spend)[ _]limit|credits are depleted|per[ -]?day|exceeded_current_quota"
+    r"|(usage|spending|spend)[ _]limit|credits are depleted|exceeded_current_quota"
 )
 # The status that a failure inside a stream would have had outside one.
 _STATUSES = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
+    r"authentication|api_key": 401,
+    r"permission": 403,
+    r"rate_limit|too_many_requests": 429,
+    r"invalid|image|policy|content_filter|mismatch": 400,
+    r"not_found": 404,
 }
 
 
@@ -45,9 +43,10 @@ class Refused(Exception):
         symbolic = names[0] if isinstance(names[0], str) else None
         code = str(symbolic or names[1] or names[2] or "") or None
         numbers = [n for n in (detail.get("status_code"), *names) if type(n) is int and n >= 400]
-        implied = _STATUSES.get(code or "") or _STATUSES.get(str(names[2]), 500)
+        named = f"{code} {names[2]}"
+        implied = next((n for words, n in _STATUSES.items() if re.search(words, named)), 500)
         status = self.status or (numbers[0] if numbers else implied)
-        kind = _kind(status, str(detail)[:10_000].lower())
+        kind = _kind(status, str(_own_words(detail))[:10_000].lower())
         advice = {
             errors.AuthError: key_advice,
             errors.QuotaSpent: "Add credit or quota, or use another model.",
@@ -62,7 +61,9 @@ class Refused(Exception):
             code=code,
             retry_after=_retry_after(self.headers, detail),
         )
-        if code == "tool_use_failed":  # Groq checks calls itself; the next sample may pass.
+        if (told := self.headers.get("x-should-retry")) in ("true", "false"):
+            error.retryable = told == "true" and kind is not errors.QuotaSpent
+        elif code == "tool_use_failed":  # Groq checks calls itself; the next sample may pass.
             error.retryable = True
         return error
 
@@ -75,9 +76,24 @@ def _detail(body: Any) -> dict[str, Any]:
             body = re.sub(r"<[^<>]*>", " ", body[:10_000].decode(errors="replace"))
     if isinstance(body, list) and body:
         body = body[0]
-    if isinstance(body, dict):
-        body = body.get("error") or body
-    return body if isinstance(body, dict) else {"message": body}
+    if not isinstance(body, dict):
+        return {"message": body}
+    error = body.get("error")
+    if error and isinstance(error, dict):
+        return error
+    return {**body, "message": body.get("message") or error}
+
+
+def _own_words(value: Any, depth: int = 6) -> Any:
+    """Without the request or the reply that some vendors quote, which could say anything."""
+    if depth and isinstance(value, dict):
+        quotes = ("failed_generation", "input", "flagged_input")
+        return {
+            key: _own_words(item, depth - 1) for key, item in value.items() if key not in quotes
+        }
+    if depth and isinstance(value, list):
+        return [_own_words(item, depth - 1) for item in value]
+    return value if depth else None
 
 
 def _message(detail: dict[str, Any]) -> str:
@@ -99,6 +115,8 @@ def _kind(status: int, words: str) -> type[errors.ProviderError]:
     if status in (401, 403) or re.search(r"api_key_invalid|incorrect api key", words):
         return errors.AuthError
     if status == 429:
+        if re.search(r"per[ -]?day", words):
+            return errors.QuotaSpent
         # One request that is larger than a minute's allowance never passes, however long it waits.
         return errors.ContextTooLong if "request too large" in words else errors.RateLimited
     if "input is not supported" in words:  # llama.cpp gives this the status 500

@@ -24,7 +24,7 @@ from gofer.messages import (
 from gofer.providers import _schemas
 from gofer.providers._client import Client
 from gofer.providers._failures import Refused
-from gofer.providers._json import Json, decode
+from gofer.providers._json import ANY, Json, decode, encode
 from gofer.providers._reading import Deltas, Reader
 from gofer.providers._writing import Writer, base64, stops, thinking_of, wire_name
 
@@ -39,10 +39,12 @@ _GENERATION = {
     "max_tokens": "maxOutputTokens",
     "stop": "stopSequences",
 }
-_BLOCKS = "SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY MODEL_ARMOR"
+_BLOCKS = """SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR ESCALATION
+IMAGE_SAFETY IMAGE_RECITATION IMAGE_PROHIBITED_CONTENT PUP_LIMITED_DISABLED"""
 _REASONS: dict[str, StopReason] = {
     "STOP": "end",
     "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
     **dict.fromkeys(_BLOCKS.split(), "refusal"),
 }
 
@@ -174,8 +176,10 @@ class _Reader(Reader):
         self._parts: list[tuple[_Part, list[str]]] = []
 
     def whole(self, body: bytes) -> None:
-        self.feed([body])
-        if not (self.finished or self._parts):
+        # Behind a gateway that drops alt=sse, a stream comes as one array of its chunks.
+        listed = body[:64].lstrip()[:1] == b"["
+        self.feed([encode(chunk) for chunk in decode(ANY, body)] if listed else [body])
+        if not (self.finished or (self._parts and not listed)):
             raise Refused(body)
 
     def feed(self, events: list[bytes]) -> Deltas:
@@ -195,8 +199,8 @@ class _Reader(Reader):
                         deltas.append(ThinkingDelta(text) if part.thought else TextDelta(text))
                     self._add(part)
                 if reason := candidate.finish_reason:
-                    if reason == "MALFORMED_FUNCTION_CALL":  # the next sample is usually sound
-                        raise Overloaded(f"{self._origin} wrote a malformed call.", code=reason)
+                    if reason.startswith("MALFORMED_"):  # the next sample is usually sound
+                        raise Overloaded(f"{self._origin} wrote a malformed reply.", code=reason)
                     self._reason, self.finished = _REASONS.get(reason, "other"), True
         return deltas
 

@@ -8,6 +8,7 @@ from gofer.providers._chat import ChatCompletions
 from gofer.providers._json import Json
 
 _DEFAULT_WINDOW = 4096
+_CLOUD_WINDOW = 128_000
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 768
 
@@ -15,8 +16,10 @@ _TOKENS_PER_IMAGE = 768
 class Ollama(ChatCompletions):
     def _base_url(self, given: str) -> str:
         if "://" not in given:  # OLLAMA_HOST is often the address that the server listens on
-            host = re.sub(r"^(0\.0\.0\.0)?(?=:|$)", "127.0.0.1", given)
-            given = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
+            host, slash, path = given.partition("/")
+            port = "" if re.search(r":\d+$", host) else ":11434"
+            given = f"http://{host}{port}{slash}{path}"
+        given = re.sub(r"(?<=://)(0\.0\.0\.0|\[::\])?(?=[:/]|$)", "127.0.0.1", given, count=1)
         return f"{given.removesuffix('/v1')}/v1"
 
     def _needs_key(self) -> bool:
@@ -29,6 +32,8 @@ class Ollama(ChatCompletions):
         return self._window
 
     async def _loaded_window(self) -> int:
+        if self._model.endswith(("-cloud", ":cloud")) or self._base.host == "ollama.com":
+            return self._known_window or _CLOUD_WINDOW  # never loaded here, and never trimmed
         root = self._base.parent
         try:
             await self._fetch(root / "api/generate", {"model": self._model, "stream": False})
@@ -43,8 +48,7 @@ class Ollama(ChatCompletions):
         for row in (running.get("models") if isinstance(running, dict) else None) or ():
             if str(row.get("name")).lower() in names and row.get("context_length"):
                 return int(row["context_length"])
-        # A cloud model is never loaded here, and is not trimmed here either.
-        return 128_000 if self._model.endswith("cloud") else _DEFAULT_WINDOW
+        return _DEFAULT_WINDOW
 
     async def _write(self, request: Request, options: Json, stream: bool) -> bytes:
         body = await super()._write(request, options, stream)

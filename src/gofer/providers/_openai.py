@@ -1,5 +1,6 @@
 """What OpenAI's two protocols share: addresses, keys and embeddings."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -21,8 +22,15 @@ class OpenAIClient(Client):
     embedding_batch = 96
 
     def _base_url(self, given: str) -> str:
-        bare_endpoint = self._provider == "azure" and "/openai" not in given.partition("//")[2][1:]
-        return f"{given}/openai/v1" if bare_endpoint else given
+        given = re.sub(r"/(chat/completions|responses)$", "", given)  # as portals show it
+        path = given.partition("//")[2].partition("/")[2]
+        # The variables of these two vendors' own clients name only the host.
+        if self._provider == "azure" and "openai/" not in path:
+            return f"{given.removesuffix('/openai')}/openai/v1"
+        return f"{given}/openai/v1" if self._provider == "groq" and not path else given
+
+    def _enforces_schemas(self) -> bool:
+        return bool(re.match(r"gpt-(4o|4\.|[5-9])|o[3-9]", self._model))
 
     def _headers(self, key: str | None) -> dict[str, str]:
         return {"api-key": key} if key and self._provider == "azure" else super()._headers(key)

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+from msgspec.structs import replace
+
 from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import Message, Part, Reply, StopReason, ToolCall, Usage
 from gofer.providers import _json
@@ -42,7 +44,13 @@ class Reader:
         """`reason` is None where the vendor gave none."""
         if self._ids and reason in ("end", None):
             reason = "tool_calls"
+        elif reason == "refusal":  # a filter can stop a call before its first argument
+            parts = [unfinished(part) if type(part) is ToolCall else part for part in parts]
         return Reply(Message("assistant", tuple(parts), self._origin), reason or "other", usage)
+
+
+def unfinished(call: ToolCall) -> ToolCall:
+    return replace(call, error="The provider cut this reply short, so nothing ran.")
 
 
 def _arguments(sent: Any) -> tuple[_json.Json, str | None]:

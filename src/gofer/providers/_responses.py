@@ -24,8 +24,16 @@ from gofer.providers import _schemas
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode, encode
 from gofer.providers._openai import OpenAIClient
-from gofer.providers._reading import Deltas, Reader
-from gofer.providers._writing import Writer, is_image, media_url, thinking_of, wire_id, wire_name
+from gofer.providers._reading import Deltas, Reader, unfinished
+from gofer.providers._writing import (
+    Writer,
+    content_of,
+    is_image,
+    media_url,
+    thinking_of,
+    wire_id,
+    wire_name,
+)
 
 _VALID_ID = re.compile(r"[!-~]{1,64}")
 _REASONS: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
@@ -84,7 +92,7 @@ class _Writer(Writer):
             return _assistant(parts)
         if role == "tool":
             return [_output(part) for part in parts if type(part) is ToolOutput]
-        return [{"role": role, "content": _content(parts)}]
+        return [{"role": role, "content": content_of(parts, _block)}]
 
 
 def _assistant(parts: list[Part]) -> list[Json]:
@@ -112,16 +120,9 @@ def _assistant(parts: list[Part]) -> list[Json]:
 
 
 def _output(part: ToolOutput) -> Json:
-    output = _content([Text(part.text), *part.media]) if part.media else part.text
+    output = content_of([Text(part.text), *part.media], _block) if part.media else part.text
     id = wire_id(part.call_id, _VALID_ID)
     return {"type": "function_call_output", "call_id": id, "output": output}
-
-
-def _content(parts: list[Part]) -> str | list[Json]:
-    texts = [part.text for part in parts if type(part) is Text]
-    if len(texts) == len(parts):
-        return "\n\n".join(texts)
-    return [_block(part) for part in parts if isinstance(part, Text | Media)]
 
 
 def _block(part: Text | Media) -> Json:
@@ -144,6 +145,7 @@ class _Item(Struct, gc=False):
     summary: list[Json] | None = None
     encrypted_content: str | None = None
     phase: str | None = None
+    status: str | None = None
 
 
 class _Details(Struct, gc=False):
@@ -220,8 +222,8 @@ class _Reader(Reader):
         for item in response.output or self._items:
             vendor = {"id": item.id} if item.id else {}
             if item.type == "function_call":
-                name = item.name or ""
-                parts.append(self._call(item.call_id, name, item.arguments, vendor or None))
+                call = self._call(item.call_id, item.name or "", item.arguments, vendor or None)
+                parts.append(unfinished(call) if item.status == "incomplete" else call)
             elif item.type == "message":
                 vendor.update({"phase": item.phase} if item.phase else {})
                 parts.append(Text(_text(item.content), vendor=vendor or None))
@@ -263,6 +265,3 @@ class Responses(OpenAIClient):
 
     def _path(self, stream: bool) -> str:
         return "/responses"
-
-    def _enforces_schemas(self) -> bool:
-        return bool(re.match(r"gpt-(4o|4\.|[5-9])|o[3-9]", self._model))

@@ -14,7 +14,8 @@ class Events:
             self._after_cr = data.endswith(b"\r")
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._held.append(data)
-        if b"\n" not in data:  # so that one huge event is joined once, not once for each piece
+        # One huge event is joined once, not once for each piece.
+        if data[-2:] != b"\n\n" and data[:1] != b"\n" and b"\n\n" not in data:
             return []
         *events, rest = b"".join(self._held).split(b"\n\n")
         self._held = [rest]
@@ -31,5 +32,7 @@ class Events:
 
 
 def _data(event: bytes) -> bytes:
+    if event.lstrip(b"\n")[:1] == b"{" and b'"error"' in event:
+        return event  # Gemini breaks off a stream with a bare JSON error
     lines = event.removeprefix(b"\xef\xbb\xbf").split(b"\n")
     return b"\n".join([line[5:].removeprefix(b" ") for line in lines if line[:5] == b"data:"])

@@ -3,7 +3,7 @@
 import logging
 import re
 from binascii import b2a_base64, crc32
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -19,8 +19,18 @@ EFFORTS = {"low": 2048, "medium": 8192, "high": 16384}  # as budgets of thinking
 _MOST_TOOLS_KEPT = 2048
 _OPENING = Message.user("Begin.")
 _SAMPLING = ("temperature", "top_p", "top_k")  # models that reason refuse these
-_UNSUPPORTED = r"unsupported|not support|deprecated|may only be set|cannot both|must be unset"
+_UNSUPPORTED = (
+    r"unsupported|not support|deprecated|may only be set|cannot both|must be unset"
+    r"|only \S+ is allowed"
+)
 _STALE = r"signature|encrypted.content|type 'reasoning'|thinking`? block|different conversation"
+# Fields that are sent unasked, and the words with which some accounts and servers refuse them.
+_EXTRAS = {
+    "reasoning.summary": r"verified to generate reasoning summaries",
+    "include": r"encrypted content is not supported",
+    "stream_options": r"((unknown|unrecognized|unsupported)[^.{]{0,40}|'body', ')stream_options",
+    "cache_control": r"(?<!\.)cache_control: extra inputs",
+}
 _log = logging.getLogger("gofer.providers")
 
 
@@ -33,7 +43,7 @@ class Writer:
     def __init__(self, provider: str, model: str) -> None:
         self.provider, self.model, self.origin = provider, model, f"{provider}:{model}"
         self.real_names: dict[str, str] = {}  # of the tools whose names had to change
-        self._refused_options: set[str] = set()
+        self._refused: set[str] = set()  # options and extras
         self._key = f"{type(self).__name__} {self.origin}"
         self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
 
@@ -66,8 +76,11 @@ class Writer:
             if not enforced:
                 wish = "Give your final answer as JSON alone, valid under this JSON Schema:"
                 system = f"{system}\n\n{wish}\n{encode(schema).decode()}".strip()
-        options = {key: item for key, item in options.items() if key not in self._refused_options}
+        options = {key: item for key, item in options.items() if key not in self._refused}
         body = self.body(request, system, options, stream)
+        for path in self._refused:
+            table, _, field = path.rpartition(".")
+            (body.get(table, {}) if table else body).pop(field, None)
         for extra in (enforced, options):
             if extra:
                 body = _merged(body, extra)
@@ -75,12 +88,14 @@ class Writer:
 
     def give_way(self, request: Request, options: Json, refusal: str) -> bool:
         """From now on leave out what was refused, if it can be done without. True if it can."""
+        named = {path for path, words in _EXTRAS.items() if re.search(words, refusal, re.I)}
         if re.search(_UNSUPPORTED, refusal, re.I):
-            named = {name for name in _SAMPLING if name in refusal and name in options}
-            if named := named - self._refused_options:
-                self._refused_options |= named
-                _log.warning("%s takes no %s: left out.", self.origin, " or ".join(sorted(named)))
-                return True
+            named |= {name for name in _SAMPLING if name in refusal and name in options}
+        if new := named - self._refused:
+            self._refused = self._refused | new
+            _log.warning("%s takes no %s: left out.", self.origin, " or ".join(sorted(new)))
+        if named:
+            return True
         if not re.search(_STALE, refusal, re.I):
             return False
         # Signatures are tied to a key, or to all that came before them, which compaction changes.
@@ -169,6 +184,14 @@ def wire_id(id: str, valid: re.Pattern[str]) -> str:
 
     digest = b2a_base64(sha256(id.encode(errors="replace")).digest())
     return digest.translate(None, b"+/")[:9].decode()
+
+
+def content_of(parts: list[Part], block: Callable[[Text | Media], Json]) -> str | list[Json]:
+    """Plain text where that will do, since every server takes it."""
+    texts = [part.text for part in parts if type(part) is Text]
+    if len(texts) == len(parts):
+        return "\n\n".join(texts)
+    return [block(part) for part in parts if isinstance(part, Text | Media)]
 
 
 def base64(media: Media) -> str:
