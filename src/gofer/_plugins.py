@@ -62,6 +62,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "open_store": "gofer.stores:open_store",
         "load_agent": "gofer._project.agents:load_agent",
         "find_credential": "gofer.credentials:find_local",
+        "meet_user": "gofer.credentials._chain:meet_user",
     },
 }
 

@@ -18,7 +18,7 @@ _SHORTEST_NAMED, _SHORTEST_GUESSED = 8, 12
 
 # A few secrets are searched for one by one. Of the others, the pieces of their ends are indexed:
 # cut a text into pieces too, and one of them is such a piece wherever the secret lies.
-_FEW, _PIECE = 16, 8
+_FEW, _PIECE = 64, 8
 _END = 2 * _PIECE - 1
 MOST_PASSING = 10_000
 

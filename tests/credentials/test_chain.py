@@ -1,8 +1,13 @@
 import asyncio
+import contextlib
 import json
 import os
+import pty
 import random
+import select
 import string
+import subprocess
+import termios
 
 import pytest
 
@@ -11,7 +16,7 @@ from gofer._settings import home
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
-from tests.support.command import gofer
+from tests.support.command import GOFER, gofer
 
 
 @pytest.fixture(autouse=True)
@@ -188,6 +193,24 @@ async def test_the_command_saves_for_a_user():
     assert (
         "her_token" in gofer("auth", "status", "--user", "ann", "--store", "sqlite:///a.db").stdout
     )
+
+
+@pytest.mark.parametrize(("typed", "status"), [("k" * 40, 0), ("k" * 5000, 2), ("\x04", 130)])
+def test_a_terminal_shows_no_secret_and_saves_no_cut_one(typed, status):
+    ours, its = pty.openpty()
+    command = [*GOFER, "auth", "login", "github"]
+    with subprocess.Popen(command, stdin=its, stderr=its, start_new_session=True) as login:
+        os.close(its)
+        shown = b""
+        while b"not shown" not in shown or termios.tcgetattr(ours)[3] & termios.ECHO:
+            shown += os.read(ours, 1000) if select.select([ours], [], [], 0.01)[0] else b""
+        os.write(ours, f"{typed}\n".encode())
+        assert login.wait(60) == status
+    with contextlib.suppress(OSError):
+        shown += os.read(ours, 10_000)
+    os.close(ours)
+    assert b"kkk" not in shown
+    assert credentials.find_local("github_token") == (None if status else typed)
 
 
 def test_the_command_works_without_the_apps_own_source():

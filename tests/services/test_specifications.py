@@ -73,12 +73,23 @@ async def test_sentry_requests_fit_its_client(apis):
 
 async def test_slack_requests_fit_its_client(apis):
     client = node_file("@slack/web-api/dist")
+
+    def fields(name, declared):
+        """Those of a type and of the types that it is made of."""
+        text = declared.pop(name, "")
+        parts = re.findall(r"\b[A-Z]\w+", re.sub(r"(?m)^\s+\w+\??:.*", "", text))
+        return set(re.findall(r"(\w+)\??:", text)).union(*(fields(p, declared) for p in parts))
+
     for request in await requests_of("slack", apis):
         method = request.path.removeprefix("/api/")
         assert f"'{method}'" in (client / "methods.js").read_text()
         files = (client / f"types/request/{name}.d.ts" for name in ("common", method.split(".")[0]))
-        known = re.findall(r"(\w+)\??:", "".join(file.read_text() for file in files))
-        assert set(request.body) <= set(known)
+        text = re.sub(r"(?s)/\*\*.*?\*/", "", "".join(file.read_text() for file in files))
+        pieces = re.split(r"(?m)^(?:export )?(?:interface|type) (\w+)", text)
+        name = "".join(word[0].upper() + word[1:] for word in method.split(".")) + "Arguments"
+        known = fields(name, dict(zip(pieces[1::2], pieces[2::2], strict=True)))
+        assert set(request.body) <= known
+        assert ("text" in known) == (method == "chat.postMessage")
 
 
 def linear_schema():

@@ -30,6 +30,7 @@ _OTHERS = {
     "slack_app": "slack_app_token",
     "brave": "brave_api_key",
 }
+_TERMINAL_LINE = 4095 if sys.platform == "linux" else 1023  # it drops the rest without a word
 user_option = click.option("--user", help="Act on this user's secrets in the store.")
 
 
@@ -161,9 +162,16 @@ def _credential(name: str) -> str:
 
 
 def _read_secret(name: str) -> str:
-    if sys.stdin.isatty():
-        return str(click.prompt(f"{name} (not shown)", hide_input=True, err=True))
-    return _textfile.decode(sys.stdin.buffer.read(100_000), "standard input")
+    if not sys.stdin.isatty():
+        return _textfile.decode(sys.stdin.buffer.read(100_000), "standard input")
+    try:
+        secret = str(click.prompt(f"{name} (not shown)", hide_input=True, err=True))
+    except click.Abort:
+        click.echo(err=True)
+        sys.exit(130)
+    if len(secret.encode(errors="replace")) >= _TERMINAL_LINE:
+        raise UsageError("The terminal has cut this secret short. Pipe it in.")
+    return secret
 
 
 def _show_code(address: str, code: str) -> None:

@@ -99,7 +99,10 @@ class _Config(Mapping[str, Any]):
                 remember(value)
             return value
         if (secret := _plugins.find("parts", "find_credential")(key)) is None:
-            raise KeyError(f"{key} (set it in the settings under [tools], or as {key.upper()})")
+            raise KeyError(
+                f"{key} (set it in the settings under [tools], or as {key.upper()}; "
+                "for a user's own, await credentials.require)"
+            )
         return secret
 
     def __iter__(self) -> Iterator[str]:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from functools import partial
 
+from gofer import _plugins
 from gofer._core import lease
 from gofer._core.acting import Acting, acting
 from gofer._core.journal import Journal
@@ -111,6 +112,8 @@ class Driver:
         if run.state.cancel:
             await self._end("cancelled")
         else:
+            if run.user is not None:
+                await _plugins.find("parts", "meet_user")()
             await loop(run)
 
     async def _end(self, status: Status, reason: str = "") -> None:

@@ -16,7 +16,7 @@ from gofer._project.agents import summary
 from gofer._project.definition import Layer, add_up, file_layer, settings_layers, with_options
 from gofer._project.folders import Folder, own_folders
 from gofer._project.modules import import_file
-from gofer._project.registry import drop_ins, mcp_servers
+from gofer._project.registry import by_name, drop_ins, mcp_servers
 from gofer._settings import Table, project_folder
 from gofer._textfile import read_prose, read_text, shown
 from gofer._toolbox import Toolbox
@@ -106,9 +106,10 @@ def _tools(
     listed: list[Any], folder: Folder, folders: dict[str, Folder], chain: tuple[str, ...]
 ) -> list[Any]:
     """An agent's own drop-ins, and what it names. Its own come first among equal names."""
-    own, names = drop_ins(own_folders(folder, "tools")), [n for n in listed if isinstance(n, str)]
-    shared = {tool.name: tool for tool in drop_ins()} | mcp_servers() if names else {}
-    chosen: dict[str, Any] = {tool.name: tool for tool in own}
+    own = by_name(drop_ins(own_folders(folder, "tools")))
+    names = [name for name in listed if isinstance(name, str)]
+    shared = by_name(drop_ins()) | mcp_servers() if names else {}
+    chosen = dict(own)
     for name in names:
         if name == EVERYTHING:
             chosen |= {key: entry for key, entry in shared.items() if key not in own}
@@ -122,7 +123,7 @@ def _tools(
         elif name in folders:
             chosen[name] = build(folders[name], folders, {}, {}, chain)
         else:
-            known = [*_plugins.names("tools"), *(tool.name for tool in own), *shared, *folders]
+            known = [*_plugins.names("tools"), *own, *shared, *folders]
             raise UsageError(f'Unknown tool "{name}". {did_you_mean(name, known)}')
     objects = [entry for entry in listed if not isinstance(entry, str)]
     taken = Toolbox(objects).tools
