@@ -78,6 +78,7 @@ async def main(total, folder):
             sizes.append(resident_megabytes())
             print(f"{done:13,}  {sizes[-1]:11.1f}  {len(gc.get_objects()):14,}", flush=True)
     print(f"memory at the end / after a fifth: {sizes[-1] / sizes[1]:.2f}")
+    print(f"CPU a conversation: {time.process_time() / (step * 10) * 1000:.1f} ms")
     print(f"conversations a second: {step * 10 / (time.monotonic() - began - 3):.0f}")
 
 

@@ -240,7 +240,10 @@ async def test_a_chat_that_is_gone_is_given_up_and_others_go_on(platform, serve,
     async with serve(echo) as host:
         await host.deliver(f"{platform.name}:{platform.group}", "lost")
         await host.deliver(f"{platform.name}:{platform.dm}", "found")
-    assert (platform.texts(), await host.runner.store.records("channels.due")) == (["found"], {})
+    assert (platform.texts(), await host.runner.store.records("channels.due.gofer")) == (
+        ["found"],
+        {},
+    )
     assert f"Gave up on a message to {platform.name}:{platform.group}" in caplog.text
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import itertools
 import os
@@ -14,7 +15,7 @@ import pytest
 
 from gofer import Agent, GoferError, Runner, Session, Tool, ToolResult, configure, tool
 from gofer.channels import Attachment, Channel, ChannelHost, IncomingMessage
-from gofer.errors import UsageError
+from gofer.errors import StoreError, UsageError
 from gofer.stores import MemoryStore, open_store
 from gofer.testing import ScriptedModel, call
 from tests.support.chats import until
@@ -58,7 +59,7 @@ async def hosting(*steps, store=None, tools=(), wire=None, runner=Runner):
 
 async def settled(host):
     async def nothing_due():
-        return not await host.runner.store.records("channels.due")
+        return not await host.runner.store.records("channels.due.gofer")
 
     await until(nothing_due)
 
@@ -103,6 +104,41 @@ async def test_new_begins_again_survives_a_restart_and_is_not_fooled_by_repeats(
         assert await wire.ask("three", id="4") == "two|three"
 
 
+async def test_two_projects_on_one_store_keep_their_chats_apart():
+    store, down, other = MemoryStore(), Wire(), functools.partial(Runner, name="other")
+    down.room = 0
+    async with hosting(history, store=store, wire=down):
+        await down.say("private", id="1")
+        await until(lambda: down.room < 0)
+    async with hosting(history, store=store, runner=other) as (_, theirs):
+        assert await theirs.ask("hello", id="1") == "hello"
+        async with hosting(history, store=store) as (_, mine):
+            await until(lambda: mine.sent)
+    assert (mine.sent, theirs.sent) == (["private"], ["hello"])
+
+
+async def test_a_bare_approve_that_is_delivered_again_does_not_approve_the_next_call():
+    class Flaky(MemoryStore):
+        fails = False
+
+        async def swap(self, space, *rest):
+            if self.fails and space.startswith("channels.chats"):
+                self.fails = False
+                raise StoreError("The disk is full.")
+            return await super().swap(space, *rest)
+
+    store = Flaky()
+    async with hosting(call("refund"), store=store, tools=[refund]) as (_, wire):
+        await wire.ask("pay")
+        store.fails = True
+        for _ in range(3):
+            with contextlib.suppress(StoreError):
+                await wire.say("/approve", id="2")
+            await until(lambda: store.sessions(status="waiting"))
+    [info] = await store.sessions()
+    assert [event.type for event in await store.read(info.id)].count("call_answered") == 1
+
+
 async def test_a_message_during_a_run_steers_it():
     wait, began, go = gate()
     async with hosting(call("wait"), history, tools=[wait]) as (host, wire):
@@ -112,6 +148,56 @@ async def test_a_message_during_a_run_steers_it():
         go.set()
         await settled(host)
     assert wire.sent == ["paint it|in red"]
+
+
+async def test_an_answer_is_not_repeated_if_it_ends_while_the_next_messages_file_arrives():
+    wait, began, go = gate()
+
+    async def slowly():
+        go.set()
+        await until(lambda: wire.sent)
+        await settled(host)
+        return b"milk"
+
+    async with hosting(call("wait"), "first", "second", tools=[wait]) as (host, wire):
+        await wire.say("one")
+        await began.wait()
+        await wire.say("two", files=[Attachment("list.txt", "text/plain", slowly)])
+        await until(lambda: "second" in wire.sent)
+    assert wire.sent == ["first", "second"]
+
+
+@pytest.mark.parametrize("first", ["Hello.", call("refund")])
+async def test_a_chat_goes_on_after_its_session_was_deleted(first):
+    async with hosting(first, echo, tools=[refund]) as (host, wire):
+        await wire.ask("one")
+        await until(lambda: not host._outbox._tasks)
+        [info] = await host.runner.store.sessions()
+        await (await host.runner.session(info.id)).delete()
+        await wire.say("two")
+        await until(lambda: "two" in wire.sent)
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+async def test_a_message_whose_taking_broke_off_is_answered_once_when_it_comes_again(failing):
+    class Flaky(MemoryStore):
+        left = 0
+
+        async def swap(self, *arguments):
+            self.left -= 1
+            if self.left == 0:
+                raise StoreError("The disk is full.")
+            return await super().swap(*arguments)
+
+    async with hosting(echo, store=(store := Flaky())) as (host, wire):
+        await wire.ask("one")
+        await settled(host)
+        store.left = failing
+        with pytest.raises(StoreError):
+            await wire.say("two", id="2")
+        await wire.say("two", id="2")
+        await settled(host)
+    assert wire.sent == ["one", "two"]
 
 
 async def test_stop_ends_the_run_and_status_says_how_things_stand():
@@ -314,7 +400,7 @@ async def test_nothing_of_a_finished_or_waiting_conversation_stays_in_memory():
         infos = await host.runner.store.sessions()
         sessions = weakref.WeakSet([await host.runner.session(info.id) for info in infos])
         await until(forgotten)
-        assert len(await host.runner.store.records("channels.due")) == 1
+        assert len(await host.runner.store.records("channels.due.gofer")) == 1
 
 
 def from_settings(**tables):
@@ -335,7 +421,7 @@ def test_the_settings_can_name_a_class_of_your_own():
         ({"type": "no_such_module:X"}, "cannot load"),
         ({"type": "json:JSONDecoder"}, "subclass of Channel"),
         ({"user": ["a"]}, 'Did you mean "users"'),
-        ({"groups": "never"}, "groups"),
+        ({"groups": "never"}, '"mention" or "always"'),
         ({"greeting": 3}, "greeting: "),
         ({"agent": "bots"}, 'Did you mean "bot"'),
     ],

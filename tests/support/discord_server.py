@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
+import time
 
 from aiohttp import WSMsgType, web
 
@@ -20,8 +22,16 @@ def person(id):
         "username": f"person{id}",
         "discriminator": "0",
         "avatar": None,
+        "global_name": None,
+        "primary_guild": None,
+        "flags": 0,
+        "public_flags": 0,
         "bot": id == ME,
     }
+
+
+def snowflake(at):
+    return int(at * 1000 - 1_420_070_400_000) << 22
 
 
 def reply(body, status=200, **headers):
@@ -44,6 +54,8 @@ class DiscordServer(ChatServer):
         self._presses = {}
         self._sent = []  # in this gateway session, for a resume
         self._intents = 0
+        self._ids = itertools.count(snowflake(time.time()))
+        self.history = []  # what people wrote
 
     @property
     def settings(self):
@@ -58,6 +70,7 @@ class DiscordServer(ChatServer):
             url = f"{self.url}/attachments/{self._keep(file)}"
             about = {"id": "1", "filename": file[0], "content_type": file[1], "size": len(file[2])}
             message["attachments"] = [{**about, "url": url, "proxy_url": url}]
+        self.history.append(message)
         return self.push({"t": "MESSAGE_CREATE", "d": message})
 
     def press(self, posted, command, *, user=None):
@@ -79,9 +92,14 @@ class DiscordServer(ChatServer):
             }
         else:
             member = {"user": person(who), "roles": [], "joined_at": WHEN, "flags": 0}
-            press |= {"guild_id": GUILD, "member": member, "channel": {"id": channel, "type": 0}}
+            place = {"id": channel, "type": 11 if channel == self.thread else 0}
+            press |= {"guild_id": GUILD, "member": member, "channel": place}
         self._presses[press["id"]] = event = {"t": "INTERACTION_CREATE", "d": press}
         return self.push(event)
+
+    def lose_events(self):
+        """The gateway keeps nothing for a bot that is not connected."""
+        self._events.clear()
 
     def push(self, event):
         self._events.append(event)
@@ -90,16 +108,23 @@ class DiscordServer(ChatServer):
     def _message(self, id, channel, author, text):
         message = {"id": id, "channel_id": channel, "author": person(author), "content": text}
         message |= {"type": 0, "timestamp": WHEN, "attachments": [], "embeds": []}
+        message |= {"edited_timestamp": None, "flags": 0, "components": [], "pinned": False}
+        message |= {"mention_roles": [], "mention_everyone": False, "tts": False}
         message["mentions"] = [person(id) for id in re.findall(r"<@(\d+)>", text)]
         return message if channel.startswith("5") else {**message, "guild_id": GUILD}
 
     def routes(self):
         messages = "/api/v10/channels/{channel}/messages"
         api = [
-            ("GET", "/api/v10/users/@me", lambda _: person(ME)),
+            (
+                "GET",
+                "/api/v10/users/@me",
+                lambda _: {**person(ME), "mfa_enabled": False, "locale": "en-US"},
+            ),
             ("GET", "/api/v10/oauth2/applications/@me", self._application),
             ("GET", "/api/v10/gateway/bot", self._gateway_address),
             ("POST", "/api/v10/channels/{channel}/typing", self._typing),
+            ("GET", messages, self._history),
             ("POST", messages, self._create),
             ("PATCH", messages + "/{id}", self._edit),
             ("DELETE", messages + "/{id}", lambda request: self.posted.remove(self._own(request))),
@@ -112,7 +137,8 @@ class DiscordServer(ChatServer):
         ]
 
     def refusal(self, refused):
-        body = {"message": refused.reason, "code": 0, "retry_after": 1, "global": False}
+        body = {"message": refused.reason, "code": 0}
+        body |= {"retry_after": 1, "global": False} if refused.status == 429 else {}
         return reply(body, refused.status, Via="1.1 google")
 
     def _signed(self, handler):
@@ -132,7 +158,12 @@ class DiscordServer(ChatServer):
     def _application(self, request):
         about = {"id": ME, "name": "Gofer", "description": "", "icon": None, "verify_key": "0"}
         about |= {"bot_public": False, "bot_require_code_grant": False, "owner": person(self.owner)}
-        return {**about, "flags": self.content_intent << 19}
+        about |= dict.fromkeys(["type", "team", "interactions_endpoint_url"])
+        about |= {"role_connections_verification_url": None, "explicit_content_filter": 0}
+        about |= {"redirect_uris": [], "eligible_oauth2_scopes": []}
+        counted = "guild", "user_install", "user_authorization"
+        about |= {f"approximate_{what}_count": 1 for what in counted}
+        return {**about, "flags": (flags := self.content_intent << 19), "flags_new": str(flags)}
 
     def _gateway_address(self, request):
         limit = {"total": 1000, "remaining": 1000, "reset_after": 1, "max_concurrency": 1}
@@ -156,6 +187,18 @@ class DiscordServer(ChatServer):
     def _own(self, request):
         match = request.match_info
         return self._find(match["id"], match["channel"], Refused(404, "Unknown Message"))
+
+    def _history(self, request):
+        limit, after = int(request.query.get("limit", 50)), int(request.query["after"])
+        if not 1 <= limit <= 100:
+            raise Refused(400, "Invalid Form Body")
+        found = [
+            self._as_intended({"t": "MESSAGE_CREATE", "d": message})[0]["d"]
+            for message in self.history
+            if message["channel_id"] == request.match_info["channel"] and int(message["id"]) > after
+        ]
+        # The newest first, and without what only the gateway adds.
+        return [{k: v for k, v in each.items() if k != "guild_id"} for each in found[:limit][::-1]]
 
     async def _create(self, request):
         channel, content = request.match_info["channel"], await self._content(request)
@@ -185,8 +228,9 @@ class DiscordServer(ChatServer):
         if "components" in body:  # an edit keeps what it does not name
             buttons = [button for row in body["components"] for button in row["components"]]
             content["buttons"] = {button["label"]: button["custom_id"] for button in buttons}
-        if len(text) > self.limit or any(
-            len(id) > 100 for id in content.get("buttons", {}).values()
+        if len(text) > self.limit or not all(
+            len(label) <= 80 and 1 <= len(id) <= 100
+            for label, id in content.get("buttons", {}).items()
         ):
             raise Refused(400, "Invalid Form Body")
         allowed = body.get("allowed_mentions", {"parse": ["everyone", "users", "roles"]})

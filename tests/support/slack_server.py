@@ -12,14 +12,26 @@ from aiohttp import web
 from tests.support.chats import ChatServer, Posted, Refused
 
 ME = "U4242"
+ARGUMENTS = {  # the required ones, and the others that are understood here
+    "chat_postMessage": (
+        "channel",
+        "text blocks thread_ts parse link_names unfurl_links unfurl_media",
+    ),
+    "chat_update": ("channel ts", "text blocks parse link_names"),
+    "chat_delete": ("channel ts", ""),
+    "reactions_add": ("channel name timestamp", ""),
+    "reactions_remove": ("name", "channel timestamp"),
+}
 
 
 class SlackServer(ChatServer):
     name, limit = "slack", 4000
     token, app_token = "xoxb-stand-in-0123456789", "xapp-stand-in-0123456789"
-    owner, friend, stranger, dm, group, thread = "U111", "U222", "U666", "D111", "C500", "7.000007"
+    owner, friend, stranger = "U11100001", "U22200001", "U66600001"
+    dm, group, thread = "D11100001", "C50000001", "1767225500.000007"
     scopes = "app_mentions:read,chat:write,files:read,files:write,im:history,reactions:write"
     retry_seconds = 3
+    fail_next = ""  # the error that the next chat.postMessage meets
 
     def __init__(self):
         super().__init__()
@@ -91,6 +103,10 @@ class SlackServer(ChatServer):
             raise Refused(200, "unknown_method")
         is_json = request.content_type == "application/json" and request.can_read_body
         form = {**request.query, **(await request.json() if is_json else await request.post())}
+        if name in ARGUMENTS:
+            required, others = (set(names.split()) for names in ARGUMENTS[name])
+            if not required <= form.keys() <= required | others:
+                raise Refused(200, "invalid_arg_name")
         if (channel := form.get("channel") or form.get("channel_id")) in self.blocked:
             raise Refused(200, "is_archived")
         if channel and channel not in self._chats:
@@ -99,33 +115,42 @@ class SlackServer(ChatServer):
         return web.json_response(body, headers={"x-oauth-scopes": self.scopes})
 
     def api_auth_test(self, form):
-        return {"user": "gofer_bot", "user_id": ME, "team": "Team", "bot_id": "B1"}
+        team = {"team": "Team", "team_id": "T100", "url": self.url}
+        return {"user": "gofer_bot", "user_id": ME, "bot_id": "B100000001", **team}
 
     def api_apps_connections_open(self, form):
         self._tickets.add(ticket := self._ts())
         return {"url": f"ws{self.url[4:]}/link/{ticket}"}
 
     def api_chat_postMessage(self, form):
+        if error := self.fail_next:
+            self.fail_next = ""
+            raise Refused(200, error)
         message = Posted(self._ts(), form["channel"], form.get("thread_ts") or "")
         self.posted.append(message.show(**self._content(form)))
         # The bot hears its own messages.
         echo = {"type": "message", "channel": message.chat, "ts": message.id, "text": form["text"]}
-        self._event({**echo, "user": ME, "bot_id": "B1"})
-        return {"ts": message.id, "channel": message.chat}
+        self._event({**echo, "user": ME, "bot_id": "B100000001"})
+        about = {key: echo[key] for key in ("type", "ts", "text")}
+        return {"ts": message.id, "channel": message.chat, "message": about}
 
     def api_chat_update(self, form):
         if len(form["text"].encode()) > 4000:
             raise Refused(200, "msg_too_long")
         message = self._own(form).show(**self._content(form))
         self._event({"type": "message", "subtype": "message_changed", "channel": message.chat})
-        return {"ts": message.id, "channel": message.chat}
+        about = {"text": form["text"]}
+        return {"ts": message.id, "channel": message.chat, "message": about, **about}
 
     def api_chat_delete(self, form):
         self.posted.remove(self._own(form))
+        return {"ts": form["ts"], "channel": form["channel"]}
 
     def api_reactions_add(self, form):
         if not re.fullmatch(r"\d+\.\d+", form.get("timestamp", "")):
             raise Refused(200, "bad_timestamp")
+        if form["timestamp"] in self.reactions:
+            raise Refused(200, "already_reacted")
         self.reactions.add(form["timestamp"])
         self.typing.append(form["channel"])
 

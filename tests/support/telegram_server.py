@@ -12,6 +12,17 @@ from tests.support.chats import ChatServer, Posted, Refused
 ME = {"id": 4242, "is_bot": True, "first_name": "Gofer", "username": "gofer_bot"}
 ENTITIES = """bold italic underline strikethrough spoiler blockquote expandable_blockquote code pre
 text_link text_mention custom_emoji""".split()  # noqa: SIM905
+REQUIRED = {
+    "sendMessage": "chat_id text",
+    "editMessageText": "chat_id message_id",
+    "deleteMessage": "chat_id message_id",
+    "sendChatAction": "chat_id action",
+    "sendPhoto": "chat_id photo",
+    "sendDocument": "chat_id document",
+    "getFile": "file_id",
+    "answerCallbackQuery": "callback_query_id",
+    "setMyCommands": "commands",
+}
 
 
 def bad(reason):
@@ -24,6 +35,8 @@ class TelegramServer(ChatServer):
     owner, friend, stranger, dm, group, thread = "111", "222", "666", "111", "-100500", "77"
     refuse_markup = False
     webhook = ""
+    me = ME
+    longest_poll = 50
 
     def __init__(self):
         super().__init__()
@@ -110,6 +123,9 @@ class TelegramServer(ChatServer):
         if not (method := getattr(self, f"api_{request.match_info['method']}", None)):
             raise Refused(404, "Not Found")
         form = await request.post()
+        for name in REQUIRED.get(request.match_info["method"], "").split():
+            if name not in form:
+                raise bad(f"{name} is empty")
         if (chat := form.get("chat_id")) in self.blocked:
             raise Refused(403, "Forbidden: bot was blocked by the user")
         if chat and chat not in self._chats:
@@ -119,7 +135,7 @@ class TelegramServer(ChatServer):
         return web.json_response({"ok": True, "result": result})
 
     def api_getMe(self, form):
-        return {**ME, "can_read_all_group_messages": False}
+        return {**self.me, "can_read_all_group_messages": False}
 
     def api_getWebhookInfo(self, form):
         return {"url": self.webhook, "has_custom_certificate": False, "pending_update_count": 0}
@@ -140,7 +156,7 @@ class TelegramServer(ChatServer):
         self.connections = mine = self.connections + 1
         while self._events and self._events[0][0] < int(form.get("offset", 0)):
             self.acknowledged.append(self._events.pop(0)[1])
-        end = time.monotonic() + int(form.get("timeout", 0))
+        end = time.monotonic() + min(int(form.get("timeout", 0)), self.longest_poll)
         while not (self._events or self._closing) and time.monotonic() < end:
             await asyncio.sleep(0.01)
             if self.connections != mine:
@@ -179,6 +195,8 @@ class TelegramServer(ChatServer):
             raise bad("file must be non-empty")
         if kind == "photo" and not data.startswith((b"\x89PNG", b"\xff\xd8")):
             raise bad("IMAGE_PROCESS_FAILED")
+        if len(data) > (10 if kind == "photo" else 50) << 20:
+            raise bad("file is too big")
         return self._post(form, file=(upload.filename, data))
 
     def api_sendPhoto(self, form):

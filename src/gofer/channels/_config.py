@@ -37,6 +37,10 @@ def _make(name: str, table: Any) -> Channel:
     for key in ("users", "chats", "approvers"):
         if isinstance(given.get(key), str | int):
             given[key] = [given[key]]
+    if "groups" in given:
+        given["groups"] = str(given["groups"]).strip().lower()
+        if given["groups"] not in ("mention", "always"):
+            raise UsageError(f'{where}: groups is "mention" or "always".')
     common = structs.asdict(check(given, Common, where))
     kind = _kind(common.pop("type") or name, where)
     own = {key: value for key, value in table.items() if key not in given}

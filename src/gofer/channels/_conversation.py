@@ -55,10 +55,14 @@ class Conversation:
             reply = f"That failed: {error}"
         if reply:
             await self._outbox.post(self._address, reply, None, outside=False)
+        await self._mark_seen()
+
+    async def _mark_seen(self) -> None:
         await self._outbox.records.update_chat(self._address, lambda c: _saw(c, self._key))
 
     async def _session(self) -> Session[Any]:
-        unique = digest(str(self._address), self._user, self._agent, self._chat.generation)
+        whose = self._runner.name, str(self._address), self._user, self._agent
+        unique = digest(*whose, self._chat.generation)
         readable = re.sub(r"[^A-Za-z0-9]+", "-", f"{self._address.channel}:{self._address.chat}")
         return await self._runner.session(
             f"{readable[:40]}-{unique[:12]}",
@@ -82,7 +86,7 @@ class Conversation:
             text,
             *[await take_in(file, session, self._key) for file in message.files],
         ]
-        await self._outbox.expect(self._address, session.id, len(events), self._key, message.id)
+        await self._outbox.expect(self._address, session, self._key, message.id)
         await session.send(prompt, key=self._key, by=self._by)
         await self._outbox.run(self._address, session)
         if notes:
@@ -92,9 +96,7 @@ class Conversation:
         for session, question in await self._questions(current):
             if question.kind == "input":
                 if await session.answer(question.id, self._message.text, by=self._by):
-                    await self._outbox.records.update_chat(
-                        self._address, lambda chat: _saw(chat, self._key)
-                    )
+                    await self._mark_seen()
                     await self._outbox.run(self._address, session)
                     return True
         return False
@@ -176,6 +178,7 @@ class Conversation:
             if len(asked) > 1:
                 return "Several calls are waiting. /status lists their codes."
             code, reason = next(iter(asked), ""), rest
+            await self._mark_seen()  # first: delivered again, it would decide the next call too
         if code.lower() not in asked:
             return "That is not waiting for an answer."
         session, question = asked[code.lower()]
@@ -188,7 +191,7 @@ class Conversation:
 
 
 def _saw(chat: Chat, *keys: str) -> None:
-    chat.seen = [*chat.seen, *keys][-_SEEN:]
+    chat.seen = list(dict.fromkeys([*chat.seen, *keys]))[-_SEEN:]
 
 
 def _drop(items: list[str], gone: list[str]) -> None:

@@ -16,7 +16,7 @@ from gofer.channels._claim import Claim, describe
 from gofer.channels._contract import OutgoingMessage
 from gofer.channels._draft import Draft
 from gofer.channels._files import FileSent, named
-from gofer.channels._records import Chat, Due
+from gofer.channels._records import UNPLACED, Chat, Due
 from gofer.errors import SessionNotFound
 
 logger = logging.getLogger("gofer.channels")
@@ -43,6 +43,8 @@ class Courier:
             await claim.change(lambda _: None)
             return
         try:
+            if claim.due.cursor == UNPLACED:  # its writer died before the message was stored
+                raise SessionNotFound(claim.due.session)
             session = await self._runner.session(claim.due.session)
         except SessionNotFound:
             await claim.change(lambda due: _released(due) if time.time() < due.hold else None)

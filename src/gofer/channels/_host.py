@@ -21,7 +21,8 @@ from gofer.channels._config import configured_channels
 from gofer.channels._contract import Channel, ChannelError, IncomingMessage
 from gofer.channels._conversation import Conversation, listed
 from gofer.channels._outbox import Outbox
-from gofer.channels._records import Address
+from gofer.channels._platform import CatchingUp
+from gofer.channels._records import Address, Bookmark
 from gofer.errors import StoreError, UsageError
 
 logger = logging.getLogger("gofer.channels")
@@ -127,6 +128,8 @@ class ChannelHost:
     async def _listen(self, channel: Channel) -> None:
         if not (channel.users or channel.chats):
             logger.warning("%s hears nobody yet. Write to it to see what to add.", channel.name)
+        if isinstance(channel, CatchingUp):
+            channel._bookmarks = partial(self._outbox.records.bookmarks.get, channel.name)
         pause = _FIRST_PAUSE
         while True:
             began = time.monotonic()
@@ -165,6 +168,9 @@ class ChannelHost:
                 raise
             except Exception as error:  # it would fail again, and hold up all that follows
                 logger.error("Dropped a message on %s: %s", channel.name, describe(error))
+            if isinstance(channel, CatchingUp):
+                mark = Bookmark(message.chat, message.thread, message.group, message.id)
+                await self._outbox.records.bookmark(channel.name, mark)
 
     def _mention_stranger(self, channel: Channel, message: IncomingMessage) -> None:
         if (who := (channel.name, message.user, message.chat)) in self._strangers:

@@ -14,7 +14,7 @@ from gofer import GoferError, Runner, Session
 from gofer.channels._claim import Claim, ClaimLost, describe
 from gofer.channels._contract import Channel
 from gofer.channels._courier import Courier
-from gofer.channels._records import Address, Due, Records, digest
+from gofer.channels._records import UNPLACED, Address, Due, Records, digest
 
 logger = logging.getLogger("gofer.channels")
 _HOLD_SECONDS = 120.0
@@ -23,7 +23,7 @@ _LONGEST_PAUSE = 300.0
 
 class Outbox:
     def __init__(self, runner: Runner, channels: Mapping[str, Channel]) -> None:
-        self.records = Records(runner.store)
+        self.records = Records(runner)
         self._runner = runner
         self._channels = channels
         self._tasks: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
@@ -45,19 +45,30 @@ class Outbox:
         await self.records.due.change(name, lambda due: due or new)
         self.wake(name)
 
-    async def expect(
-        self, address: Address, session: str, head: int, key: str, message: str
-    ) -> None:
+    async def expect(self, address: Address, session: Session[Any], key: str, message: str) -> None:
         """Call it before a message is appended, so that no crash can lose the answer."""
+        name, new = digest(str(address), session.id), Due(str(address), session=session.id)
 
-        def decide(due: Due | None) -> Due:
-            due = due or Due(str(address), session=session, cursor=head)
+        def hold(due: Due | None) -> Due:
+            due = due or replace(new, cursor=UNPLACED)
             due.expected = [*due.expected[-20:], key]
             due.message, due.hold, due.parked = message, time.time() + _HOLD_SECONDS, False
-            # A message shows that the platform is up, so a pause after a failure is over.
-            return due if due.owner else replace(due, until=0.0, cursor=min(due.cursor, head))
+            if not due.owner:
+                # A message shows that the platform is up, so a pause after a failure is over.
+                due.until = due.hold if due.cursor == UNPLACED else 0.0
+            return due
 
-        await self.records.due.change(digest(str(address), session), decide)
+        def place(due: Due | None) -> Due:
+            due = due or hold(None)
+            if due.cursor in (held.cursor, UNPLACED):
+                due.cursor, due.until = head, due.until if due.owner else 0.0
+            return due
+
+        held = await self.records.due.change(name, hold) or new
+        # Only now: an end that was read earlier may lie before an answer that is out by now.
+        head = len(await session.events())
+        if not 0 <= held.cursor <= head:  # it is past the end if the session was deleted
+            await self.records.due.change(name, place)
 
     async def run(self, address: Address, session: Session[Any]) -> None:
         """Start what is due in a session, once someone listens for its first words."""

@@ -1,6 +1,7 @@
 """What the built-in channels share."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -8,7 +9,14 @@ from gofer import credentials
 from gofer._hints import missing_extra
 from gofer._secrets import remember
 from gofer.channels._contract import Channel
+from gofer.channels._records import Bookmark
 from gofer.errors import UsageError
+
+
+class CatchingUp(Channel):
+    """Its platform keeps nothing for a bot that is away, so the host tells it where to read on."""
+
+    _bookmarks: Callable[[], Awaitable[list[Bookmark] | None]] | None = None
 
 
 @contextmanager
@@ -28,13 +36,13 @@ async def find_token(channel: Channel, given: str | None, kind: str = "bot") -> 
     return token
 
 
-def check_settings(channel: Channel, base_url: str) -> None:
+def check_settings(channel: Channel, base_url: str, id_pattern: str) -> None:
     where = f"[channels.{channel.name}]"
     if urlsplit(base_url).scheme not in ("http", "https"):
         raise UsageError(f"{where}: base_url must begin with https:// or http://.")
     for entry in (*channel.users, *channel.chats, *channel.approvers):
-        if str(entry).startswith(("@", "#")):
+        if not re.fullmatch(rf"\*|{id_pattern}", str(entry).strip()):
             raise UsageError(
-                f'{where}: "{entry}" is a name, which can change hands. List the id: '
-                "remove the name and write to the bot, and the log shows it."
+                f'{where}: "{entry}" is no id. List the ids one by one, and no names. '
+                "To learn an id, remove this and write to the bot: the log shows it."
             )

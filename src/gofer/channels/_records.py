@@ -8,9 +8,11 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from gofer import Store
+from gofer import Runner
 
 T = TypeVar("T")
+_BOOKMARKS = 50
+UNPLACED = -1  # the cursor of a `Due` before it is known where its log ends
 
 
 class Address(NamedTuple):
@@ -64,12 +66,21 @@ class Due(Struct, omit_defaults=True):
     failures: int = 0
 
 
-class Table(Generic[T]):
-    """One space of a store's records."""
+class Bookmark(Struct, frozen=True):
+    """The last message that was heard in a chat."""
 
-    def __init__(self, store: Store, space: str, kind: type[T]) -> None:
-        self._store = store
-        self._space = f"channels.{space}"
+    chat: str
+    thread: str
+    group: bool
+    id: str
+
+
+class Table(Generic[T]):
+    """One space of records. Projects that share a store may each have a channel "telegram"."""
+
+    def __init__(self, runner: Runner, space: str, kind: type[T]) -> None:
+        self._store = runner.store
+        self._space = f"channels.{space}.{runner.name}"
         self._decode = msgspec.json.Decoder(kind).decode
 
     async def get(self, key: str) -> T | None:
@@ -91,10 +102,18 @@ class Table(Generic[T]):
 
 
 class Records:
-    def __init__(self, store: Store) -> None:
-        self.chats = Table(store, "chats", Chat)
-        self.due = Table(store, "due", Due)
-        self.receipts = Table(store, "receipts", int)  # how far a finished `Due` came
+    def __init__(self, runner: Runner) -> None:
+        self.chats = Table(runner, "chats", Chat)
+        self.due = Table(runner, "due", Due)
+        self.receipts = Table(runner, "receipts", int)  # how far a finished `Due` came
+        self.bookmarks = Table(runner, "bookmarks", list[Bookmark])  # by channel, the latest first
+
+    async def bookmark(self, channel: str, mark: Bookmark) -> None:
+        def decide(marks: list[Bookmark] | None) -> list[Bookmark]:
+            others = [m for m in marks or () if (m.chat, m.thread) != (mark.chat, mark.thread)]
+            return [mark, *others][:_BOOKMARKS]
+
+        await self.bookmarks.change(channel, decide)
 
     async def update_chat(self, address: Address, update: Callable[[Chat], object]) -> None:
         def decide(chat: Chat | None) -> Chat | None:

@@ -6,6 +6,7 @@ import io
 import logging
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import aiohttp
@@ -14,13 +15,13 @@ from yarl import URL
 from gofer._http import proxy_for
 from gofer.channels._contract import (
     Attachment,
-    Channel,
     ChannelError,
     Handler,
     IncomingMessage,
     OutgoingMessage,
 )
-from gofer.channels._platform import check_settings, find_token, needs_extra
+from gofer.channels._platform import CatchingUp, check_settings, find_token, needs_extra
+from gofer.channels._records import Bookmark
 from gofer.errors import StoreError
 
 with needs_extra("discord"):
@@ -32,13 +33,14 @@ __all__ = ["Discord"]
 
 logger = logging.getLogger("gofer.channels")
 _API, _GATEWAY = Route.BASE, DiscordWebSocket.DEFAULT_GATEWAY
+_MOST_MISSED, _OLDEST_MISSED = 500, timedelta(days=1)
 _NO_INTENT = (
     'groups = "always" needs the Message Content intent. Turn it on in the developer portal.'
 )
 discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
 
-class Discord(Channel):
+class Discord(CatchingUp):
     """The token is the credential `discord_bot_token`, unless it is given.
 
     discord.py keeps its addresses in globals, so `base_url` holds for the whole process.
@@ -56,7 +58,7 @@ class Discord(Channel):
         self._signing_in = asyncio.Lock()
 
     async def open(self) -> None:
-        check_settings(self, self._base_url)
+        check_settings(self, self._base_url, "[0-9]+")
         self._token = await find_token(self, self._token)
 
     async def stop(self) -> None:
@@ -98,26 +100,54 @@ class Discord(Channel):
     async def start(self, handler: Handler) -> None:
         with _translated():
             client = await self._signed_in()
+        me, catching_up = client.user.id if client.user else 0, asyncio.Lock()
+
+        async def take(message: discord.Message, **where: Any) -> None:
+            if not (message.author.bot or message.is_system()):
+                await _until_stored(handler, _incoming(message, me, where))
+
+        async def in_turn() -> None:
+            async with catching_up:
+                pass
+
+        @client.event
+        async def on_connect() -> None:  # not after a resume, which loses nothing
+            async with catching_up:
+                for mark in (self._bookmarks and await self._bookmarks()) or ():
+                    for message in await self._missed(mark):
+                        await take(message, chat=mark.chat, thread=mark.thread, group=mark.group)
 
         @client.event
         async def on_message(message: discord.Message) -> None:
-            if client.user and not (message.author.bot or message.is_system()):
-                await _until_stored(handler, _incoming(message, client.user.id))
+            await in_turn()
+            await take(message)
 
         @client.event
         async def on_interaction(press: discord.Interaction) -> None:
             if press.type is discord.InteractionType.component and press.channel and press.data:
                 where = _where(press.channel, press.user, press.guild_id)
                 text, id = str(press.data.get("custom_id")), str(press.id)
+                await in_turn()
                 await _until_stored(
                     handler, IncomingMessage(**where, text=text, id=id, mentioned=True)
                 )
-                with contextlib.suppress(discord.HTTPException):
+                with contextlib.suppress(discord.HTTPException):  # too late after 3 seconds
                     await press.response.defer()
 
         with _translated():
             await client.connect()  # it resumes a dropped connection by itself
         raise ChannelError("Discord closed the connection.")
+
+    async def _missed(self, mark: Bookmark) -> list[discord.Message]:
+        oldest = discord.utils.time_snowflake(datetime.now(UTC) - _OLDEST_MISSED)
+        after = discord.Object(max(int(mark.id), oldest))
+        try:
+            with _translated():
+                place = await self._place(mark.chat, mark.thread)
+                return [message async for message in place.history(limit=_MOST_MISSED, after=after)]
+        except ChannelError as error:
+            logger.warning("Cannot read what was missed in %s:%s. %s", self.name, mark.chat, error)
+            return []
 
     async def _place(self, chat: str, thread: str) -> discord.PartialMessageable:
         if not (thread or chat).isdecimal():
@@ -178,9 +208,10 @@ def _where(place: Any, user: discord.abc.User, guild: object) -> dict[str, Any]:
     }
 
 
-def _incoming(message: discord.Message, me: int) -> IncomingMessage:
+def _incoming(message: discord.Message, me: int, where: dict[str, Any]) -> IncomingMessage:
+    """A message from a chat's history does not say `where` that is."""
     return IncomingMessage(
-        **_where(message.channel, message.author, message.guild),
+        **_where(message.channel, message.author, message.guild) | where,
         text=re.sub(rf"<@!?{me}>", "", message.content).strip(),
         id=str(message.id),
         mentioned=any(user.id == me for user in message.mentions),

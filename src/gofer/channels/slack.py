@@ -37,7 +37,7 @@ logger = logging.getLogger("gofer.channels")
 _SCOPES = "app_mentions:read chat:write files:read files:write im:history reactions:write"
 _FROM_PEOPLE = (None, "file_share", "thread_broadcast")
 _BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
-_PASSING = ("internal_error", "fatal_error", "service_unavailable", "request_timeout")
+_PASSING = "internal_error fatal_error service_unavailable request_timeout team_added_to_org"
 
 
 class Slack(Channel):
@@ -60,7 +60,7 @@ class Slack(Channel):
         self._base_url = base_url
 
     async def open(self) -> None:
-        check_settings(self, self._base_url)
+        check_settings(self, self._base_url, "[A-Z][A-Z0-9]+")
         token = await find_token(self, self._token)
         self._app_token = await find_token(self, self._app_token, "app")
         if token.startswith("xapp-") or not self._app_token.startswith("xapp-"):
@@ -204,9 +204,8 @@ async def _write(method: Any, message: OutgoingMessage) -> str:
     async def post(text: str, **kind: Any) -> str:
         section = {"type": "section", "text": {"text": text, **kind}}
         blocks = [section, {"type": "actions", "elements": buttons}] if buttons else []
-        marked = kind["type"] == "mrkdwn"
         async with _translated():
-            return str((await method(text=text, blocks=blocks, parse="none", mrkdwn=marked))["ts"])
+            return str((await method(text=text, blocks=blocks, parse="none"))["ts"])
 
     try:  # without `verbatim`, Slack would turn @here into a ping
         return await post(_mrkdwn.render(message.text), type="mrkdwn", verbatim=True)
@@ -225,12 +224,12 @@ async def _translated(seconds: float = 30) -> AsyncIterator[None]:
         reply = error.response
         status = getattr(reply, "status_code", 500)
         code = reply.data.get("error") if isinstance(getattr(reply, "data", 0), dict) else None
-        if status == 429:
+        if status == 429 or code in ("rate_limited", "ratelimited"):
             wait = next((v for k, v in reply.headers.items() if k.lower() == "retry-after"), 1)
             raise ChannelError("Slack asks to slow down.", retry_after=float(wait)) from None
         if code in _BAD_TOKEN:
             raise ChannelError(f"Slack refuses a token ({code}). Copy both again.") from None
-        permanent = status == 200 and code not in (None, *_PASSING)
+        permanent = status == 200 and code not in (None, *_PASSING.split())
         raise ChannelError(f"Slack: {code or f'HTTP {status}'}", permanent=permanent) from None
     except (SlackClientError, aiohttp.ClientError, OSError) as error:
         raise ChannelError(f"Slack: {str(error) or type(error).__name__}") from None

@@ -52,7 +52,7 @@ class Telegram(Channel):
         self._offset: int | None = None
 
     async def open(self) -> None:
-        check_settings(self, self._base_url)
+        check_settings(self, self._base_url, r"-?[0-9]+")
         token = await find_token(self, self._token)
         if not re.fullmatch(r"\d+:[\w-]+", token):
             raise UsageError(f"The token of {self.name} must look like 123:ABC. See @BotFather.")
@@ -84,8 +84,8 @@ class Telegram(Channel):
             for outcome in await asyncio.gather(*taken, return_exceptions=True):
                 if outcome:
                     raise outcome
-            if updates:  # the next poll acknowledges them
-                self._offset = updates[-1].update_id + 1
+            # The next poll acknowledges them. After a quiet week, ids begin anew at random.
+            self._offset = updates[-1].update_id + 1 if updates else None
 
     async def _poll(self) -> list[types.Update]:
         with _translated():
@@ -117,7 +117,7 @@ class Telegram(Channel):
             incoming = IncomingMessage(
                 **_where(message, message.from_user),
                 text=text.strip(),
-                id=str(message.message_id),
+                id=f"{me.id}.{message.message_id}",  # a new bot counts from 1 again
                 mentioned=bool(mentions or replied),
                 files=self._attachments(message),
             )
