@@ -80,6 +80,25 @@ def test_a_reboot_just_before_the_briefing_gives_exactly_one(telegram, vendors):
     assert (note["user"], note["text"]) == ("telegram:111", "Ann takes the 8:10 train.")
 
 
+def test_a_button_that_is_pressed_while_the_host_is_dead_works_once(telegram, vendors):
+    settings = Path("gofer.toml")
+    settings.write_text(settings.read_text().replace('"web_fetch"', '"write"'))
+    vendors.script(call("write", path="list.txt", content="milk"), "Written.")
+    with hosts(1, 12, 0):
+        telegram.say("Note down milk")
+        until(lambda: telegram.posted, log)
+    question = telegram.posted[0]
+    approve = question.buttons["Approve"]
+    for user in (telegram.stranger, telegram.owner, telegram.owner):
+        telegram.press(question, approve, user=user)
+    assert not Path("list.txt").exists()
+    with hosts(1, 12, 5):
+        until(lambda: "Written." in telegram.texts(), log)
+        until(lambda: "That is not waiting for an answer." in telegram.texts(), log)
+    assert (Path("list.txt").read_text(), len(vendors.requests)) == ("milk", 2)
+    assert "Ignored 'Person666'" in log() and "Traceback" not in log()
+
+
 def test_doctor_names_a_wrong_token(telegram, vendors):
     well = gofer("doctor", "--trust", "--timeout", 100)
     assert well.returncode == 0 and "signed in as @gofer_bot" in well.stdout, well.stdout

@@ -205,10 +205,45 @@ async def test_reminders_reach_their_own_user_once(world):
     assert re.search("Cannot read.*once a minute", await results("desk:ann", *wrong))
 
 
+async def test_reminders_are_not_read_while_none_is_due_or_new(world, monkeypatch):
+    model = ScriptedModel(call("set_reminder", text="Tea", when="in 30 seconds"), "Set.")
+    scheduler = await world.host(model, tools=["reminders"])
+    await (await until(lambda: getattr(world, "say", None)))("ann", "Remind me")
+    await until(lambda: world.sent)
+    await world.settled(scheduler)
+    read, records = [], world.store.records
+    monkeypatch.setattr(world.store, "records", lambda space: read.append(space) or records(space))
+    await world.settled(scheduler)
+    assert "reminders" not in read
+    [reminder] = (await reminders.stored(world.store)).values()
+    world.now = reminder.next
+    await until(lambda: ("ann", "Reminder: Tea") in world.sent)
+
+
+async def test_a_reminder_from_outside_a_chat_is_sent_by_one_project(world, monkeypatch):
+    configure(tools={"reminders": {"deliver": "desk:ann"}})
+    model = ScriptedModel(call("set_reminder", text="Tea", when="in 5 minutes"), "Set.")
+    await Session(Agent(model, tools=["reminders"]), store=world.store).run("Remind me")
+    schedulers, swap = [await world.host(ScriptedModel(), name) for name in "ab"], world.store.swap
+
+    async def slow(*arguments):
+        await asyncio.sleep(0)
+        return await swap(*arguments)
+
+    monkeypatch.setattr(world.store, "swap", slow)
+    world.now += HOUR
+    await asyncio.gather(*(scheduler.tick() for scheduler in schedulers))
+    await until(lambda: world.sent)
+    await world.stack.aclose()
+    assert world.sent == [("ann", "Reminder: Tea")]
+
+
 async def test_a_reminder_that_is_set_again_after_a_crash_exists_once(monkeypatch):
     store, swap, calls = MemoryStore(), MemoryStore.swap, []
 
     async def lose_the_reply(*args):
+        if args[1] != "reminders":
+            return await swap(*args)
         calls.append(await swap(*args))
         raise ConnectionError
 

@@ -49,9 +49,9 @@ class Job(Struct, frozen=True):
         channel, _, place = (part.strip() for part in self.schedule.deliver.partition(":"))
         channel, chat = channel.lower(), place.partition("/")[0]
         # A direct chat has its person's id only on Telegram, where a group's id is negative.
-        table = settings().channels.get(channel)
+        table = {name.lower(): t for name, t in settings().channels.items()}.get(channel)
         kind = table.get("type", channel) if isinstance(table, dict) else channel
-        direct = kind == "telegram" and not chat.startswith("-")
+        direct = str(kind).lower() == "telegram" and not chat.startswith("-")
         return f"{channel}:{chat}" if direct else f"{channel}:group:{chat}"
 
 

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from gofer.channels import ChannelHost
 
 logger = logging.getLogger("gofer.schedules")
-_SPACE = "reminders"
+_SPACE, _NEWEST = "reminders", ("reminders.newest", "id")
+_LONGEST_QUIET = 60
 _MOST, _LONGEST = 100, 2000
 
 
@@ -60,22 +61,53 @@ async def remove(store: Store, id: str) -> None:
         await store.swap(_SPACE, id, data, None)
 
 
-async def send_due(runner: Runner, host: "ChannelHost", now: float) -> None:
-    for id, data in (await runner.store.records(_SPACE)).items():
-        reminder = _decode(data)
-        if reminder.next > now or reminder.runner not in (None, runner.name):
-            continue
-        text, address = f"Reminder: {reminder.text}", reminder.deliver
-        if address:
-            try:  # first, since the key makes it safe to repeat after a crash
-                await host.deliver(address, text, key=f"reminder:{id}:{reminder.sent}")
-            except UsageError:
-                continue  # it waits for a host that has the channel
+class Sender:
+    """Reads the reminders only when one is due or new, since there may be many."""
+
+    def __init__(self, runner: Runner, host: "ChannelHost") -> None:
+        self._runner = runner
+        self._host = host
+        self._newest: bytes | None = None
+        self._read_at = self._quiet_until = 0.0
+
+    async def send_due(self, now: float) -> None:
+        store = self._runner.store
+        newest = await store.record(*_NEWEST)
+        if newest == self._newest and self._read_at <= now < self._quiet_until:
+            return
+        # A process may die between storing a reminder and saying so.
+        quiet_until = now + _LONGEST_QUIET
+        for id, data in (await store.records(_SPACE)).items():
+            if self._is_mine(reminder := _decode(data)):
+                quiet_until = min(quiet_until, reminder.next)
+                if reminder.next <= now:
+                    await self._send(id, data, reminder, now)
+        self._newest, self._read_at, self._quiet_until = newest, now, quiet_until
+
+    def _is_mine(self, reminder: Reminder) -> bool:
+        if reminder.runner not in (None, self._runner.name):
+            return False
+        try:
+            if reminder.deliver:
+                self._host.check_address(reminder.deliver)
+        except UsageError:
+            return False  # it waits for a host that has the channel
+        return True
+
+    async def _send(self, id: str, data: bytes, reminder: Reminder, now: float) -> None:
+        store, text = self._runner.store, f"Reminder: {reminder.text}"
+        if reminder.deliver:
+            if reminder.runner is None:  # or each project that has such a channel would send it
+                reminder = replace(reminder, runner=self._runner.name)
+                if not await store.swap(_SPACE, id, data, data := msgspec.json.encode(reminder)):
+                    return
+            # First, since the key makes it safe to repeat after a crash.
+            await self._host.deliver(reminder.deliver, text, key=f"reminder:{id}:{reminder.sent}")
         following = None
         if reminder.repeats:
             at = rule(reminder.repeats, reminder.timezone).after(now, reminder.next)
             following = msgspec.json.encode(replace(reminder, next=at, sent=reminder.sent + 1))
-        if await runner.store.swap(_SPACE, id, data, following) and not address:
+        if await store.swap(_SPACE, id, data, following) and not reminder.deliver:
             logger.info("%s%s", text, f" (for {reminder.user})" if reminder.user else "")
 
 
@@ -112,7 +144,7 @@ async def set_reminder(
             or "every weekday at 07:30".
         timezone: Such as Europe/Berlin. Leave it out unless the user has named one.
     """
-    own, id = await _own(context), context.call_key[:12]
+    store, own, id = _store(context), await _own(context), context.call_key[:12]
     options, (chat, runner) = section("tools.reminders", Options), _origin(context)
     if id not in own:
         if not 0 < len(text.strip()) <= _LONGEST:
@@ -131,7 +163,9 @@ async def set_reminder(
         chat = chat or (None if context.user else options.deliver)
         repeats = when if repeating else None
         own[id] = Reminder(text, at, context.user, chat, runner, timezone, repeats)
-        await _store(context).swap(_SPACE, id, None, msgspec.json.encode(own[id]))
+        await store.swap(_SPACE, id, None, msgspec.json.encode(own[id]))
+    while not await store.swap(*_NEWEST, await store.record(*_NEWEST), id.encode()):
+        pass
     if own[id].deliver:
         return f"Set [{id}] for {own[id]}"
     return f"Set [{id}] for {own[id]}\nThis is no chat, so it appears in the log of `gofer serve`."

@@ -37,6 +37,7 @@ class Scheduler:
         self._runner = runner
         self._host = host
         self._ledger = Ledger(runner)
+        self._reminders = reminders.Sender(runner, host)
         self._poll_seconds = poll_seconds
         self._clock = clock
         self._problems: dict[str, str] = {}
@@ -76,7 +77,7 @@ class Scheduler:
                 if job:
                     await self._tend(job)
                 else:
-                    await reminders.send_due(self._runner, self._host, self._clock())
+                    await self._reminders.send_due(self._clock())
                 self._problems.pop(name, None)
             except Exception as error:
                 if self._problems.get(name) != str(error):
