@@ -35,6 +35,16 @@ FILES = {
     "error.log": "ERROR: certificate expired",
     "package.json": '{"name": "tidepool"}',
     "photos/harbour.png": "",
+    "door.txt": "Door code: 7391",
+    "LICENSE": "Apache License 2.0",
+    "trip.md": "We stay at Hotel Alcazar.",
+    "settings.toml": 'log_level = "warning"',
+    "prices.csv": "item,price\nmango,2.35",
+    "src/db.py": "POOL_SIZE = 24",
+    "agenda.txt": "Dentist: Tuesday at 9",
+    "build.log": "FAILED: the disk is full",
+    "book.json": '{"author": "Ada Okafor"}',
+    "music/waltz.ogg": "",
 }
 TOOLS = '''
 from gofer import tool
@@ -48,6 +58,10 @@ def deploy_status(service: str, environment: str) -> str:
         ("search", "production"): "healthy, version 88",
         ("mailer", "dev"): "down for maintenance",
         ("checkout", "production"): "healthy, 12 replicas",
+        ("payments", "staging"): "restarting",
+        ("gateway", "production"): "healthy, version 214",
+        ("indexer", "dev"): "unhealthy: out of memory",
+        ("frontend", "production"): "healthy, 6 replicas",
     }
     return known[service.lower(), environment.lower()]
 
@@ -55,12 +69,15 @@ def deploy_status(service: str, environment: str) -> str:
 def weather(city: str) -> str:
     """Current weather in a city."""
     known = {"oslo": "-4 C, snow", "nairobi": "27 C, sunny", "lima": "19 C, fog"}
+    known |= {"helsinki": "-11 C, clear", "cape town": "22 C, strong wind"}
     return (known | {"new york": "8 C, heavy rain"})[city.lower()]
 
 @tool(effect="read")
 def order_status(number: int) -> str:
     """Where a customer's order is."""
-    return {4821: "shipped by DHL", 77: "cancelled", 90210: "arrives on Friday"}[number]
+    known = {4821: "shipped by DHL", 77: "cancelled", 90210: "arrives on Friday"}
+    known |= {5566: "held at customs", 312: "still being packed", 8080: "left with a neighbour"}
+    return known[number]
 
 @tool(effect="read")
 def convert(amount: float, source: str, target: str) -> str:
@@ -81,8 +98,6 @@ TUNING = [
     ("Who is mentioned in letter.txt?", FILE, "Ingrid"),
     ("Summarise docs/plan.md", FILE, "Lisbon"),
     ("What is the capital of France?", "", "Paris"),
-]
-TASKS = [
     ("What is the guest network called? It's in wifi.txt.", FILE, "Heron5"),
     ("Open the file VERSION and tell me the number.", FILE, r"4\.17\.2"),
     ("According to meeting.md, which room is the review in?", FILE, "B12"),
@@ -113,6 +128,38 @@ TASKS = [
     ("When will order 90210 get here?", "order_status", "Friday"),
     ("Convert 200 USD to EUR.", "convert", "184"),
     ("How many Japanese yen is 10 British pounds?", "convert", "1,?910"),
+]
+TASKS = [
+    ("What is the door code? It should be in door.txt.", FILE, "7391"),
+    ("Open LICENSE and tell me which licence it is.", FILE, "Apache"),
+    ("According to trip.md, which hotel are we staying at?", FILE, "Alcazar"),
+    ("what's the log level in settings.toml", FILE, "warning"),
+    ("Look at prices.csv: what does a mango cost?", FILE, r"2\.35"),
+    ("What value does POOL_SIZE have in src/db.py?", FILE, "24"),
+    ("I can't remember when the dentist is. Please check agenda.txt.", FILE, "Tuesday"),
+    ("Why did the build fail? See build.log.", FILE, "disk"),
+    ("Give me the author's name from book.json.", FILE, "Okafor"),
+    ("Make a file sign.txt that says welcome home", "write|bash", ("sign.txt", "welcome home")),
+    ("Store 'buy oat milk' in shopping.md", "write|bash", ("shopping.md", "buy oat milk")),
+    ("Write 2031 into year.txt.", "write|bash", ("year.txt", "2031")),
+    ("Set up mode.conf with the text fast=true", "write|bash", ("mode.conf", "fast=true")),
+    ("Run `head -n 1 build.log | tr a-z A-Z` and tell me the output.", "bash", "disk is full"),
+    ("List what is inside the music directory.", "bash", r"waltz\.ogg"),
+    ("Make a copy of trip.md called trip2.md.", "bash", ("trip2.md", "Alcazar")),
+    ("Change the name of door.txt to gate.txt", "bash", ("gate.txt", "7391")),
+    ("In the shell, do: expr 900 - 137", "bash", "763"),
+    ("What state is payments in on staging?", "deploy_status", "restarting"),
+    ("Which version of the gateway service is deployed in production?", "deploy_status", "214"),
+    ("Is indexer healthy in dev?", "deploy_status", r"unhealthy|not healthy|memory"),
+    ("Give me the status of the frontend in production.", "deploy_status", "healthy|6"),
+    ("Tell me the weather in Lima.", "weather", "fog|19"),
+    ("How cold is it in Helsinki at the moment?", "weather", "11"),
+    ("Is it windy in Cape Town?", "weather", "yes|strong wind|is windy"),
+    ("Track order 5566 for me.", "order_status", "customs"),
+    ("My order number is 312. Has it been sent?", "order_status", "pack|not (yet )?been sent"),
+    ("Any news on order #8080?", "order_status", "neighbou?r"),
+    ("Change 50 EUR into CHF.", "convert", "47"),
+    ("What is 300 US dollars in euros?", "convert", "276"),
 ]
 
 

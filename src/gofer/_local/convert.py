@@ -25,8 +25,8 @@ def convert(folder: Path, target: Path) -> None:
             # llama.cpp rotates neighbouring pairs; the checkpoint rotates a head's two halves.
             halves = weights.reshape(count, 2, -1, weights.shape[1])
             weights = halves.swapaxes(1, 2).reshape(weights.shape)
-        kinds = gguf.GGMLQuantizationType
-        kind = kinds.F32 if weights.ndim == 1 else kinds.Q8_0 if "embed" in name else kinds.Q4_0
+        kinds = gguf.GGMLQuantizationType  # at 4 bits it picks the wrong tool more often
+        kind = kinds.F32 if weights.ndim == 1 else kinds.Q8_0
         own_name = names.get_name(name, try_suffixes=(".weight",))
         writer.add_tensor(str(own_name), gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()

@@ -128,7 +128,7 @@ def _hub_errors(repository: str) -> Iterator[None]:
 
 def _converted_path(repository: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "gofer" / f"{repository.rpartition('/')[2]}-Q4_0.gguf"
+    return cache / "gofer" / f"{repository.rpartition('/')[2]}-Q8_0.gguf"
 
 
 def _converted(repository: str) -> Path:

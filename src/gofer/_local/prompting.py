@@ -29,12 +29,13 @@ _CHAT = _Offer("chat", "Greet the user, or answer from general knowledge.", {"ty
 _BRIEF = {
     ("read", "path"): "Read a file to see what it says.",
     ("write", "path", "content"): "Create or overwrite a file.",
-    ("bash", "command"): "Run a shell command.",
+    ("bash", "command"): "Execute a shell command, or copy, rename or list files.",
 }
 _EXAMPLES = (
     ("Hi there", ToolCall("", "chat", {})),
     ("Show what is in the logs folder", ToolCall("", "bash", {"command": "ls logs"})),
-    ("Who signed lease.txt?", ToolCall("", "read", {"path": "lease.txt"})),
+    ("Who signed deals/LEASE?", ToolCall("", "read", {"path": "deals/LEASE"})),
+    ("Move old.log to tmp", ToolCall("", "bash", {"command": "mv old.log tmp"})),
 )
 
 
