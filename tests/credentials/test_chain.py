@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from gofer import Agent, Context, GoferError, Session, _secrets, configure, credentials
+from gofer import Agent, Context, Extension, GoferError, Session, _secrets, configure, credentials
 from gofer._settings import home
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore
@@ -115,6 +115,21 @@ async def test_a_tools_config_gives_no_user_the_owners_token_for_theirs(monkeypa
         model = ScriptedModel(call("token"), "Done")
         await Session(Agent(model, tools=[token]), store="sqlite:///a.db", user=user).run("Go")
         assert model.requests[1].messages[-1].parts[0].text == expected
+
+
+async def test_an_extension_finishes_as_the_user_and_the_caller_stays_itself(monkeypatch):
+    class Last(Extension):
+        async def finish(self, run):
+            seen.append(await credentials.find("a_token"))
+
+    monkeypatch.setenv("A_TOKEN", "owner")
+    seen, store = [], MemoryStore()
+    with credentials.acting_as("ann", store):
+        await credentials.save("a_token", "anns")
+    await Session(Agent(ScriptedModel("Hi"), extensions=[Last()]), store=store, user="ann").run(
+        "Go"
+    )
+    assert [*seen, await credentials.find("a_token")] == ["anns", "owner"]
 
 
 async def test_a_user_who_has_just_logged_in_elsewhere_is_served():

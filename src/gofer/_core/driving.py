@@ -64,6 +64,7 @@ class Driver:
         subscriptions = [subscribe(self._notice, CancelRequested, RunEnded, deltas=False)]
         for method in run._methods("on_event"):
             subscriptions.append(subscribe(partial(method, run), deltas=False))
+        acted = acting.set(Acting(run.user, run.store))
         try:
             await self._supervise()
         except GoferError as error:
@@ -77,6 +78,8 @@ class Driver:
                     await finish(run)
                 except Exception:
                     logger.exception("An extension failed to finish")
+            with contextlib.suppress(ValueError):  # the collector closed us from another context
+                acting.reset(acted)
 
     def suspend(self) -> None:
         self.run._suspended = True
@@ -107,7 +110,6 @@ class Driver:
 
     async def _begin(self) -> None:
         run = self.run
-        acting.set(Acting(run.user, run.store))
         await run._journal.append([_start_event(run)])
         if run.state.cancel:
             await self._end("cancelled")
