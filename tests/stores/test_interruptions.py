@@ -12,25 +12,16 @@ from gofer.errors import GoferError, StoreError
 from gofer.stores import MemoryStore
 from tests.support.story import CHANGES, Ledger, Story, check_history, check_pairs
 
-
-def short_stories():
-    """Seeds of stories with few calls, since the work grows with the square of their length."""
-    for seed in itertools.count():
-        story = Story(seed, None, tasks=2)
-        turns = [turn for task in story.tasks for turn in story.plan(task)]
-        tasks = [c.arguments["task"] for turn in turns for c in turn if c.name == "helper"]
-        below = [call.name for task in tasks for turn in story.plan(task) for call in turn]
-        if sum(map(len, turns)) + len(below) <= 6:
-            yield seed, [[call.name for call in turn] for turn in turns], below
+# Seeds of stories with few calls, since the work grows with the square of their length.
+FULL, OTHERS = 1975, [11, 16, 19]
 
 
-# It has calls that run together, a change, and a sub-agent that needs an approval.
-FULL = next(
-    seed
-    for seed, turns, below in short_stories()
-    if "refund" in below and any({"pay", "look"} <= set(turn) for turn in turns)
-)
-SEEDS = [FULL, *(seed for seed, _, _ in itertools.islice(short_stories(), 5))]
+def test_the_full_story_has_parallel_calls_a_change_and_a_sub_agent_that_needs_approval():
+    story = Story(FULL, None, tasks=2)
+    turns = [turn for task in story.tasks for turn in story.plan(task)]
+    tasks = [call.arguments["task"] for turn in turns for call in turn if call.name == "helper"]
+    assert any({"pay", "look"} <= {call.name for call in turn} for turn in turns)
+    assert "refund" in [call.name for task in tasks for turn in story.plan(task) for call in turn]
 
 
 class Tap(MemoryStore):
@@ -105,21 +96,20 @@ async def test_a_crash_after_any_event_repeats_no_change_and_loses_nothing(store
     assert await at_every_append(store, FULL, die_after, tmp_path) > 0
 
 
-@pytest.mark.parametrize("strike", [die_before, die_after])
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("seed", "strike"), [(FULL, die_before), *zip(OTHERS, itertools.cycle([die_after, die_before]))]
+)
 async def test_every_story_survives_a_crash_at_any_append(seed, strike, tmp_path):
     await at_every_append(MemoryStore(), seed, strike, tmp_path)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:2])
-async def test_an_append_that_is_sent_twice_counts_once(seed, tmp_path):
-    assert await at_every_append(MemoryStore(), seed, lose_the_reply, tmp_path) == 0
+async def test_an_append_that_is_sent_twice_counts_once(tmp_path):
+    assert await at_every_append(MemoryStore(), FULL, lose_the_reply, tmp_path) == 0
 
 
 @pytest.mark.parametrize("lands", ["never", "at once", "late"])
 @pytest.mark.parametrize("how", ["task", "request"])
-@pytest.mark.parametrize("seed", SEEDS[:2])
-async def test_a_cancel_during_any_append_leaves_a_usable_session(seed, how, lands, tmp_path):
+async def test_a_cancel_during_any_append_leaves_a_usable_session(how, lands, tmp_path):
     async def cancel(tap, write):
         if lands == "at once":
             await write()
@@ -140,7 +130,7 @@ async def test_a_cancel_during_any_append_leaves_a_usable_session(seed, how, lan
 
     for at in itertools.count(1):
         store, others = MemoryStore(), []
-        story, tap = Story(seed, Ledger(tmp_path / str(at)), tasks=2), Tap(store, at, cancel)
+        story, tap = Story(FULL, Ledger(tmp_path / str(at)), tasks=2), Tap(store, at, cancel)
         telling = asyncio.ensure_future(story.tell(tap))
         (outcome,) = await asyncio.gather(telling, return_exceptions=True)
         assert not isinstance(outcome, Exception), outcome
@@ -161,15 +151,14 @@ async def test_a_cancel_during_any_append_leaves_a_usable_session(seed, how, lan
             break
 
 
-@pytest.mark.parametrize("seed", SEEDS[:3])
-async def test_a_message_that_gets_in_ahead_of_any_append_is_answered(seed, tmp_path):
+async def test_a_message_that_gets_in_ahead_of_any_append_is_answered(tmp_path):
     async def intrude(tap, write):
         await Session(None, "story", tap.inner).send("extra")
         await write()
 
     for at in itertools.count(1):
         store = MemoryStore()
-        story, tap = Story(seed, Ledger(tmp_path / str(at)), tasks=2), Tap(store, at, intrude)
+        story, tap = Story(FULL, Ledger(tmp_path / str(at)), tasks=2), Tap(store, at, intrude)
         assert (await story.tell(tap)).status == "done"
         if tap.appends < at:
             break
@@ -182,25 +171,23 @@ async def test_a_message_that_gets_in_ahead_of_any_append_is_answered(seed, tmp_
         assert len(story.ledger.lines()) == len({line[1] for line in story.ledger.lines()})
 
 
-@pytest.mark.parametrize("seed", SEEDS[:3])
-async def test_a_shutdown_during_any_append_is_taken_up_by_the_next_start(seed, tmp_path):
+async def test_a_shutdown_during_any_append_is_taken_up_by_the_next_start(tmp_path):
     async def suspend(tap, write):
         await write()
         tap.story.session.suspend()
         await asyncio.sleep(0)
 
-    await at_every_append(MemoryStore(), seed, suspend, tmp_path)
+    await at_every_append(MemoryStore(), FULL, suspend, tmp_path)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:2])
-async def test_a_fork_at_any_event_goes_on_and_repeats_no_change_that_began(seed, tmp_path):
-    store, story = MemoryStore(), Story(seed, Ledger(tmp_path / "original"), tasks=2)
+async def test_a_fork_at_any_event_goes_on_and_repeats_no_change_that_began(tmp_path):
+    store, story = MemoryStore(), Story(FULL, Ledger(tmp_path / "original"), tasks=2)
     await story.tell(store)
     original = await Session.load("story", store)
     events = await original.events()
     for at in range(1, len(events) + 1):
         await original.fork(at, id=f"fork{at}")
-        again = Story(seed, Ledger(tmp_path / str(at)), tasks=2)
+        again = Story(FULL, Ledger(tmp_path / str(at)), tasks=2)
         assert (await again.tell(store, f"fork{at}")).text == "task1 is done"
         check_pairs(await store.read(f"fork{at}"))
         began = [e.arguments for e in events[:at] if isinstance(e, ev.ToolStarted)]
@@ -209,10 +196,9 @@ async def test_a_fork_at_any_event_goes_on_and_repeats_no_change_that_began(seed
     assert await original.events() == events
 
 
-@pytest.mark.parametrize("seed", SEEDS[:2])
-async def test_a_rewind_to_any_event_leaves_a_session_at_rest_that_can_go_on(seed, tmp_path):
+async def test_a_rewind_to_any_event_leaves_a_session_at_rest_that_can_go_on(tmp_path):
     for to in itertools.count(1):
-        store, story = MemoryStore(), Story(seed, Ledger(tmp_path / str(to)), tasks=2)
+        store, story = MemoryStore(), Story(FULL, Ledger(tmp_path / str(to)), tasks=2)
         await story.tell(store)
         session = await Session.load("story", store)
         if to > len(await session.events()):

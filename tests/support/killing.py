@@ -3,39 +3,58 @@
 import asyncio
 import contextlib
 import multiprocessing
+import os
 import random
 import signal
 import time
 from collections import Counter
+from functools import cache
+from multiprocessing import forkserver
+from unittest import mock
 
 from gofer import events as ev
 from gofer.stores import open_store
+from tests.support import needs
 from tests.support.story import Ledger, Story
 
 # Children are forked from one warm process that has no threads, so a start takes milliseconds.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tests.support.warm"])
 
 
-def _tell(url, id, seed, folder, pipe):
+@cache
+def _warm_up():
+    processes.set_forkserver_preload(["tests.support.warm"])
+    # The server may not be given sys.path, and passes over a module that it cannot find.
+    path = os.pathsep.join(filter(None, [str(needs.ROOT), os.environ.get("PYTHONPATH")]))
+    with mock.patch.dict(os.environ, PYTHONPATH=path):
+        forkserver.ensure_running()
+
+
+def start(function, *args):
+    _warm_up()
+    child = processes.Process(target=function, args=args, daemon=True)
+    child.start()
+    return child
+
+
+def _tell(url, id, seed, tasks, folder, pipe):
     async def pause():
         pipe.send_bytes(b".")
         await asyncio.sleep(random.uniform(0, 0.002))
 
-    story = Story(seed, Ledger(folder / f"{id}.effects"))
+    story = Story(seed, Ledger(folder / f"{id}.effects"), tasks=tasks)
     story.pause = pause
     asyncio.run(story.tell(url, id, Ledger(folder / f"{id}.accepted").add))
 
 
-async def kill_until_told(url, seed, folder):
+async def kill_until_told(url, seed, folder, tasks=3):
     """One story, by as many processes as it takes. Counts kills and unknown outcomes."""
     id, chance, counts = f"story{seed}", random.Random(seed), Counter(stories=1)
     store = open_store(url)
     while True:
         ours, theirs = processes.Pipe(duplex=False)
-        child = processes.Process(target=_tell, args=(url, id, seed, folder, theirs))
         with theirs:
-            child.start()
+            child = start(_tell, url, id, seed, tasks, folder, theirs)
         # Counting its model and tool calls finds the child at work however busy the machine is.
         with contextlib.suppress(EOFError):
             for _ in range(chance.randint(1, 4)):
@@ -51,5 +70,6 @@ async def kill_until_told(url, seed, folder):
         events = await store.read(id)
         stored = {(event.text,) for event in events if isinstance(event, ev.UserMessage)}
         assert set(Ledger(folder / f"{id}.accepted").lines()) <= stored, "a message was lost"
-    counts["unknown"] = await Story(seed, Ledger(folder / f"{id}.effects")).check(store, id)
+    story = Story(seed, Ledger(folder / f"{id}.effects"), tasks=tasks)
+    counts["unknown"] = await story.check(store, id)
     return counts
