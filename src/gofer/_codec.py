@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from functools import cache
 from typing import Any, TypeVar, Union, cast
 
@@ -55,7 +56,7 @@ def encode(event: Event) -> bytes:
 def decode(record: bytes | str) -> Event:
     try:
         event: Event = _built_in().decode(record)
-    except (msgspec.DecodeError, UnicodeError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         try:
             return from_data(json.loads(record))
         except (ValueError, RecursionError) as error:
@@ -70,6 +71,8 @@ def from_data(data: Any) -> Event:
         raise ValueError("it is not an object with a type")
     if data["type"] == events.SessionStarted.type:
         _check_format(data.get("format"))
+    if isinstance(at := data.get("at"), float) and not math.isfinite(at):
+        raise ValueError("its time is not a number")
     kind = KINDS.get(data["type"], UnknownEvent)
     if kind is not UnknownEvent:
         try:

@@ -1,0 +1,31 @@
+import contextlib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gofer import _codec
+from gofer.errors import StoreError
+from tests.support.needs import ROOT
+
+[SAMPLE] = (ROOT / "tests/stores/format_1").glob("*.jsonl")
+RECORDS = SAMPLE.read_bytes().splitlines()
+
+
+@pytest.mark.parametrize(
+    "record",
+    [b'{"type": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", b'{"type": "x", "at": NaN}', b"", b"7"],
+    ids=["deep", "nan", "empty", "number"],
+)
+def test_a_damaged_record_is_a_store_error(record):
+    with pytest.raises(StoreError, match="damaged"):
+        _codec.decode(record)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.sampled_from(RECORDS), st.integers(0, 300), st.integers(0, 9), st.binary(max_size=4))
+def test_a_changed_record_is_refused_or_can_be_stored_again(record, start, length, patch):
+    event = None
+    with contextlib.suppress(StoreError):
+        event = _codec.decode(record[:start] + patch + record[start + length :])
+    assert event is None or _codec.decode(_codec.encode(event)) == event
