@@ -182,7 +182,7 @@ class SQLiteFile:
         # Closing any descriptor of a file drops all of this process's locks on it.
         with _creating, contextlib.suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        db = sqlite3.connect(self.path, 0, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             db.execute(f"PRAGMA locking_mode = {locking}").fetchall()
             self._prepare(db)
