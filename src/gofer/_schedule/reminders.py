@@ -96,18 +96,18 @@ class Sender:
 
     async def _send(self, id: str, data: bytes, reminder: Reminder, now: float) -> None:
         store, text = self._runner.store, f"Reminder: {reminder.text}"
-        if reminder.deliver:
+        if address := reminder.deliver:
             if reminder.runner is None:  # or each project that has such a channel would send it
                 reminder = replace(reminder, runner=self._runner.name)
                 if not await store.swap(_SPACE, id, data, data := msgspec.json.encode(reminder)):
                     return
             # First, since the key makes it safe to repeat after a crash.
-            await self._host.deliver(reminder.deliver, text, key=f"reminder:{id}:{reminder.sent}")
+            await self._host.deliver(address, text, key=f"reminder:{id}:{reminder.sent}")
         following = None
         if reminder.repeats:
             at = rule(reminder.repeats, reminder.timezone).after(now, reminder.next)
             following = msgspec.json.encode(replace(reminder, next=at, sent=reminder.sent + 1))
-        if await store.swap(_SPACE, id, data, following) and not reminder.deliver:
+        if await store.swap(_SPACE, id, data, following) and not address:
             logger.info("%s%s", text, f" (for {reminder.user})" if reminder.user else "")
 
 
