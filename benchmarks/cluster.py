@@ -1,6 +1,6 @@
 """Takes sessions through two Temporal workers while killing them at random.
 
-python -m benchmarks.cluster [SESSIONS]      needs Linux, `temporal` on PATH and PostgreSQL's programs
+python -m benchmarks.cluster [SESSIONS]      needs Linux, `temporal` and PostgreSQL's programs
 
 Each session is two model calls and one `once` tool. The CPU figures say what limits a larger
 cluster: workers add up, but Temporal and PostgreSQL are shared by all of them.

@@ -138,10 +138,13 @@ async def _start(
     runner: "Runner", http: AbstractAsyncContextManager[None] | None, stack: AsyncExitStack
 ) -> None:
     from gofer._schedule import Scheduler
+    from gofer._threads import in_thread
     from gofer.channels import ChannelHost
 
+    # A platform's library takes seconds to import, which would hold up runs and signals.
+    channels = await in_thread(ChannelHost.from_settings, runner)
     await stack.enter_async_context(runner)
-    host = await stack.enter_async_context(ChannelHost.from_settings(runner))
+    host = await stack.enter_async_context(channels)
     await stack.enter_async_context(Scheduler.from_settings(runner, host))
     if http:
         await stack.enter_async_context(http)

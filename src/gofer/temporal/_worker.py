@@ -81,7 +81,6 @@ class Worker(TemporalRunner):
         try:
             session = await self.session(id)
             self._launch(session)
-            # If this attempt times out, the run goes on: the lease decides who may write.
             while work := self._runs.get(id):
                 activity.heartbeat()
                 await asyncio.wait([work], timeout=HEARTBEAT_SECONDS / 6)
@@ -91,6 +90,8 @@ class Worker(TemporalRunner):
             return
         except GoferError as error:
             logger.warning("Session %s: %s", id, error)
+        except asyncio.CancelledError:
+            pass  # the attempt timed out, but the run goes on: the lease decides who may write
         # An error's text may quote a message, so it stays out of Temporal's history.
         raise ApplicationError(
             "Work is still due; the worker's log has the cause.",
