@@ -326,3 +326,18 @@ async def test_a_tool_that_swallows_a_cancel_does_not_keep_the_run_going():
     task.cancel()
     await asyncio.wait([task])
     assert (task.cancelled(), await session.status()) == (True, "cancelled")
+
+
+@pytest.mark.parametrize("runs", [0, 1, 2])
+async def test_an_old_object_cannot_reach_a_new_session_with_its_id(runs):
+    store, agent = MemoryStore(), Agent(ScriptedModel(echo, repeat=True))
+    old = Session(agent, "chat", store, user="ada")
+    await old.run("Mine")
+    await Session(agent, "chat", store).delete()
+    new = Session(agent, "chat", store, user="bob")
+    for _ in range(runs):
+        await new.run("His")
+    for attempt in (old.events, lambda: old.send("More")):
+        with pytest.raises(SessionNotFound):
+            await attempt()
+    assert [m.text for m in await new.messages()] == ["His"] * 2 * runs

@@ -47,7 +47,17 @@ class Journal:
             await self._hop(self.refresh())
             return
         async with self._lock:
-            self._take(await self.store.read(self.id, self.state.seq))
+            self._take(await self._news())
+
+    async def _news(self) -> list[Event]:
+        known = self.state.events
+        if not known:
+            return await self.store.read(self.id)
+        # The last known event is read again: the id may since have passed to another session.
+        found = await self.store.read(self.id, len(known) - 1)
+        if not found or found[0].at != known[-1].at:
+            raise SessionNotFound(f'The session "{self.id}" has been deleted.')
+        return found[1:]
 
     async def append(
         self, events: Events | Callable[[], Events], *, sync: bool = False, fenced: bool = True
@@ -61,8 +71,8 @@ class Journal:
         if self._on_other_loop():
             return bool(await self._hop(self.append(events, sync=sync, fenced=fenced)))
         async with self._lock:
-            if not self._loaded:
-                self._take(await self.store.read(self.id))
+            if not self._loaded or (self.state.events and not (fenced and self.lease)):
+                self._take(await self._news())
             while True:
                 own = events() if callable(events) else events
                 posted = list(self._outbox) if self._outbox else ()
@@ -90,7 +100,7 @@ class Journal:
         try:
             await self.store.append(self.id, batch, lease=lease, sync=sync)
         except Conflict:
-            found = await self.store.read(self.id, seq)
+            found = await self._news()
             if not found:
                 raise SessionNotFound(f'The session "{self.id}" has been deleted.') from None
             self._take(found)
