@@ -59,7 +59,9 @@ async def test_it_asks_before_changes_and_sigterm_ends_open_streams(launch, conn
     api = connect(url, token)
     assert (await connect(url, "wrong").ask("GET", "/api/agents"))[0] == 401
     assert (await api.ask("POST", "/api/sessions", {"agent": "x" * 5000}))[0] == 413
-    assert not any(agent["error"] for agent in await api.get("/api/agents"))
+    agents = await api.get("/api/agents")
+    assert not any(agent["error"] for agent in agents)
+    assert [agent["name"] for agent in agents[:2]] == ["scribe", "the-developer"]
     path = await api.begin("scribe", "Write a.txt")
     [asked] = (await api.get(path))["pending"]
     await api.post(f"{path}/answers", id=asked["id"], action="approve", wait=True)

@@ -128,7 +128,9 @@ class _AgentMap(Mapping[str, "Agent[Any]"]):
         return name in self._folders
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._folders)
+        """The user's agents, then the default one: a chooser begins at the first."""
+        folders = self._folders
+        return iter(sorted(folders, key=lambda n: (folders[n].built_in, n != DEFAULT_AGENT, n)))
 
     def __len__(self) -> int:
         return len(self._folders)
