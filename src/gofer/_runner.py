@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -86,18 +86,21 @@ class Runner:
     ) -> Session[Any]:
         """The session with this id. Given `agent`, one that does not exist is begun."""
         session = self._live.get(id) if id else None
-        if session is not None and await _is_deleted(session):
-            if self._live.get(session.id) is session:
-                del self._live[session.id]
-            session = None
+        if session is not None:
+            try:
+                await session.status()
+            except SessionNotFound:  # deleted elsewhere; its id may name another by now
+                if self._live.get(session.id) is session:
+                    del self._live[session.id]
+                session = None
         if session is None:
             meta = {**(meta or {}), "runner": self.name}
             session = Session(
                 self._agent(agent) if agent else None, id, self.store, user=user, meta=meta
             )
-        await session.status()
-        # Before the check of the user: someone else may have opened this id meanwhile.
-        session = self._live.get(session.id, session)
+            await session.status()
+            # Before the check of the user: someone else may have opened this id meanwhile.
+            session = self._live.get(session.id, session)
         opening = session._journal.opening
         if user not in (None, opening.user) or not (agent or session._journal.state.seq):
             raise SessionNotFound(f'There is no session "{id}".')
@@ -127,12 +130,11 @@ class Runner:
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait until nothing is due, wherever the session runs; returns its last end."""
         while await session.status() == "running":
-            try:
+            with suppress(TimeoutError):  # a deleted session has no end, so look again
                 async with asyncio.timeout(self._sweep_seconds):
                     await _next_end(session)
-            except TimeoutError:  # a deleted session has no end
-                if not session._journal.state.seq or await _is_deleted(session):
-                    raise SessionNotFound(f'The session "{session.id}" has been deleted.') from None
+            if not session._journal.state.seq:
+                raise SessionNotFound(f'The session "{session.id}" has been deleted.')
         return session._journal.state.ended
 
     def _agent(self, name: str) -> Agent[Any]:
@@ -199,12 +201,3 @@ async def _next_end(session: Session[Any]) -> None:
         async for event in events:
             if isinstance(event, RunEnded):
                 return
-
-
-async def _is_deleted(session: Session[Any]) -> bool:
-    """Whether the log that this object has read is gone. Its id may name another by now."""
-    if not (events := session._journal.state.events):
-        return False
-    last = events[-1]
-    stored = await session.store.read(session.id, last.seq - 1)
-    return not stored or stored[0].at != last.at

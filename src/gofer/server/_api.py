@@ -102,7 +102,8 @@ async def follow_events(visit: Visit, query: shapes.After) -> EventStream:
 async def _frames(batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(batches):
         yield b"retry: 1000\n\n"
-        with contextlib.suppress(StoreError):  # the reader connects again, and is then told why
+        # The reader connects again, and is then told why.
+        with contextlib.suppress(StoreError, SessionNotFound):
             async for batch in batches:
                 yield b"".join(map(_frame, batch)) or b": still here\n\n"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from gofer import Event, Session
 from gofer import events as ev
-from gofer.errors import StoreError
+from gofer.errors import SessionNotFound, StoreError
 
 RING = 512
 BATCH = 64
@@ -64,8 +64,8 @@ class Relay:
                     events = [event for event in events if not 0 < event.seq <= after]
                 else:
                     if not await self._wait():
-                        if not await session.store.heads([session.id]):
-                            return  # another process has deleted it
+                        if not await session.events():  # raises if deleted by another process
+                            return
                         yield []
                     continue
                 position = self._count
@@ -100,7 +100,7 @@ class Relay:
 async def _watch(session: Session[Any]) -> None:
     """A session takes in other processes' events only while it is followed."""
     while True:
-        with contextlib.suppress(StoreError):
+        with contextlib.suppress(StoreError, SessionNotFound):
             async with contextlib.aclosing(session.follow(len(await session.events()))) as events:
                 async for _ in events:
                     pass
