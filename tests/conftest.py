@@ -17,3 +17,11 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     _settings.reset()
     yield
     _settings.reset()
+
+
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("CI") and "local_model" not in config.option.markexpr:
+        skip = pytest.mark.skip("It downloads up to 3.5 GB. Run: scripts/test -m local_model")
+        for item in items:
+            if item.get_closest_marker("local_model"):
+                item.add_marker(skip)

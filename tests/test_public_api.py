@@ -99,6 +99,7 @@ def surface():
 
 
 def test_the_public_surface_is_the_promised_one():
+    needs.module("aiogram")
     assert list(dict.fromkeys(surface())) == SNAPSHOT.read_text().splitlines()
 
 

@@ -71,6 +71,8 @@ class Driver:
             _asking.explain_later(session.id, result.pending, self.flags)
         elif result.status == "limit":
             say(f"To go on: {self._resume(session)}")
+        elif result.status == "done" and (fault := _non_answer(result)):
+            raise GoferError(f"The model {fault}. Reword the task, or try another --model.")
         return _STATUSES[result.status]
 
     def work(
@@ -99,6 +101,14 @@ class Driver:
 
     def _resume(self, session: Session[Any]) -> str:
         return f"gofer resume {self.flags}{shlex.quote(session.id)}"
+
+
+def _non_answer(result: Result[Any]) -> str | None:
+    """A script must not take these for a success."""
+    if result.reason == "refusal":
+        return "refused to answer"
+    acted = any(event.type == "tool_started" for event in result.events)
+    return None if acted or result.text.strip() else "gave an empty answer"
 
 
 async def _watched(
