@@ -111,7 +111,7 @@ async def test_a_script_runs_confined_with_only_the_variables_that_it_requires(m
     )
     assert shipped.text.startswith("eu-west-1,[secret],,$(id); x\n")
     assert os.path.exists("out") and not (folder / "scripts/ship.x").exists()
-    assert greeted.text.strip() == "hello"
+    assert greeted.text.split()[-1] == "hello"  # Python 3.15 first notes a hidden editable install
 
 
 async def test_a_script_meets_the_approval_policy():
