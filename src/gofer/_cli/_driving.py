@@ -18,7 +18,6 @@ from gofer._secrets import mask, mask_url
 from gofer._settings import settings
 from gofer._terminal import plain
 from gofer.errors import GoferError
-from gofer.events import ToolStarted
 from gofer.messages import Input
 
 T = TypeVar("T")
@@ -74,8 +73,6 @@ class Driver:
             say(f"To go on: {self._resume(session)}")
         elif result.status == "done" and (fault := _non_answer(result)):
             raise GoferError(f"The model {fault}. Reword the task, or try another --model.")
-        elif result.status == "done":
-            _require_answer(result)
         return _STATUSES[result.status]
 
     def work(
@@ -112,15 +109,6 @@ def _non_answer(result: Result[Any]) -> str | None:
         return "refused to answer"
     acted = any(event.type == "tool_started" for event in result.events)
     return None if acted or result.text.strip() else "gave an empty answer"
-
-
-def _require_answer(result: Result[Any]) -> None:
-    """A script takes status 0 to mean that the work was done."""
-    if result.reason == "refusal":
-        raise GoferError("The model refused to answer.")
-    acted = any(isinstance(event, ToolStarted) for event in result.events)
-    if not (acted or result.text.strip() or result.output is not None):
-        raise GoferError("The model gave an empty answer.")
 
 
 async def _watched(
