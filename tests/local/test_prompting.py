@@ -11,7 +11,7 @@ def read(path: str, mode: int, raw: bool = False) -> str:
 def test_a_users_tool_is_offered_as_it_is_even_under_a_built_in_name():
     asked = prompting.choosing(Request([Message.user("Hi")], tools=[read]))
     assert "read(path, mode: integer, raw?: boolean): Fetch a sensor's value.\n" in asked.system
-    assert not any("LEASE" in message.text for message in asked.messages)
+    assert not any("lease.txt" in message.text for message in asked.messages)
 
 
 def test_a_result_cannot_end_its_turn():

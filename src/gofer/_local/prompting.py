@@ -16,6 +16,7 @@ from gofer.messages import Message, ToolCall, ToolOutput
 _OPENING = "<tool_call>["  # the form that SmolLM2 was trained on
 # llama.cpp would read "<|im_end|>" in a file as the end of the turn.
 _CONTROL_TOKEN = re.compile(r"<\|(?=\w+\|>)")
+_ROOTED = re.compile(r"(?<![\w.])[/~]")
 
 
 class _Offer(NamedTuple):
@@ -34,14 +35,16 @@ _BRIEF = {
 _EXAMPLES = (
     ("Hi there", ToolCall("", "chat", {})),
     ("Show what is in the logs folder", ToolCall("", "bash", {"command": "ls logs"})),
-    ("Who signed deals/LEASE?", ToolCall("", "read", {"path": "deals/LEASE"})),
     ("Move old.log to tmp", ToolCall("", "bash", {"command": "mv old.log tmp"})),
+    ("Who signed lease.txt?", ToolCall("", "read", {"path": "lease.txt"})),
 )
 
 
 def choosing(request: Request) -> Request:
     """Asks which tool to call."""
-    offers = [*map(_offer, request.tools)]
+    # The model invents folders such as /home/user, so it gets no root that nobody has named.
+    rooted = any(_ROOTED.search(message.text) for message in request.messages)
+    offers = [_offer(tool, rooted) for tool in request.tools]
     offers += [] if any(offer.name == _CHAT.name for offer in offers) else [_CHAT]
     listing = "\n".join(map(_signature, offers))
     system = f"{request.system}\n\nYou have access to the following tools:\n<tools>\n{listing}\n"
@@ -98,10 +101,12 @@ def _result(call: ToolCall | None, output: ToolOutput) -> str:
     return f"{output.name}({arguments}) {verb}:\n{output.text.strip() or '(nothing)'}"
 
 
-def _offer(tool: ToolSpec) -> _Offer:
+def _offer(tool: ToolSpec, rooted: bool) -> _Offer:
     schema, required = tool.input_schema, tool.input_schema.get("required", [])
     if brief := _BRIEF.get((tool.name, *required)):
         properties = {name: {"type": "string"} for name in required}
+        if "path" in properties and not rooted:
+            properties["path"]["pattern"] = "^[^/~].*$"
         return _Offer(tool.name, brief, {**schema, "properties": properties})
     sentence = re.split(r"(?<=[.!?])\s|\n\s*\n", tool.description.strip())[0]
     return _Offer(tool.name, " ".join(sentence.split())[:200], schema)
