@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 
 from gofer import _settings
 from tests.support.vendors import vendors  # noqa: F401
+
+# A shell starts a background job with Ctrl-C ignored, which child processes would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
