@@ -4,7 +4,8 @@
 
 A task is right if the model makes exactly one call, to a tool that serves it, and the answer holds
 the fact that only that call can give (or, for a change, the change is made). The prompt was tuned
-on TUNING; TASKS is only scored. Both lists are model-written. This takes minutes on a slow CPU.
+on TUNING; docs/local-model.md says how far TASKS was seen.
+Both lists are model-written. This takes minutes on a slow CPU.
 """
 
 import argparse

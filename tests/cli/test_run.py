@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gofer.messages import Message, Reply
 from gofer.testing import call
 from tests.support.command import GOFER, gofer
 from tests.support.vendors import KEY, Cut, HttpError, Stall
@@ -81,6 +82,15 @@ def test_bad_usage_exits_2_before_any_request(vendors, args, piped, said):
     done = gofer("run", *args, input=piped)
     assert (done.returncode, done.stdout, vendors.requests) == (2, "", [])
     assert said in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "said"), [(Reply(Message.assistant("No."), "refusal"), "refused"), (" ", "empty")]
+)
+def test_a_refusal_or_an_empty_answer_is_a_failure(vendors, step, said):
+    vendors.script(step)
+    done = gofer("run", "Review this")
+    assert done.returncode == 1 and said in done.stderr.splitlines()[-1]
 
 
 def test_an_open_but_silent_standard_input_does_not_hang(vendors):
