@@ -76,6 +76,7 @@ def test_the_command_reads_a_file_and_answers_from_it_with_no_key():
     Path("notes.txt").write_text("Buy milk.\nThe code word is tangerine.\n")
     done = command.gofer("run", "Read notes.txt and tell me the code word.", timeout=1800)
     assert done.returncode == 0 and "tangerine" in done.stdout.lower(), done.stderr
+    assert done.stdout[0].isupper()
     assert "Using the embedded model" in done.stderr and "[act] read(" in done.stderr
     assert done.stderr.splitlines()[-1].startswith("[done] 2 turns")
 

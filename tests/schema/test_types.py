@@ -148,7 +148,7 @@ def test_data_that_fits_the_schema_becomes_a_value_of_the_type(kind, data, value
         (Annotated[list[int], msgspec.Meta(max_length=1)], [1, 2], "more than 1 item"),
         (Annotated[str, pydantic.Field(pattern="^a")], "b", "does not match"),
         (tuple[int, int], [1], "less than 2"),
-        (int, object(), "not plain JSON"),
+        pytest.param(int, object(), "not plain JSON", id="object"),
     ],
     ids=str,
 )

@@ -14,7 +14,7 @@ from gofer._local.engine import Engine
 from gofer._threads import in_thread
 from gofer.errors import BadRequest, UsageError
 from gofer.events import TextDelta, ThinkingDelta
-from gofer.messages import Media, Message, Reply, Usage
+from gofer.messages import Media, Message, Reply, Text, Usage
 from gofer.providers._chat import ChatCompletions
 from gofer.providers._vendors import Vendor
 
@@ -36,7 +36,7 @@ class LocalModel(Model):
         self._engines: dict[bool, tuple[Engine, ChatCompletions]] = {}
 
     async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
-        request, spent = Request.of(prompt), Usage()
+        request, spent, opening = Request.of(prompt), Usage(), ""
         if any(isinstance(part, Media) for message in request.messages for part in message.parts):
             raise BadRequest(f"{self.name} reads no image or PDF. Name another model.", status=400)
         engine, client = await self._serving()
@@ -53,8 +53,20 @@ class LocalModel(Model):
                     return
                 spent = choice.usage
             request = prompting.answering(request)
+            if request.messages and request.messages[-1].text == prompting.ANSWER_OPENING:
+                opening = prompting.ANSWER_OPENING  # the server sends only what follows it
+        unsaid = opening
         async for item in client.stream(request):
-            yield replace(item, usage=item.usage + spent) if isinstance(item, Reply) else item
+            if isinstance(item, Reply):
+                if opening:
+                    message = replace(item.message, parts=(Text(opening + item.text),))
+                    item = replace(item, message=message)
+                yield replace(item, usage=item.usage + spent)
+            elif unsaid and isinstance(item, TextDelta):
+                yield TextDelta(unsaid + item.text)
+                unsaid = ""
+            else:
+                yield item
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):

@@ -14,6 +14,8 @@ from gofer._core.model import Request, ToolSpec
 from gofer.messages import Message, ToolCall, ToolOutput
 
 _OPENING = "<tool_call>["  # the form that SmolLM2 was trained on
+# Left to begin by itself, it often says that it cannot do what the tool has just done.
+ANSWER_OPENING = "According to the result,"
 # llama.cpp would read "<|im_end|>" in a file as the end of the turn.
 _CONTROL_TOKEN = re.compile(r"<\|(?=\w+\|>)")
 _ROOTED = re.compile(r"(?<![\w.])[/~]")
@@ -92,6 +94,8 @@ def answering(request: Request) -> Request:
     options = {"temperature": 0, **request.options}
     if request.output_schema is not None:
         options["grammar"] = _grammar(request.output_schema)
+    elif request.messages and request.messages[-1].role == "tool":
+        turns.append(("assistant", ANSWER_OPENING))
     return request.replace(messages=_messages(turns), tools=(), options=options)
 
 
