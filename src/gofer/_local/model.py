@@ -52,10 +52,8 @@ class LocalModel(Model):
                     yield Reply(message, "length" if cut else "tool_calls", choice.usage)
                     return
                 spent = choice.usage
-            request = prompting.answering(request)
-            if request.messages and request.messages[-1].text == prompting.ANSWER_OPENING:
-                opening = prompting.ANSWER_OPENING  # the server sends only what follows it
-        unsaid = opening
+            request, opening = prompting.answering(request), prompting.opening(request)
+        unsaid = opening  # the server sends only what follows it
         async for item in client.stream(request):
             if isinstance(item, Reply):
                 if opening:

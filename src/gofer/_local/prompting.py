@@ -14,8 +14,6 @@ from gofer._core.model import Request, ToolSpec
 from gofer.messages import Message, ToolCall, ToolOutput
 
 _OPENING = "<tool_call>["  # the form that SmolLM2 was trained on
-# Left to begin by itself, it often says that it cannot do what the tool has just done.
-ANSWER_OPENING = "According to the result,"
 # llama.cpp would read "<|im_end|>" in a file as the end of the turn.
 _CONTROL_TOKEN = re.compile(r"<\|(?=\w+\|>)")
 _ROOTED = re.compile(r"(?<![\w.])[/~]")
@@ -94,9 +92,15 @@ def answering(request: Request) -> Request:
     options = {"temperature": 0, **request.options}
     if request.output_schema is not None:
         options["grammar"] = _grammar(request.output_schema)
-    elif request.messages and request.messages[-1].role == "tool":
-        turns.append(("assistant", ANSWER_OPENING))
+    if words := opening(request):
+        turns.append(("assistant", words))
     return request.replace(messages=_messages(turns), tools=(), options=options)
+
+
+def opening(request: Request) -> str:
+    """The answer's first words. Left alone, the model often denies what a tool has just done."""
+    after_tool = request.messages and request.messages[-1].role == "tool"
+    return "According to the result," if after_tool and request.output_schema is None else ""
 
 
 def _result(call: ToolCall | None, output: ToolOutput) -> str:
