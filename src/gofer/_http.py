@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gofer.errors import UsageError
 
@@ -47,11 +47,18 @@ def proxy_for(url: str) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _certificates() -> "ssl.SSLContext | bool":
+def connector(**options: Any) -> "aiohttp.TCPConnector":
+    """For every client session, so that all trust the bundle that the environment names."""
+    import aiohttp
+
+    return aiohttp.TCPConnector(limit=0, ssl=certificates() or True, **options)
+
+
+def certificates() -> "ssl.SSLContext | None":
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
         if (path := os.environ.get(name)) and path != _FIRST_BUNDLE:
             return _trusting(name, path)
-    return True
+    return None
 
 
 @cache  # reading a bundle takes tens of milliseconds
@@ -71,7 +78,7 @@ async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator["aiohttp.Clie
     import aiohttp
 
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=_certificates()),
+        connector=connector(),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
     )

@@ -271,6 +271,15 @@ async def test_a_draft_of_an_empty_answer_is_deleted(platform, serve):
         await until(lambda: platform.texts() == ["Done."])
 
 
+async def test_the_named_bundle_of_certificates_is_the_one_used(platform, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "missing.pem")
+    configure(channels={platform.name: platform.settings})
+    [channel] = configured_channels()
+    with pytest.raises(GoferError, match="REQUESTS_CA_BUNDLE: no certificates"):
+        await channel.open()
+        await channel.check()
+
+
 async def test_check_names_the_bot_or_the_wrong_token(platform):
     async def check(**changes):
         configure(channels={platform.name: {**platform.settings, **changes}})

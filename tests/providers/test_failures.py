@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 import ssl
 import subprocess
@@ -15,6 +16,7 @@ import gofer
 from gofer import Agent, Session, errors
 from gofer.providers import _retry
 from tests.support import needs
+from tests.support.tools import use
 from tests.support.vendors import (
     KEY,
     MODELS,
@@ -286,6 +288,16 @@ def test_ssl_cert_file_is_trusted_by_a_process_that_starts_with_it(private_serve
     monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
     ask = "import asyncio, gofer; print(asyncio.run(gofer.model('gpt-5').complete('Hi')).text)"
     assert subprocess.check_output([sys.executable, "-c", ask], text=True) == "OK\n"
+
+
+@pytest.mark.parametrize("variable", BUNDLES)
+async def test_the_web_tools_trust_the_same_authorities(private_server, monkeypatch, variable):
+    def get():
+        return use("http", {"allow_private": ["127.0.0.1"]}, url=f"{private_server.url}/api/ps")
+
+    assert (await get()).outcome == "failed"
+    monkeypatch.setenv(variable, os.path.abspath("cert.pem"))
+    assert (await get()).text.startswith("HTTP ")
 
 
 @pytest.mark.parametrize("variable", BUNDLES)

@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from gofer._http import proxy_for
+from gofer._http import connector, proxy_for
 from gofer.channels._contract import (
     Attachment,
     ChannelError,
@@ -85,6 +85,7 @@ class Discord(CatchingUp):
                 intents=discord.Intents(guilds=True, messages=True, message_content=content),
                 allowed_mentions=discord.AllowedMentions.none(),
                 max_messages=None,
+                connector=connector(),
                 proxy=proxy_for(self._base_url),
             )
             try:

@@ -66,7 +66,9 @@ class Slack(Channel):
         if token.startswith("xapp-") or not self._app_token.startswith("xapp-"):
             raise UsageError("Slack's bot token begins with xoxb-, and its app token with xapp-.")
         # The library would post again after a lost reply; the host decides on retries.
-        self._web = AsyncWebClient(token, self._base_url, retry_handlers=[])
+        self._web = AsyncWebClient(
+            token, self._base_url, ssl=_http.certificates(), retry_handlers=[]
+        )
         self._web.session, self._web.proxy = await _http.client(), _http.proxy_for(self._base_url)
 
     async def check(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from gofer._http import proxy_for
+from gofer._http import connector, proxy_for
 from gofer._secrets import remember
 from gofer.channels._contract import (
     Attachment,
@@ -179,7 +179,9 @@ class _Session(AiohttpSession):
     async def create_session(self) -> aiohttp.ClientSession:
         # aiogram's own ignores the environment's proxy and certificates.
         if self._session is None or self._session.closed:
-            self._session = aiohttp.ClientSession(proxy=proxy_for(self.api.base))
+            self._session = aiohttp.ClientSession(
+                connector=connector(), proxy=proxy_for(self.api.base)
+            )
         return self._session
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta, Struct
 
 from gofer import Denied, GoferError
-from gofer._http import proxy_for
+from gofer._http import connector, proxy_for
 from gofer._secrets import mask_url
 from gofer.errors import NothingHappened
 
@@ -170,9 +170,9 @@ async def _send(
 
     proxy = proxy_for(str(url))
     addresses = await _addresses(url, given, proxy is not None)
-    connector = aiohttp.TCPConnector(resolver=None if proxy else _pinned(addresses))
+    own = connector(resolver=None if proxy else _pinned(addresses))
     async with (
-        aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session,
+        aiohttp.ClientSession(connector=own, timeout=aiohttp.ClientTimeout()) as session,
         session.request(
             method, url, headers=headers, data=body, proxy=proxy, allow_redirects=False
         ) as reply,
