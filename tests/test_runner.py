@@ -123,3 +123,18 @@ async def test_waiting_ends_when_the_session_is_deleted():
     await idle.store.delete("s")
     with pytest.raises(SessionNotFound, match="deleted"):
         await idle.wait(session)
+
+
+@pytest.mark.parametrize(
+    ("agents", "options", "problem"),
+    [
+        ([Agent(name="a"), Agent(name="a")], {}, 'Two agents are named "a"'),
+        (["support"], {}, "Agent.load"),
+        ("support", {}, "not 'support'"),
+        ([], {"max_runs": 0}, "max_runs"),
+        ([], {"sweep_seconds": 0}, "sweep_seconds"),
+    ],
+)
+def test_a_runner_that_could_not_do_its_work_is_refused(agents, options, problem):
+    with pytest.raises(UsageError, match=problem):
+        Runner(agents, **options)

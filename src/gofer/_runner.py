@@ -8,6 +8,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from gofer._agent import Agent
+from gofer._core.checks import expect, seconds
 from gofer._hints import did_you_mean
 from gofer._result import Result
 from gofer._session import Session
@@ -37,8 +38,10 @@ class Runner:
         sweep_seconds: float = 5.0,
         grace: float = 10.0,
     ) -> None:
-        agents = [agents] if isinstance(agents, Agent) else agents
-        self.agents = agents if isinstance(agents, Mapping) else {a.name: a for a in agents}
+        if type(max_runs) is not int or max_runs < 1:
+            raise UsageError(f"max_runs must be a whole number above 0, not {max_runs!r}.")
+        seconds(sweep_seconds, "sweep_seconds")
+        self.agents = agents if isinstance(agents, Mapping) else _by_name(agents)
         self.store = open_store(store)
         self.name = name
         self.max_runs = max_runs
@@ -194,6 +197,15 @@ class Runner:
 
     async def _revive(self, info: SessionInfo) -> None:
         await self.start(await self.session(info.id))
+
+
+def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
+    found: dict[str, Agent[Any]] = {}
+    for agent in agents if isinstance(agents, Iterable) and type(agents) is not str else [agents]:
+        expect(agent, Agent, "A runner's agent", "an Agent (see Agent.load)")
+        if found.setdefault(agent.name, agent) is not agent:
+            raise UsageError(f'Two agents are named "{agent.name}". Give each a name of its own.')
+    return found
 
 
 async def _next_end(session: Session[Any]) -> None:
