@@ -6,9 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gofer import Agent, Context, Session
+from gofer import Agent, Context, GoferError, Session
 from gofer.testing import ScriptedModel, call
 from gofer.tools._read import Read
+from gofer.tools._write import Write
 from tests.support.tools import ends, put, use
 
 CALLS = {
@@ -219,5 +220,8 @@ async def test_writing_back_what_was_read_does_not_erase_a_masked_key(monkeypatc
     monkeypatch.setenv("SHOP_API_KEY", key := "sk-0123456789abcdefghij")
     put({"app.ini": f"key = {key}\n"})
     seen = (await use("read", path="app.ini")).text
-    assert "Use edit" in (await use("write", path="app.ini", content=f"{seen}a = 1\n")).text
+    back = {"path": "app.ini", "content": f"{seen}a = 1\n"}
+    assert (await use("write", **back)).outcome == "denied"
+    with pytest.raises(GoferError, match="Use edit"):  # also where no run guards the call
+        Write().execute(back, Context())
     assert key in Path("app.ini").read_text()
