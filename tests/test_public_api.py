@@ -3,7 +3,10 @@
 After adding to them: python -m tests.test_public_api
 """
 
+import ast
+import dataclasses
 import inspect
+import textwrap
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +14,8 @@ import click
 
 from gofer import _plugins, _settings
 from gofer._cli import main
+from gofer._core.function_tool import FunctionTool
+from gofer._session import RunOptions
 from tests.support import needs
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
@@ -58,10 +63,20 @@ def members(path, kind):
     fields = getattr(kind, "__struct_fields__", None) or getattr(kind, "__dataclass_fields__", ())
     ours = [base for base in kind.__mro__ if base.__module__.startswith("gofer")]
     public = [base for base in ours[1:] if base.__name__ in EXPORTED]
-    for name in sorted({name for base in ours for name in vars(base)}):
-        inherited = any(hasattr(base, name) for base in public)
-        if not (name.startswith(("_", "test_")) or name in fields or inherited):
-            yield from describe(f"{path}.{name}", getattr(kind, name), {})
+    inherited = {name for base in public for name in (*dir(base), *attributes(base))}
+    for name in sorted({name for base in ours for name in attributes(base)} - inherited):
+        if not (name.startswith(("_", "test_")) or name in fields):
+            yield from describe(f"{path}.{name}", getattr(kind, name, None), {})
+
+
+def attributes(kind):
+    """Those of the class itself, declared or set, and those that its instances begin with."""
+    yield from (*vars(kind), *inspect.get_annotations(kind))
+    if "__init__" in vars(kind) and not dataclasses.is_dataclass(kind):
+        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind.__init__)))):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                if ast.unparse(node.value) == "self":
+                    yield node.attr
 
 
 def commands(path, command):
@@ -92,6 +107,10 @@ def surface():
     for module in sorted(modules, key=lambda module: module.__name__):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name), seen)
+    yield from (
+        f"gofer.tool option {name}" for name in [*inspect.signature(FunctionTool).parameters][1:]
+    )
+    yield from (f"gofer.Session.run option {name}" for name in RunOptions.__annotations__)
     yield from commands("$ gofer", main)
     yield from routes()
     yield from (f"setting {name}" for name in _settings.Settings.__struct_fields__)

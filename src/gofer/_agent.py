@@ -13,7 +13,7 @@ from gofer._core.checks import expect, names_its_keywords, seconds
 from gofer._core.context import Context
 from gofer._core.extension import Extension
 from gofer._core.model import Model
-from gofer._core.tool import Tool, ToolResult
+from gofer._core.tool import ToolResult
 from gofer._result import Output, Result
 from gofer._secrets import mask
 from gofer._session import RunOptions, Session
@@ -91,16 +91,13 @@ class Agent(Generic[Output]):
     @classmethod
     def load(cls, name: str | Path, **overrides: Any) -> "Agent[Any]":
         """The agent in `agents/NAME/` or `app/agents/NAME/`, a built-in one, or a folder's."""
+        for key in overrides.keys() & {"mode", "defaults"}:  # these two are the command's own
+            raise UsageError(f'Agent has no "{key}". Give its arguments, such as approval=...')
         agent: Agent[Any] = _plugins.find("parts", "load_agent")(name, **overrides)
         return agent
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
-
-    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
-        """This agent as another's sub-agent. Listing it under `tools` does the same."""
-        tool: Tool = _plugins.find("parts", "subagent")(self, name, description)
-        return tool
 
     async def delegate(self, task: str, context: Context) -> ToolResult:
         """Inside a tool: run this agent as a sub-agent of the run that the tool serves."""

@@ -36,24 +36,19 @@ class Result(Generic[Output]):
 
     @cached_property
     def usage(self) -> Usage:
-        return sum((charge.usage for charge in self._charges), Usage())
+        return sum((e.usage for e in self.events if isinstance(e, ModelReplied | Spent)), Usage())
 
     @cached_property
     def cost(self) -> float | None:
         """US dollars, or None if a model's price is unknown."""
-        from gofer._prices import cost
+        from gofer.stores._cost import cost_of
 
-        costs = [cost(charge.model, charge.usage, charge.at) for charge in self._charges]
-        return None if None in costs else float(sum(filter(None, costs)))
+        return cost_of(self.events)
 
     @property
     def evaluation(self) -> Evaluated | None:
         """The evaluator's last verdict, if the agent has one."""
         return next((e for e in reversed(self.events) if isinstance(e, Evaluated)), None)
-
-    @property
-    def _charges(self) -> list[ModelReplied | Spent]:
-        return [event for event in self.events if isinstance(event, ModelReplied | Spent)]
 
     def __str__(self) -> str:
         return self.text

@@ -13,7 +13,6 @@ from gofer import events as ev
 from gofer._codec import storable
 from gofer._core import branching
 from gofer._core.checks import expect, names_its_keywords
-from gofer._core.context import Context
 from gofer._core.driving import Driver, holding, wait_for_holder
 from gofer._core.extension import Extension
 from gofer._core.handle import Handle
@@ -49,7 +48,6 @@ class Session(Handle, Generic[Output]):
     """A new session, or the one with this id in the store. Nothing is read until it is used.
 
     With `user` given, another user's session is not found. `meta` is kept in the first event.
-    `parent` is the context of the tool call that this session serves as a sub-agent.
     """
 
     @names_its_keywords("Session", {"session_id": 'Did you mean "id"?'})
@@ -61,26 +59,22 @@ class Session(Handle, Generic[Output]):
         *,
         user: str | None = None,
         meta: dict[str, Any] | None = None,
-        parent: Context | None = None,
     ) -> None:
         if agent is not None and not hasattr(agent, "_toolbox"):
             raise UsageError(f"Session takes an Agent first, not {agent!r:.80}. See Agent.load.")
         expect(user, str | None, "user", "a string")
-        self._parent = above = parent.run if parent else None
-        if above:
-            store, user = above.store, above.user
         if id is not None and not (
             isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()
         ):
             raise UsageError(f"A session's id is 1 to {MAX_ID_LENGTH} printable characters.")
         self.id = id or os.urandom(8).hex()
         self.store = open_store(store)
-        name, above_id = agent.name if agent else "", above.session_id if above else None
-        opening = ev.SessionStarted(ev.FORMAT, name, user, above_id, meta=meta or {})
+        opening = ev.SessionStarted(ev.FORMAT, agent.name if agent else "", user, meta=meta or {})
         if meta:
             expect(meta, dict, "meta", "a dict")
             opening.meta = storable(opening).meta
         self._agent = agent
+        self._parent: Run | None = None
         self._journal = Journal(self.store, self.id, opening, is_new=id is None)
         self._driver: Driver | None = None
         self._context: list[str] = []
@@ -96,6 +90,13 @@ class Session(Handle, Generic[Output]):
         """Open a session that must exist. Without `agent`, the log's is loaded when needed."""
         session = cls(agent, id, store, user=user)
         await session._existing()
+        return session
+
+    @classmethod
+    def _below(cls, parent: Run, agent: "Agent[Output]", id: str, meta: dict[str, Any]) -> Self:
+        """The session of a sub-agent of `parent`."""
+        session = cls(agent, id, parent.store, user=parent.user, meta=meta)
+        session._parent, session._journal.opening.parent = parent, parent.session_id
         return session
 
     @property

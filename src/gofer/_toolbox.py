@@ -51,8 +51,8 @@ class Toolbox:
 def _as_tool(entry: Any) -> Any:
     if isinstance(entry, type) and issubclass(entry, Tool):
         return entry()
-    if hasattr(entry, "as_tool"):
-        return entry.as_tool()
+    if hasattr(type(entry), "_toolbox"):  # an Agent, which lies above this module
+        return _plugins.find("parts", "subagent")(entry)
     if callable(entry):
         return FunctionTool(entry)
     raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")

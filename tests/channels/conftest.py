@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from gofer import Agent, Runner, configure
-from gofer.channels import ChannelHost
+from gofer.channels import ChannelHost, configured_channels
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel
 from tests.support import needs
@@ -54,7 +54,7 @@ def serve(platform):
         agent = Agent(model or ScriptedModel(*steps, repeat=True), name="bot", tools=tools)
         async with (
             Runner([agent], store, grace=0) as runner,
-            ChannelHost.from_settings(runner) as host,
+            ChannelHost(runner, configured_channels()) as host,
         ):
             yield host
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from gofer import Agent, GoferError, Runner, Session, Tool, ToolResult, configure, tool
-from gofer.channels import Attachment, Channel, ChannelHost, IncomingMessage
+from gofer.channels import Attachment, Channel, ChannelHost, IncomingMessage, configured_channels
 from gofer.errors import StoreError, UsageError
 from gofer.stores import MemoryStore, open_store
 from gofer.testing import ScriptedModel, call
@@ -403,9 +403,20 @@ async def test_nothing_of_a_finished_or_waiting_conversation_stays_in_memory():
         assert len(await host.runner.store.records("channels.due.gofer")) == 1
 
 
+async def test_a_subclass_keeps_the_approvers_that_it_declares():
+    class Guarded(Wire):
+        approvers = ("boss",)
+
+    wire, group = Guarded(users=["ann", "boss"]), {"group": True, "mentioned": True}
+    async with hosting(call("refund"), echo, tools=[refund], wire=wire):
+        await wire.ask("pay", **group)
+        assert "may not approve" in await wire.ask("/approve", **group)
+        assert await wire.ask("/approve", user="boss", **group) == "paid"
+
+
 def from_settings(**tables):
     configure(channels=tables)
-    return ChannelHost.from_settings(Runner([Agent(ScriptedModel(), name="bot")]))
+    return ChannelHost(Runner([Agent(ScriptedModel(), name="bot")]), configured_channels())
 
 
 def test_the_settings_can_name_a_class_of_your_own():
@@ -434,8 +445,9 @@ def test_a_wrong_setting_is_named(table, problem):
 def test_without_settings_no_chat_library_is_imported():
     code = """
 import asyncio, sys, gofer
+from gofer.channels import ChannelHost, configured_channels
 async def main():
-    async with gofer.channels.ChannelHost.from_settings(gofer.Runner([])) as host:
+    async with ChannelHost(gofer.Runner([]), configured_channels()) as host:
         print(host.channels, {"aiogram", "discord", "slack_sdk"} & sys.modules.keys())
 asyncio.run(main())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{} set()\n"

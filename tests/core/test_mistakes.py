@@ -37,6 +37,7 @@ class Misspelt(Tool):
         (lambda: Agent(max_turn=3), 'Did you mean "max_turns"'),
         (lambda: quiet().replace(max_turn=3), 'Did you mean "max_turns"'),
         (lambda: Agent(system_prompt="x"), '"instructions"'),
+        (lambda: Agent.load("research", mode="read_only"), "approval="),
         (lambda: Agent(temperature=0), "options="),
         (lambda: Agent(instructions=["x"]), "instructions must be a string"),
         (lambda: Agent(parallel_tools="no"), "True or False"),

@@ -11,7 +11,8 @@ from msgspec import structs
 
 from gofer import Agent, GoferError, Session, configure
 from gofer.errors import UsageError
-from gofer.mcp import Server, configured_servers
+from gofer.mcp import Server
+from gofer.mcp._config import configured_servers
 from gofer.testing import ScriptedModel, call
 from tests.support import needs
 from tests.support.command import GOFER

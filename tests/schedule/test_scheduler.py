@@ -8,7 +8,8 @@ import time
 import pytest
 
 from gofer import Agent, GoferError, Runner, Session, configure, tool
-from gofer._schedule import Scheduler, reminders
+from gofer._schedule import reminders
+from gofer._schedule.scheduler import Scheduler
 from gofer.channels import Channel, ChannelHost, IncomingMessage
 from gofer.errors import StoreError, UsageError
 from gofer.events import ToolEnded

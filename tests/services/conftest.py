@@ -1,5 +1,4 @@
 from contextlib import AsyncExitStack
-from importlib import import_module
 
 import pytest
 
@@ -15,5 +14,7 @@ async def apis(monkeypatch):
         found = {name: await stack.enter_async_context(StandIn(name)) for name in NAMES}
         for name, api in found.items():
             monkeypatch.setenv(f"{name.upper()}_BASE_URL", api.url)
-            monkeypatch.setenv(import_module(f"gofer.services.{name}").AUTH_NAME.upper(), TOKEN)
+            monkeypatch.setenv(
+                "LINEAR_API_KEY" if name == "linear" else f"{name.upper()}_TOKEN", TOKEN
+            )
         yield found

@@ -150,8 +150,7 @@ async def test_past_the_limits_it_says_what_it_cannot_undo(monkeypatch):
 
 async def test_a_sub_agents_changes_belong_to_the_turn():
     helper = Agent(ScriptedModel(bash("touch made"), "Done."), name="helper", tools=["bash"])
-    [argument] = helper.as_tool().input_schema["required"]
-    chat = await after(call("helper", **{argument: "Do it."}), tools=[helper])
+    chat = await after(call("helper", task="Do it."), tools=[helper])
     assert (await undo(chat)).removed == ["made"] and os.listdir() == []
 
 

@@ -20,6 +20,7 @@ from gofer._project.folders import agent_folders, own_folders
 from gofer._project.registry import drop_ins, mcp_servers
 from gofer._schedule import reminders
 from gofer._schedule.jobs import configured_jobs
+from gofer._schedule.scheduler import Scheduler
 from gofer._schedule.zones import zone
 from gofer._secrets import mask_url
 from gofer._textfile import shown
@@ -204,13 +205,11 @@ def _channels() -> ChannelHost:
 
 
 def _schedules(host: ChannelHost | None) -> str:
-    from gofer._schedule import Scheduler
-
     jobs = configured_jobs(hosted_agents())
     if host:
         Scheduler(host.runner, host, jobs)
         if address := _settings.section("tools.reminders", reminders.Options).deliver:
-            host.check_address(address)
+            host._checked(address)
     return ", ".join(f"{job.name} ({job.schedule.when})" for job in jobs) or "none"
 
 

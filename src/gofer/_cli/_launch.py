@@ -1,7 +1,6 @@
 """What the command line said of a run. It is kept in the log, so that any process can go on."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from msgspec import Struct, ValidationError, convert, structs, to_builtins
 
 import gofer
 from gofer import Agent, Event, Session, Store
+from gofer._cli.common import json_object
 from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._textfile import read_text, warn
 from gofer.errors import UsageError
@@ -154,12 +154,7 @@ def read_schema(value: str) -> dict[str, Any]:
     from gofer.schema import Shape
 
     inline = value.lstrip().startswith("{")
-    where = "--schema" if inline else value
-    try:
-        schema = json.loads(value if inline else read_text(value))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UsageError(f"{where} is not JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise UsageError(f'{where} must hold a JSON Schema, such as {{"type": "object"}}.')
+    text, where = (value, "--schema") if inline else (read_text(value), value)
+    schema = json_object(text, where, '{"type": "object"}')
     Shape(schema).check()
     return schema

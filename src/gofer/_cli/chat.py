@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-import gofer
-from gofer import Agent, Media, Model, Session, Usage, _prices
+from gofer import Media, Session, Usage
 from gofer._cli._asking import at_terminal
 from gofer._cli._driving import Driver, driving
 from gofer._cli._launch import Launch, begin, launch_options, open_session, record, session_options
@@ -22,6 +21,7 @@ from gofer.errors import GoferError, UsageError
 from gofer.events import ModelReplied, Spent
 from gofer.extensions._approvals import mode_of
 from gofer.messages import Input
+from gofer.stores._cost import cost_of
 
 try:
     from prompt_toolkit import PromptSession
@@ -127,7 +127,7 @@ class _Chat:
 
     def _reopen(self, launch: Launch, id: str | None) -> None:
         agent = launch.load()
-        _model_name(agent)  # a wrong name must leave everything as it was
+        agent._model  # noqa: B018 (a wrong name must leave everything as it was)
         self._session = open_session(launch, agent, self._driver.store, id)
         self._launch = launch
         self._note(self._heading())
@@ -135,24 +135,17 @@ class _Chat:
     def _heading(self) -> str:
         agent = self._session.agent
         mode = mode_of(agent.approval)
-        return f"{agent.name} on {_model_name(agent)}, {mode}, session {self._session.id}"
+        return f"{agent.name} on {agent._model.name}, {mode}, session {self._session.id}"
 
     def _spending(self) -> str:
         events = self._driver.wait(self._session.events())
         charges = [event for event in events if isinstance(event, ModelReplied | Spent)]
         usage = sum((charge.usage for charge in charges), Usage())
-        costs = [_prices.cost(charge.model, charge.usage, charge.at) for charge in charges]
-        cost = dollars(None if None in costs else sum(filter(None, costs)))
         read = f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached)"
-        return f"{read}, {usage.output_tokens:,} out, {cost}"
+        return f"{read}, {usage.output_tokens:,} out, {dollars(cost_of(charges))}"
 
     def _note(self, text: str, style: str = "dim") -> None:
         self._console.print(Text(plain(text), style))
-
-
-def _model_name(agent: Agent[Any]) -> str:
-    model = agent.model
-    return (model if isinstance(model, Model) else gofer.model(model, provider=agent.provider)).name
 
 
 def _next_line(reader: PromptSession[str]) -> str:

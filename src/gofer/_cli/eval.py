@@ -50,7 +50,9 @@ def evaluate(
     cases = read_cases(words[-1])
     name = words[0] if len(words) == 2 else DEFAULT_AGENT
     agent = load_agent(name, defaults={"approval": "ask_before_changes"}, **flags)
-    judging = _judge(agent, judge) if any(case.judge for case in cases) else None
+    judging = None
+    if any(case.judge for case in cases):
+        judging = gofer.model(judge) if judge else agent._model
     verdicts = run_sync(_run_all(agent, cases, judging, concurrency, quiet=as_json))
     passed, costs = sum(v.passed for v in verdicts), [v.cost for v in verdicts]
     rate, cost = passed / len(cases), None if None in costs else sum(filter(None, costs))
@@ -60,14 +62,6 @@ def evaluate(
     else:
         click.echo(f"{passed} of {len(cases)} passed ({rate:.1%}), {dollars(cost)}")
     sys.exit(0 if rate >= threshold else 1)
-
-
-def _judge(agent: Agent[Any], name: str | None) -> Model:
-    if name:
-        return gofer.model(name)
-    if isinstance(agent.model, Model):
-        return agent.model
-    return gofer.model(agent.model, provider=agent.provider)
 
 
 async def _run_all(

@@ -1,6 +1,5 @@
 """`gofer resume`, `approve`, `reject` and `answer`: go on with a stored session."""
 
-import json
 import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +12,7 @@ from gofer._cli._asking import person
 from gofer._cli._driving import Driver, driving
 from gofer._cli._launch import Launch, last_start, launch_of, launch_options, open_session, record
 from gofer._cli._trace import brief, call_text, say
-from gofer._cli.common import json_option, store_option, trust_option
+from gofer._cli.common import json_object, json_option, store_option, trust_option
 from gofer._project import trust
 from gofer._terminal import plain
 from gofer.errors import UsageError
@@ -45,7 +44,7 @@ def resume(id: str, as_json: bool, store: str | None, **flags: Any) -> None:
 @_options
 def approve(id: str, call: str | None, always: bool, arguments: str | None, **flags: Any) -> None:
     """Approve a pending call, or all of them, and go on."""
-    edited = None if arguments is None else _object(arguments)
+    edited = None if arguments is None else json_object(arguments, "--arguments")
 
     def give(session: Session[Any], call: str) -> Awaitable[bool]:
         return session.approve(call, arguments=edited, always=always, by=person())
@@ -76,16 +75,6 @@ def answer(id: str, words: tuple[str, ...], **flags: Any) -> None:
         return session.answer(call, words[-1], by=person())
 
     _settle(id, words[0] if words[1:] else None, give, "Answered", "input", True, **flags)
-
-
-def _object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"--arguments is not JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise UsageError('--arguments takes an object, such as {"path": "a.txt"}.')
-    return value
 
 
 def _settle(

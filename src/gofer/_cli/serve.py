@@ -71,10 +71,10 @@ def serve(store: str | None, trust: bool, mcp: bool, **flags: Any) -> None:
 
 
 async def _offer(agents: Mapping[str, "Agent[Any]"], store: "Store") -> None:
-    from gofer import mcp
     from gofer._project.registry import drop_ins
+    from gofer.mcp import _serving
 
-    await mcp.serve(agents, [*drop_ins()], store)
+    await _serving.serve(agents, [*drop_ins()], store)
 
 
 async def _host(config: Serve, agents: Mapping[str, "Agent[Any]"], store: "Store") -> None:
@@ -137,12 +137,12 @@ def _http(
 async def _start(
     runner: "Runner", http: AbstractAsyncContextManager[None] | None, stack: AsyncExitStack
 ) -> None:
-    from gofer._schedule import Scheduler
+    from gofer._schedule.scheduler import Scheduler
     from gofer._threads import in_thread
-    from gofer.channels import ChannelHost
+    from gofer.channels import ChannelHost, configured_channels
 
     # A platform's library takes seconds to import, which would hold up runs and signals.
-    channels = await in_thread(ChannelHost.from_settings, runner)
+    channels = await in_thread(lambda: ChannelHost(runner, configured_channels()))
     await stack.enter_async_context(runner)
     host = await stack.enter_async_context(channels)
     await stack.enter_async_context(Scheduler.from_settings(runner, host))

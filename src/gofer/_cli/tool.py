@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from gofer import Agent, Context, GoferError, Tool, ToolRegistry, ToolResult, _plugins
-from gofer._cli.common import json_option, print_rows, trust_option
+from gofer import Agent, Context, GoferError, Tool, ToolResult, _plugins
+from gofer._cli.common import json_object, json_option, print_rows, trust_option
 from gofer._core.executing import call_alone
 from gofer._hints import did_you_mean
 from gofer._project import trust as folder_trust
 from gofer._project.agents import load_agent, summary
 from gofer._project.folders import BUILT_IN, agent_folders, own_folders
-from gofer._project.registry import drop_ins, mcp_servers
+from gofer._project.registry import drop_ins, mcp_servers, with_files
 from gofer._terminal import plain
 from gofer._textfile import decode, shown, warn
 from gofer._toolbox import Toolbox
@@ -67,7 +67,8 @@ def list_command(agent_name: str | None, as_json: bool, trust: bool) -> None:
 def call(name: str, arguments: str, agent_name: str | None, as_json: bool, trust: bool) -> None:
     """Call a tool with the arguments in JSON (- reads standard input). It asks no approval."""
     folder_trust.enter(trust)
-    data = _object(decode(sys.stdin.buffer.read(), "input") if arguments == "-" else arguments)
+    text = decode(sys.stdin.buffer.read(), "input") if arguments == "-" else arguments
+    data = json_object(text, "The input of the tool")
     result = asyncio.run(_call(name, data, load_agent(agent_name) if agent_name else None))
     if as_json:
         media = [item.media_type for item in result.media]
@@ -77,17 +78,6 @@ def call(name: str, arguments: str, agent_name: str | None, as_json: bool, trust
         for item in result.media:
             click.echo(plain(f"[{item.media_type}, {len(item.data):,} bytes]"), err=True)
     sys.exit({"completed": 0, "waiting": 3}.get(result.outcome, 1))
-
-
-def _object(text: str) -> dict[str, Any]:
-    example = """Give one object, quoted for the shell: '{"name": "value"}'"""
-    try:
-        data = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The arguments are not JSON: {error}. {example}") from None
-    if not isinstance(data, dict):
-        raise UsageError(f"The arguments are not a JSON object. {example}")
-    return data
 
 
 async def _call(name: str, arguments: dict[str, Any], agent: Agent[Any] | None) -> ToolResult:
@@ -131,7 +121,7 @@ async def _tools(agent: Agent[Any] | None) -> AsyncGenerator[tuple[Tool, str], N
 
 
 def _local_tools() -> Iterator[tuple[Tool, str]]:
-    yield from _with_files(drop_ins())
+    yield from with_files(drop_ins())
     for name in _plugins.names("tools"):
         try:
             tools = Toolbox([name]).tools.values()
@@ -146,12 +136,8 @@ def _local_tools() -> Iterator[tuple[Tool, str]]:
             folder_trust.require(folder)
         except UsageError:
             continue  # `enter` has said so
-        for found, source in _with_files(drop_ins(own_folders(folder, "tools"))):
+        for found, source in with_files(drop_ins(own_folders(folder, "tools"))):
             yield (
                 found,
                 f"built in: {folder.name}" if source.startswith(shown(BUILT_IN)) else source,
             )
-
-
-def _with_files(registry: ToolRegistry) -> Iterator[tuple[Tool, str]]:
-    return ((found, shown(registry.source(found.name) or "")) for found in registry)

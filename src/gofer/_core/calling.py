@@ -96,7 +96,8 @@ class Caller:
                 raise InvalidValue("This call was interrupted, and its tool no longer exists.")
             names = ", ".join(run.tools) or "none"
             raise InvalidValue(f'There is no tool "{request.name}". The tools are: {names}.')
-        context = Context(run=run, tool=tool.name, call_id=request.id)
+        context = Context(tool=tool.name)
+        context.run, context.call_id = run, request.id
         arguments, problem = request.arguments, request.error
         if answer := call.answers.get(request.id):
             context.approved = answer.approved

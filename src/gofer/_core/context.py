@@ -28,12 +28,10 @@ class Context:
         workspace: str | Path | None = None,
         config: Mapping[str, Any] | None = None,
         tool: str = "",
-        call_id: str = "",
-        run: "Run | None" = None,
     ) -> None:
-        self.run = run
+        self.run: Run | None = None
         self.tool = tool
-        self.call_id = call_id
+        self.call_id = ""
         self.approved = False  # a person has approved this very call
         self._workspace = workspace
         self._config = config
@@ -41,7 +39,9 @@ class Context:
 
     @property
     def workspace(self) -> Path:
-        return self.run.workspace if self.run else Path(self._workspace or ".").resolve()
+        if self.run:
+            return self.run.workspace
+        return Path(self._workspace or ".").expanduser().resolve()
 
     @property
     def read_only(self) -> bool:
@@ -68,7 +68,7 @@ class Context:
     @property
     def config(self) -> Mapping[str, Any]:
         """The agent's `config`, then `[tools.NAME]` in the settings, then local credentials."""
-        given = self.run.config if self.run else self._config or {}
+        given = self.run.agent.config if self.run else self._config or {}
         own = given.get(self.tool)
         tables = settings().tools.get(self.tool, {}), given, own if isinstance(own, dict) else {}
         return _Config({key: value for table in tables for key, value in table.items()})

@@ -13,7 +13,7 @@ async def loop(run: Run) -> None:
     model, tools = Asker(run), Caller(run)
 
     def next_step() -> RunTools | AskModel | Stop:
-        return run.state.next_step(run.max_turns, run.parallel_tools, tools.only_reads)
+        return run.state.next_step(run._max_turns, run._parallel_tools, tools.only_reads)
 
     while not run._ended:
         match step := next_step():
@@ -38,7 +38,7 @@ def ending(run: Run, status: Status, reason: str = "") -> list[Event]:
     state = run.state
     events = close_calls(state) if status == "cancelled" else []
     text = state.reply.text if state.reply else ""
-    events.append(RunEnded(status, reason, text, run.output if status == "done" else None))
+    events.append(RunEnded(status, reason, text, run._output if status == "done" else None))
     heard = state.cancel.seq if state.cancel else max(state.run_start, run._seen % LAST)
     if (state.cancel or status in ("limit", "failed")) and state.has_input_after(heard):
         events.append(RunStarted(run.agent.name))  # that message is owed a run of its own

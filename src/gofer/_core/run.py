@@ -1,8 +1,7 @@
 """A run: what the loop works with, and what extensions see of it."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -40,24 +39,22 @@ class Run:
         self.agent = agent
         self.model = model
         self.workspace = workspace
-        self.max_turns = max_turns
-        self.parallel_tools = parallel_tools
         self.parent = parent
         self.session_id = journal.id
         self.store = journal.store
         self.state = journal.state
         self.user = journal.opening.user
         self.system = agent.instructions
-        self.config: Mapping[str, Any] = agent.config
         self.tools: dict[str, Tool] = {}
         self.read_only: bool = parent is not None and parent.read_only
-        self.output: Any = None  # a typed answer as JSON data, for `RunEnded`
         self.data: dict[object, Any] = {}
-        self.started = time.monotonic()
         inherited = [e.for_subagent(parent) for e in parent.extensions] if parent else []
         distinct = {id(e): e for e in [*filter(None, inherited), *extensions]}
         self.extensions: list[Extension] = sorted(distinct.values(), key=attrgetter("order"))
         self._journal = journal
+        self._max_turns = max_turns
+        self._parallel_tools = parallel_tools
+        self._output: Any = None  # a typed answer as JSON data, for `RunEnded`
         self._seen = LAST
         self._suspended = False
         self._ended: RunEnded | None = None

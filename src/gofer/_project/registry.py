@@ -64,10 +64,6 @@ class ToolRegistry:
                 self._services.setdefault(name, parts)
         return found
 
-    def source(self, name: str) -> Path | None:
-        """The file in which a tool was discovered."""
-        return self._files.get(name)
-
     def __contains__(self, name: object) -> bool:
         return name in self._tools
 
@@ -84,6 +80,11 @@ def python_files(folder: Path) -> list[Path]:
         for name, path in entries(folder).items()
         if name.endswith(".py") and name[0] not in "._"
     ]
+
+
+def with_files(registry: ToolRegistry) -> list[tuple[Tool, str]]:
+    """Each tool, and the file in which it was discovered."""
+    return [(tool, shown(registry._files.get(tool.name, ""))) for tool in registry]
 
 
 def by_name(registry: ToolRegistry) -> dict[str, Any]:
@@ -149,7 +150,7 @@ def mcp_servers() -> dict[str, Any]:
     root = project_root()
     if not settings().mcp and not (root and ".mcp.json" in entries(root)):
         return {}
-    from gofer.mcp import configured_servers
+    from gofer.mcp._config import configured_servers
 
     return {server.name: server for server in configured_servers()}
 

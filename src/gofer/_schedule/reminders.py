@@ -89,7 +89,7 @@ class Sender:
             return False
         try:
             if reminder.deliver:
-                self._host.check_address(reminder.deliver)
+                self._host._checked(reminder.deliver)
         except UsageError:
             return False  # it waits for a host that has the channel
         return True

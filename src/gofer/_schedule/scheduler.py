@@ -44,7 +44,7 @@ class Scheduler:
         for job in self.jobs:
             try:
                 if job.schedule.deliver:
-                    host.check_address(job.schedule.deliver)
+                    host._checked(job.schedule.deliver)
             except UsageError as error:
                 raise UsageError(f'The schedule "{job.name}": {error}') from None
 

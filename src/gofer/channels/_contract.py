@@ -82,15 +82,19 @@ class Channel(ABC):
         *,
         name: str | None = None,
         agent: str | None = None,
-        users: Ids = (),
-        chats: Ids = (),
-        approvers: Ids = (),
-        groups: Literal["mention", "always"] = "mention",
-        stream: bool = True,
+        users: Ids | None = None,
+        chats: Ids | None = None,
+        approvers: Ids | None = None,
+        groups: Literal["mention", "always"] | None = None,
+        stream: bool | None = None,
     ) -> None:
+        """What is left at None stays as the class has it."""
         self.name = name or self.name or type(self).__name__.lower()
-        self.agent, self.groups, self.stream = agent, groups, stream
-        self.users, self.chats, self.approvers = users, chats, approvers
+        self.agent, self.groups = agent or self.agent, groups or self.groups
+        self.users = self.users if users is None else users
+        self.chats = self.chats if chats is None else chats
+        self.approvers = self.approvers if approvers is None else approvers
+        self.stream = self.stream if stream is None else stream
 
     @abstractmethod
     async def start(self, handler: Handler) -> None:

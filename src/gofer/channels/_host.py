@@ -17,7 +17,6 @@ from gofer import Runner, Session
 from gofer._hints import did_you_mean
 from gofer._secrets import mask
 from gofer.channels._claim import describe
-from gofer.channels._config import configured_channels
 from gofer.channels._contract import Channel, ChannelError, IncomingMessage
 from gofer.channels._conversation import Conversation, listed
 from gofer.channels._outbox import Outbox
@@ -60,11 +59,6 @@ class ChannelHost:
         self._strangers: set[tuple[str, ...]] = set()
         self._exit = AsyncExitStack()
 
-    @classmethod
-    def from_settings(cls, runner: Runner) -> Self:
-        """A host for the `[channels.NAME]` tables of the settings, if there are any."""
-        return cls(runner, configured_channels())
-
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             for channel in self.channels.values():
@@ -89,20 +83,17 @@ class ChannelHost:
         if not text.strip():
             raise UsageError(f"The message to {address} is empty.")
         text = mask(text).encode(errors="replace").decode()
-        return await self._outbox.post(self._address(address), text, key, outside=True)
+        return await self._outbox.post(self._checked(address), text, key, outside=True)
 
     async def attach(self, session: Session[Any], address: str) -> None:
         """Send a session's answer or failure, its files and its questions to a chat.
 
         Call it after `session.send`. Calling it again repeats nothing.
         """
-        await self._outbox.attach(self._address(address), session.id)
+        await self._outbox.attach(self._checked(address), session.id)
 
-    def check_address(self, address: str) -> None:
-        """Raise `UsageError` unless this is the address of a chat on one of the channels."""
-        self._address(address)
-
-    def _address(self, text: str) -> Address:
+    def _checked(self, text: str) -> Address:
+        """Raises `UsageError` unless this is the address of a chat on one of the channels."""
         address = Address.parse(text)
         if not address.chat:
             raise UsageError(f'"{text}" is no address. Write CHANNEL:CHAT, as /status shows it.')

@@ -8,7 +8,8 @@ from gofer import _plugins
 from gofer._core.acting import Acting, acting
 from gofer._core.store import Store
 from gofer._secrets import remember
-from gofer.credentials._chain import add_source, find, find_local, remove_source, require
+from gofer.credentials._chain import add_source, find, remove_source, require
+from gofer.credentials._chain import find_local as find_local  # for gofer's own use
 from gofer.credentials._config import checked_name
 from gofer.credentials._vaults import current_vault, put
 from gofer.errors import UsageError
@@ -23,7 +24,6 @@ __all__ = [
     "delete",
     "device_login",
     "find",
-    "find_local",
     "finish_login",
     "remove_source",
     "require",

@@ -9,10 +9,9 @@ from weakref import WeakKeyDictionary
 
 from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, _prices
 from gofer import events as ev
+from gofer._core.extension import NextModel, NextTool
 from gofer.errors import LimitReached, UsageError
 from gofer.extensions._checks import positive
-from gofer.extensions._models import NextModel
-from gofer.extensions._retries import NextTool
 
 T = TypeVar("T")
 V = TypeVar("V")

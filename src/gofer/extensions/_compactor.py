@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from gofer import Extension, Message, Model, Reply, Request, Run, _threads
+from gofer._core.extension import NextModel
 from gofer._settings import settings
 from gofer.errors import ContextTooLong
 from gofer.events import Compacted, ModelReplied
 from gofer.extensions._checks import model_or_name, positive
-from gofer.extensions._models import NextModel, resolve
+from gofer.extensions._models import resolve
 from gofer.extensions._results import READ_RESULT
 from gofer.extensions._sizes import overhead, size_of, window_of
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gofer import Ask, Denied, Extension, Reply, Request, Run, ToolResult, ToolUse, _threads
+from gofer._core.extension import NextModel, NextTool
 from gofer._hints import did_you_mean
 from gofer.errors import UsageError
-from gofer.extensions._models import NextModel
-from gofer.extensions._retries import NextTool
 
 _ARGUMENTS = {
     "before_tool": ("use",),

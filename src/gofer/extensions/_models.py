@@ -1,16 +1,16 @@
 """What stands between the loop and a model: retries, fallback and default options."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
 from gofer import Extension, Model, Reply, Request, Run
+from gofer._core.extension import NextModel
 from gofer.errors import ProviderError
 from gofer.extensions._checks import model_or_name
 
 logger = logging.getLogger("gofer")
-NextModel = Callable[[Request], Awaitable[Reply]]
 
 
 def resolve(model: str | Model) -> Model:

@@ -9,9 +9,9 @@ import msgspec
 
 from gofer import Extension, Reply, Request, Run
 from gofer._codec import dumps
+from gofer._core.extension import NextModel
 from gofer.errors import BadRequest, ContextTooLong, InvalidValue
 from gofer.events import Feedback
-from gofer.extensions._models import NextModel
 from gofer.schema import Shape
 
 MAX_TRIES = 3
@@ -60,7 +60,7 @@ class TypedOutput(Extension):
         if state.reply.stop_reason == "refusal":
             raise InvalidValue(f"The model refused to answer. {state.reply.text}".strip())
         try:
-            run.output = self._read(state.reply.text)
+            run._output = self._read(state.reply.text)
         except InvalidValue as error:
             tries = sum(
                 earlier.source == _SOURCE and earlier.seq > state.run_start

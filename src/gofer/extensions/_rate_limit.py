@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from gofer import Extension, Run, ToolResult, ToolUse
+from gofer._core.extension import NextTool
 from gofer.extensions._checks import positive
-from gofer.extensions._retries import NextTool
 from gofer.extensions._rules import Rule
 
 

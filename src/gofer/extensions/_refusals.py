@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gofer import Extension, Media, Message, Reply, Request, Run
+from gofer._core.extension import NextModel
 from gofer.errors import BadRequest, ContextTooLong
-from gofer.extensions._models import NextModel
 from gofer.messages import Part, Text, ToolOutput
 
 logger = logging.getLogger("gofer")

@@ -3,9 +3,9 @@
 from typing import Any
 
 from gofer import Event, Extension, Message, Reply, Request, Run
+from gofer._core.extension import NextModel
 from gofer.errors import LimitReached, UsageError
 from gofer.events import Feedback, ToolEnded, UserMessage
-from gofer.extensions._models import NextModel
 from gofer.messages import ToolOutput
 
 _LONGEST_CYCLE = 3

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gofer import Context, Extension, Run, Tool, ToolResult, ToolUse
+from gofer._core.extension import NextTool
 from gofer.events import Compacted, ResultKept, ToolEnded
-from gofer.extensions._retries import NextTool
 from gofer.extensions._sizes import characters, size_of_text, window_of
 
 _LEAST_TOKENS, _MOST_TOKENS = 200, 20_000

@@ -2,15 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 
 from gofer import Extension, GoferError, Reply, Request, Run, ToolResult, ToolUse
+from gofer._core.extension import NextModel, NextTool
 from gofer._settings import settings
 from gofer.errors import NothingHappened
-from gofer.extensions._models import NextModel, with_retries
+from gofer.extensions._models import with_retries
 
 logger = logging.getLogger("gofer")
-NextTool = Callable[[ToolUse], Awaitable[ToolResult]]
 FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
 
 

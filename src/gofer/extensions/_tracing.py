@@ -3,11 +3,10 @@
 from typing import Any
 
 from gofer import Event, Extension, Reply, Request, Run, ToolResult, ToolUse
+from gofer._core.extension import NextModel, NextTool
 from gofer._hints import missing_extra
 from gofer.errors import UsageError
 from gofer.events import RunEnded
-from gofer.extensions._models import NextModel
-from gofer.extensions._retries import NextTool
 
 try:
     from opentelemetry import trace

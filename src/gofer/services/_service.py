@@ -33,7 +33,7 @@ class Service:
     DESCRIPTION: ClassVar[str] = ""
     DOCS_URL: ClassVar[str] = ""
     GUIDANCE: ClassVar[Mapping[int | str, str]] = {}  # what to do, by error code or status
-    BAD_TOKEN: ClassVar[tuple[str, ...]] = ()  # error codes that mean what 401 means
+    _BAD_TOKEN: ClassVar[tuple[str, ...]] = ()  # error codes that mean what 401 means
     _PAUSE: ClassVar[float] = 0.0  # for a rate limit that names no time, in place of backing off
 
     def __init__(self, token: str | None = None, *, base_url: str | None = None) -> None:
@@ -185,12 +185,12 @@ class Service:
             advice = f"This is a rate limit. Try again {f'in {wait:.0f} s' if wait else 'later'}."
         elif status >= 500:
             advice = f"{self._title} failed on its side. {'Try again later.' if reads else UNSURE}"
-        elif not advice and (status == 401 or code in self.BAD_TOKEN):
+        elif not advice and (status == 401 or code in self._BAD_TOKEN):
             advice = self._renew_advice()
         label = " ".join(filter(None, ("" if status < 300 else str(status), code)))
         said = " ".join(mask(said).split())[:600].rstrip(".")
         text = f"{self._title} answered {label or 'with an error'}{f': {said}' if said else ''}."
-        return ServiceError(f"{text} {advice}".strip(), status=status, code=code)
+        return ServiceError(f"{text} {advice}".strip(), status=status, code=code or None)
 
     def _renew_advice(self) -> str:
         return (

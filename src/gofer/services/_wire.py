@@ -24,7 +24,9 @@ _REDIRECTS = 5
 class ServiceError(GoferError):
     """A service refused or failed. `code` is its own name for the failure."""
 
-    def __init__(self, message: str = "", *, status: int | None = None, code: str = "") -> None:
+    def __init__(
+        self, message: str = "", *, status: int | None = None, code: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code

@@ -9,14 +9,8 @@ from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, is_query, pick
 
-__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "GitHub"]
+__all__ = ["GitHub"]
 
-AUTH_NAME = "github_token"
-DOCS_URL = "https://docs.github.com/rest"
-DESCRIPTION = (
-    "GitHub holds repositories with their issues, pull requests and checks. A repo is written "
-    "owner/name. Search before you file an issue, so as not to repeat one."
-)
 _FAILED = ("failure", "timed_out", "cancelled", "action_required", "startup_failure", "error")
 _LOG_LINES, _LOGS, _COMMENTS = 60, 5, 200
 
@@ -29,7 +23,12 @@ class LineComment(TypedDict):
 
 class GitHub(Service):
     NAME, BASE_URL = "github", "https://api.github.com"
-    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
+    AUTH_NAME = "github_token"
+    DOCS_URL = "https://docs.github.com/rest"
+    DESCRIPTION = (
+        "GitHub holds repositories with their issues, pull requests and checks. A repo is written "
+        "owner/name. Search before you file an issue, so as not to repeat one."
+    )
     _PAUSE = 60.0  # GitHub may ban an integration that comes back sooner
     GUIDANCE = {
         403: "Give the token that permission, and authorize it for the organization's SSO if any.",
@@ -207,4 +206,4 @@ def _summary(issue: dict[str, Any]) -> dict[str, Any]:
     return pick(issue, "number", "title", "state", url="html_url", labels="labels.name", **people)
 
 
-TOOLS = GitHub().tools()
+_TOOLS = GitHub().tools()

@@ -7,20 +7,19 @@ from gofer._secrets import remember
 from gofer.services import Call, Response, Service, action
 from gofer.services._tools import Limit, pick
 
-__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Honeybadger"]
+__all__ = ["Honeybadger"]
 
-AUTH_NAME = "honeybadger_token"
-DOCS_URL = "https://docs.honeybadger.io/api/"
-DESCRIPTION = (
-    "Honeybadger groups a project's errors into faults; a notice is one occurrence. Projects and "
-    "faults are known by their numbers. It allows 360 requests an hour, so ask for little."
-)
 _PAGE, _FRAMES = 25, 30
 
 
 class Honeybadger(Service):
     NAME, BASE_URL, PREFIX = "honeybadger", "https://app.honeybadger.io", "/v2"
-    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
+    AUTH_NAME = "honeybadger_token"
+    DOCS_URL = "https://docs.honeybadger.io/api/"
+    DESCRIPTION = (
+        "Honeybadger groups a project's errors into faults; a notice is one occurrence. Projects "
+        "and faults are known by their numbers. It allows 360 requests an hour, so ask for little."
+    )
     GUIDANCE = {
         **dict.fromkeys(
             (401, 403),
@@ -86,4 +85,4 @@ def _notice(notice: dict[str, Any]) -> dict[str, Any]:
     return pick(notice, "created_at", "message", "url", **places) | {"backtrace": trace}
 
 
-TOOLS = Honeybadger().tools()
+_TOOLS = Honeybadger().tools()

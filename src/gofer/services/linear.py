@@ -11,15 +11,8 @@ from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, is_query, pick
 from gofer.services._wire import UNSURE
 
-__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Linear"]
+__all__ = ["Linear"]
 
-AUTH_NAME = "linear_api_key"
-DOCS_URL = "https://linear.app/developers/graphql"
-DESCRIPTION = (
-    "Linear tracks issues. Each belongs to a team and is known as in ENG-123, where ENG is the "
-    "team's key. Text is Markdown. Priority: 1 urgent, 2 high, 3 medium, 4 low, 0 none. Search "
-    "before you create an issue, so as not to repeat one."
-)
 Priority = Annotated[int, Meta(ge=0, le=4)]
 _SUMMARY = "identifier title url priority state { name } assignee { name }"
 _PAGE = "pageInfo { hasNextPage endCursor }"
@@ -27,8 +20,14 @@ _PAGE = "pageInfo { hasNextPage endCursor }"
 
 class Linear(Service):
     NAME, BASE_URL, PREFIX = "linear", "https://api.linear.app", "/graphql"
-    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
-    BAD_TOKEN = ("authentication error",)
+    AUTH_NAME = "linear_api_key"
+    DOCS_URL = "https://linear.app/developers/graphql"
+    DESCRIPTION = (
+        "Linear tracks issues. Each belongs to a team and is known as in ENG-123, where ENG is the "
+        "team's key. Text is Markdown. Priority: 1 urgent, 2 high, 3 medium, 4 low, 0 none. Search "
+        "before you create an issue, so as not to repeat one."
+    )
+    _BAD_TOKEN = ("authentication error",)
     GUIDANCE = {
         "forbidden": "Give the key that permission and that team, under Security & access.",
         "invalid input": "Check the ids. An issue of a team that the key cannot see is not found.",
@@ -204,4 +203,4 @@ def _summary(issue: dict[str, Any]) -> dict[str, Any]:
     return pick(issue, "identifier", "title", "url", "priority", **names)
 
 
-TOOLS = Linear().tools()
+_TOOLS = Linear().tools()

@@ -8,19 +8,18 @@ from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._notion_blocks import Block, batches, rich_text
 from gofer.services._tools import Limit, given, pick
 
-__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Notion"]
-
-AUTH_NAME = "notion_token"
-DOCS_URL = "https://developers.notion.com/reference"
-DESCRIPTION = (
-    "Notion holds pages, and data sources: the tables of a database, whose rows are pages. Give "
-    "either by its id or address. You see only what has been shared with this integration."
-)
+__all__ = ["Notion"]
 
 
 class Notion(Service):
     NAME, BASE_URL, PREFIX = "notion", "https://api.notion.com", "/v1"
-    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
+    AUTH_NAME = "notion_token"
+    DOCS_URL = "https://developers.notion.com/reference"
+    DESCRIPTION = (
+        "Notion holds pages, and data sources: the tables of a database, whose rows are pages. "
+        "Give either by its id or address. You see only what has been shared with this "
+        "integration."
+    )
     GUIDANCE = {
         "object_not_found": "Most often it is not shared with the integration: open it in Notion "
         "and add the integration under ••• > Connections. Also, a database's id is not that of "
@@ -176,4 +175,4 @@ def _plain(value: Any) -> Any:
     return value.get("id") or pick(value, *value)
 
 
-TOOLS = Notion().tools()
+_TOOLS = Notion().tools()

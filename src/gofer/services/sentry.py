@@ -8,21 +8,20 @@ from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, action
 from gofer.services._tools import Limit, pick
 
-__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Sentry"]
+__all__ = ["Sentry"]
 
-AUTH_NAME = "sentry_token"
-DOCS_URL = "https://docs.sentry.io/api/"
-DESCRIPTION = (
-    "Sentry groups an application's errors into issues; an event is one occurrence. Give an issue "
-    "by its number, its short id (SHOP-1A) or its address. Name the organization only if a tool "
-    "asks for it. Paths of the API end with a slash."
-)
 _FRAMES = 30
 
 
 class Sentry(Service):
     NAME, BASE_URL, PREFIX = "sentry", "https://sentry.io", "/api/0"
-    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
+    AUTH_NAME = "sentry_token"
+    DOCS_URL = "https://docs.sentry.io/api/"
+    DESCRIPTION = (
+        "Sentry groups an application's errors into issues; an event is one occurrence. Give an "
+        "issue by its number, its short id (SHOP-1A) or its address. Name the organization only if "
+        "a tool asks for it. Paths of the API end with a slash."
+    )
     GUIDANCE = {
         400: "Correct what is named. A search looks like: is:unresolved project:shop level:error",
         403: "The token needs the scopes org:read and event:read, and event:write to resolve. "
@@ -135,4 +134,4 @@ def _trace(stacktrace: dict[str, Any] | None) -> list[str]:
     return lines
 
 
-TOOLS = Sentry().tools()
+_TOOLS = Sentry().tools()

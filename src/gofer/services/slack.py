@@ -9,15 +9,8 @@ from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, pick
 from gofer.services._wire import UNSURE
 
-__all__ = ["AUTH_NAME", "DESCRIPTION", "DOCS_URL", "TOOLS", "Slack"]
+__all__ = ["Slack"]
 
-AUTH_NAME = "slack_token"
-DOCS_URL = "https://docs.slack.dev/reference/methods"
-DESCRIPTION = (
-    "Slack is the team's chat. Give a channel as #name or by its id; a message is known by its "
-    "channel and its ts. Write in Slack's markup: *bold*, _italic_, `code`, <https://url|label>. "
-    "Mentions that you write notify nobody."
-)
 _READS = re.compile(
     r"[\w.]+\.(list|info|history|replies|members|get|getPermalink|getPresence|lookupByEmail)"
     r"|search\.(all|files|messages)|(api|auth)\.test|users\.(conversations|identity)"
@@ -27,8 +20,20 @@ _LONGEST = 40_000  # Slack would cut the rest off
 
 class Slack(Service):
     NAME, BASE_URL, PREFIX = "slack", "https://slack.com", "/api"
-    AUTH_NAME, DESCRIPTION, DOCS_URL = AUTH_NAME, DESCRIPTION, DOCS_URL
-    BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
+    AUTH_NAME = "slack_token"
+    DOCS_URL = "https://docs.slack.dev/reference/methods"
+    DESCRIPTION = (
+        "Slack is the team's chat. Give a channel as #name or by its id; a message is known by its "
+        "channel and its ts. Write in Slack's markup: *bold*, _italic_, `code`, "
+        "<https://url|label>. Mentions that you write notify nobody."
+    )
+    _BAD_TOKEN = (
+        "invalid_auth",
+        "not_authed",
+        "token_revoked",
+        "token_expired",
+        "account_inactive",
+    )
     GUIDANCE = {
         "not_in_channel": "The bot is not in that channel. Someone there must /invite it.",
         "channel_not_found": "Check the name. A private channel is hidden until one is invited.",
@@ -191,4 +196,4 @@ def _quiet_blocks(value: Any) -> Any:
     return {key: _quiet_blocks(item) for key, item in value.items()}
 
 
-TOOLS = Slack().tools()
+_TOOLS = Slack().tools()

@@ -90,8 +90,8 @@ LOAD, RUN_SCRIPT = Load(), RunScript()
 
 def _as_bash(context: Context) -> Context:
     """Scripts run under the shell's settings."""
-    shell = Context(run=context.run, tool="bash", call_id=context.call_id)
-    shell.approved = context.approved
+    shell = Context(tool="bash")
+    shell.run, shell.call_id, shell.approved = context.run, context.call_id, context.approved
     return shell
 
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from gofer import Extension, GoferError, Run, ToolResult, ToolUse
+from gofer._core.extension import NextTool
 from gofer._threads import in_thread, spawn
 
 logger = logging.getLogger("gofer")
@@ -16,9 +17,7 @@ class Checkpoints(Extension):
 
     order = 1000  # innermost, so that only the tool's own work lies between the two looks
 
-    async def around_tool(
-        self, run: Run, use: ToolUse, proceed: Callable[[ToolUse], Awaitable[ToolResult]]
-    ) -> ToolResult:
+    async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         first = next(other for other in run.extensions if isinstance(other, Checkpoints))
         if use.effect == "read" or use.tool.delegates or first is not self:
             return await proceed(use)

@@ -31,5 +31,7 @@ def options(name: str, context: Context, kind: type[Options]) -> Options:
     return check(own, kind, f"[tools.{name}]")
 
 
-def cut(text: str, limit: int = MAX_RESULT) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}\n[cut after {limit:,} characters]"
+def cut(text: str) -> str:
+    if len(text) <= MAX_RESULT:
+        return text
+    return f"{text[:MAX_RESULT]}\n[cut after {MAX_RESULT:,} characters]"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gofer import Agent, Context, Event, GoferError, Result, Run, Session, Tool, ToolResult
 from gofer import events as ev
 from gofer.errors import StoreError, UsageError
+from gofer.extensions._approvals import mode_of
 
 MAX_DEPTH = 4
 DEFAULT_TURNS = 25
@@ -26,16 +27,15 @@ class Subagent(Tool):
         "additionalProperties": False,
     }
 
-    def __init__(self, agent: Agent[Any], name: str | None, description: str | None) -> None:
+    def __init__(self, agent: Agent[Any]) -> None:
         self.agent = agent
-        self.name = name or agent.name
+        self.name = agent.name
         if not self.name:
             raise UsageError('A sub-agent needs a name. Give it Agent(name="...").')
-        self.description = description or agent.description or f"Give {self.name} a task."
+        self.description = agent.description or f"Give {self.name} a task."
 
     def effect_of(self, input: dict[str, Any], context: Context) -> ev.Effect:
-        approval = self.agent.approval
-        mode = approval if isinstance(approval, str | bool) else approval.get("mode")
+        mode = mode_of(self.agent.approval)
         return "read" if context.read_only or mode == "read_only" or self._harmless else self.effect
 
     @property
@@ -63,9 +63,7 @@ async def delegate(agent: Agent[Any], task: str, context: Context) -> ToolResult
         max_turns=agent.max_turns or DEFAULT_TURNS,
     )
     tag = hashlib.sha256(ascii((context.call_key, agent.name, task)).encode()).hexdigest()[:12]
-    child = Session(
-        agent, f"{run.session_id[:400]}.{tag}", meta={"call": context.call_id}, parent=context
-    )
+    child = Session._below(run, agent, f"{run.session_id[:400]}.{tag}", {"call": context.call_id})
     await _catch_up(run, child)
     child.on_event(lambda event: _forward(run, context.call_id, child.id, event))
     await child.send(task, key="task")
