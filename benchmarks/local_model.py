@@ -1,11 +1,11 @@
 """How many of 30 one-tool tasks the embedded model gets right, through the default agent.
 
-    python benchmarks/local_model.py [--model local:...] [--tuning]
+    python benchmarks/local_model.py [--model local:...] [--set scored|tuning|unseen]
 
 A task is right if the model makes exactly one call, to a tool that serves it, and the answer holds
 the fact that only that call can give (or, for a change, the change is made). The prompt was tuned
-on TUNING; docs/local-model.md says how far TASKS was seen.
-Both lists are model-written. This takes minutes on a slow CPU.
+on TUNING and TASKS. Never tune it on UNSEEN.
+The lists are model-written. This takes minutes on a slow CPU.
 """
 
 import argparse
@@ -162,6 +162,39 @@ TASKS = [
     ("Change 50 EUR into CHF.", "convert", "47"),
     ("What is 300 US dollars in euros?", "convert", "276"),
 ]
+UNSEEN = [
+    ("Which day is the review? meeting.md should say.", FILE, "Thursday"),
+    ("Where do we launch? Check docs/plan.md", FILE, "Lisbon"),
+    ("Have a look at prices.csv and name the fruit in it.", FILE, "mango"),
+    ("what version number is in the VERSION file", FILE, r"4\.17\.2"),
+    ("Read agenda.txt: at what time is my appointment?", FILE, r"\b9\b"),
+    ("Is there anything I must renew? See todo.md.", FILE, "passport"),
+    ("Find the port number in app.ini for me.", FILE, "8443"),
+    ("Who sent letter.txt?", FILE, "Ingrid"),
+    ("What went wrong according to error.log?", FILE, "certificate"),
+    ("Write 'back at noon' in away.txt", "write|bash", ("away.txt", "back at noon")),
+    ("Please create colour.txt with the word teal.", "write|bash", ("colour.txt", "teal")),
+    ("Put retries=5 in a new file net.ini", "write|bash", ("net.ini", "retries=5")),
+    ("Note down 'gate 14' in flight.md.", "write|bash", ("flight.md", "gate 14")),
+    ("Run `echo $((17 * 23))` and give me the number.", "bash", "391"),
+    ("What files does the src folder hold?", "bash", r"db\.py"),
+    ("Copy LICENSE to COPYING", "bash", ("COPYING", "Apache")),
+    ("Move todo.md into the docs folder.", "bash", ("docs/todo.md", "passport")),
+    ("Use the shell to run: rev VERSION", "bash", r"2\.71\.4"),
+    ("How many replicas of auth-api are up in production?", "deploy_status", r"\b(1|one)\b"),
+    ("What is going on with mailer in dev?", "deploy_status", "maintenance"),
+    ("Why is the indexer service failing in dev?", "deploy_status", "memory"),
+    ("Report on billing in the staging environment.", "deploy_status", "degraded"),
+    ("Is it snowing in Oslo?", "weather", "yes|is snow|-4"),
+    ("What's the temperature in New York?", "weather", r"\b8\b"),
+    ("I land in Nairobi today. What weather can I expect?", "weather", "sunny|27"),
+    ("Who is delivering order 4821?", "order_status", "DHL"),
+    ("Look up order number 5566.", "order_status", "customs"),
+    ("I never got order 77. Why not?", "order_status", "cancel"),
+    ("How much is 25 GBP in JPY?", "convert", "4,?775"),
+    ("I have 150 euros. How many Swiss francs is that?", "convert", "141"),
+]
+SETS = {"scored": TASKS, "tuning": TUNING, "unseen": UNSEEN}
 
 
 def make_project(folder: Path) -> None:
@@ -189,9 +222,9 @@ async def attempt(agent: Agent, prompt: str, tools: str, wanted: str | tuple[str
 async def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="local")
-    parser.add_argument("--tuning", action="store_true", help="run the tuning tasks instead")
+    parser.add_argument("--set", choices=SETS, default="scored")
     options = parser.parse_args()
-    tasks = TUNING if options.tuning else TASKS
+    tasks = SETS[options.set]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as home:
         os.environ["GOFER_HOME"] = home
         os.chdir(folder)
