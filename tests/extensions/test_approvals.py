@@ -378,3 +378,26 @@ async def test_a_list_is_allowed_only_if_every_item_is():
     rules = {"allow": ["remove(tmp/*)"]}
     assert await fate(rules, call("remove", path=["tmp/a", "tmp/b"]), [remove]) == "runs"
     assert await fate(rules, call("remove", path=["tmp/a", "b"]), [remove]) == "asks"
+
+
+@pytest.mark.parametrize(
+    ("approval", "command", "outcome"),
+    [
+        ({"mode": "full_access", "deny": ["sh(git push)"]}, "git push origin main", "denied"),
+        ({"mode": "full_access", "deny": ["sh(git push)"]}, "git push", "denied"),
+        ({"mode": "full_access", "deny": ["sh(rm)"]}, "rmdir x", "runs"),
+        ({"mode": "full_access", "deny": ["sh(rm:*)"]}, "rm x", "denied"),
+        ({"allow": ["sh(npm test:*)"]}, "npm test --watch", "runs"),
+        ({"allow": ["sh(git push)"]}, "git push --force", "asks"),
+    ],
+)
+async def test_a_command_without_a_star_is_forbidden_with_any_arguments(approval, command, outcome):
+    def sh(command: str) -> str:
+        return "ran"
+
+    assert await fate(approval, call("sh", command=command), [sh]) == outcome
+
+
+async def test_a_rule_for_nearly_a_tool_is_pointed_out(caplog):
+    assert await fate({"mode": "full_access", "deny": ["wirte", "deploy"]}, WRITE) == "runs"
+    assert 'Did you mean "write"?' in caplog.text and "deploy" not in caplog.text

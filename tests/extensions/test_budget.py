@@ -189,3 +189,11 @@ async def test_a_money_cap_keeps_a_judge_with_no_price_from_being_asked():
     result = await Agent(model, budget=Budget(usd=1), extensions=[Evaluator(judge)]).run("Go")
     assert (result.evaluation.verdict, judge.requests) == ("unchecked", [])
     assert "price of house:judge" in result.evaluation.feedback
+
+
+@pytest.mark.parametrize("cap", [{"usd": 0.5}, {"tokens": 50_000}])
+async def test_a_request_that_alone_would_pass_the_cap_is_not_sent(cap):
+    agent = Agent(ScriptedModel("Fine.", repeat=True), budget=Budget(**cap))
+    result = await agent.run("word " * 80_000)
+    assert result.status == "limit" and "too small" in result.reason and result.usage == Usage()
+    assert (await agent.run("word " * 20_000)).status == "done"

@@ -3,7 +3,18 @@ import logging
 
 import pytest
 
-from gofer import Agent, Ask, Context, Denied, Event, Session, ToolResult, configure, tool
+from gofer import (
+    Agent,
+    Ask,
+    Context,
+    Denied,
+    Event,
+    Extension,
+    Session,
+    ToolResult,
+    configure,
+    tool,
+)
 from gofer import events as ev
 from gofer.errors import GoferError, NothingHappened, UsageError
 from gofer.extensions import RateLimit, RepeatGuard, _retries
@@ -250,3 +261,19 @@ async def test_a_refusal_that_a_hook_returns_denies_too(verdict):
     model = ScriptedModel(call("add", a=1, b=2), echo)
     agent = Agent(model, tools=[add], hooks={"before_tool": lambda: verdict})
     assert (await agent.run("Go")).text == "Denied: Not today."
+
+
+@pytest.mark.parametrize("verdict", ["Not today", Denied, False])
+async def test_every_way_to_say_no_denies(verdict):
+    class Guard(Extension):
+        async def check_tool(self, run, use):
+            return verdict
+
+    for guarded in (adder(hooks={"before_tool": lambda use: verdict}), adder(extensions=[Guard()])):
+        assert (await guarded.run("Go")).text.startswith("Denied")
+
+
+async def test_the_class_ask_asks_and_data_replaces_a_result():
+    assert (await adder(hooks={"before_tool": lambda: Ask}).run("Go")).status == "waiting"
+    result = await adder(hooks={"after_tool": lambda: {"sum": "hidden"}}).run("Go")
+    assert result.text == '{"sum":"hidden"}'

@@ -118,7 +118,9 @@ class Caller:
         """Let every guard speak, since a refusal beats a question."""
         ask: Ask | None = None
         for guard in self._guards:
-            ask = await guard(self._run, use) or ask
+            if (verdict := await guard(self._run, use)) is False:
+                raise Denied("a guard refused this call.")
+            ask = verdict or ask
         if answer := call.answers.get(use.id):
             shown = call.questions[0].arguments
             if answer.arguments is None and shown != mask_all(use.arguments):

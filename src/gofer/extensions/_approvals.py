@@ -59,6 +59,8 @@ class Approvals(Extension):
         for rule in (*self._deny, *self._always_ask, *self._allow, *self._ask):
             for tool in run.tools.values():
                 rule.validate(tool)
+            if run.parent is None:
+                rule.point_out_slip(run.tools)
         if self._mode == "read_only":
             run.read_only = True
         elif self._mode == "plan":

@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
+from itertools import takewhile
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, _prices
+from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, Usage, _prices
 from gofer import events as ev
 from gofer._core.extension import NextModel, NextTool
 from gofer.errors import LimitReached, UsageError
@@ -15,6 +16,7 @@ from gofer.extensions._checks import positive
 
 T = TypeVar("T")
 V = TypeVar("V")
+_CHARACTERS_A_TOKEN = 5
 _UNITS = {"usd": "${:g}", "tokens": "{:,} tokens", "seconds": "{:g} s", "turns": "{:,} turns"}
 
 
@@ -66,8 +68,10 @@ class _Account(Extension):
         self._budget, self._owner = budget, owner
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        for unit in ("usd", "tokens", "turns"):
-            self._left(unit)
+        self._left("turns")
+        for unit in ("usd", "tokens"):
+            if (nearest := self._left(unit)) and _least(unit, run, request) > nearest[0]:
+                raise self._reached(nearest[1], "is too small for the next request")
         return await self.around_aside(run, request, proceed)
 
     async def around_aside(self, run: Run, request: Request, proceed: NextModel) -> Reply:
@@ -108,9 +112,18 @@ class _Account(Extension):
             raise self._reached(nearest[1])
         return nearest
 
-    def _reached(self, name: str) -> LimitReached:
+    def _reached(self, name: str, how: str = "was reached") -> LimitReached:
         amount = _UNITS[name.removeprefix("session_")].format(getattr(self._budget, name))
-        return LimitReached(f"The budget of {amount} was reached ({name}).")
+        return LimitReached(f"The budget of {amount} {how} ({name}).")
+
+
+def _least(unit: str, run: Run, request: Request) -> float:
+    """A low guess of what a request takes: the text that is new since the last reply."""
+    new = takewhile(lambda message: message.role != "assistant", reversed(request.messages))
+    tokens = sum(len(message.text) for message in new) // _CHARACTERS_A_TOKEN
+    if unit == "tokens":
+        return tokens
+    return _prices.cost((request.model or run.model).name, Usage(tokens)) or 0
 
 
 class _Ledger:

@@ -64,8 +64,12 @@ class Hooks(Extension):
             before = use.arguments
             use.arguments = copy.deepcopy(before)
             verdict = await hook(run, use)
-            if verdict is False:
+            if isinstance(verdict, type) and issubclass(verdict, Ask):
+                verdict = verdict()
+            if verdict is False or isinstance(verdict, type):
                 raise Denied("a hook refused this call.")
+            if isinstance(verdict, str) and verdict:
+                raise Denied(verdict)
             if isinstance(verdict, Exception):
                 raise verdict
             if isinstance(verdict, ToolResult) and not verdict.ok:
@@ -90,6 +94,8 @@ class Hooks(Extension):
                 result = result.replace(text=changed)
             elif isinstance(changed, ToolResult):
                 result = changed
+            elif isinstance(changed, dict | list):
+                result = result.replace(text=ToolResult.success(changed).text)
         return result
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:

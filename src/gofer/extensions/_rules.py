@@ -1,11 +1,12 @@
 """Rules such as `github_*`, `bash(git status*)`, `write(docs/*)` and `refund(order=A-*)`."""
 
+import difflib
 import fnmatch
 import json
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,7 @@ import msgspec
 
 from gofer import Tool, ToolUse
 from gofer._hints import did_you_mean
+from gofer._textfile import warn
 from gofer.errors import UsageError
 from gofer.extensions._shell import UNKNOWN, Script
 
@@ -42,6 +44,13 @@ class Rule:
                 hint = did_you_mean(named[1], known)
                 raise UsageError(f'The rule "{self.text}" names no argument of its tool. {hint}')
 
+    def point_out_slip(self, tools: Collection[str]) -> None:
+        """It is only a warning, since a rule may name the tool of a sub-agent."""
+        names = [name.lower() for name in tools]
+        if "*" not in self._tool and self._tool not in names:
+            if near := difflib.get_close_matches(self._tool, names, n=1, cutoff=0.75):
+                warn(f'The rule "{self.text}" names none of the tools. Did you mean "{near[0]}"?')
+
     def catches(self, use: ToolUse) -> bool:
         """Whether any part of the call may match: the reading for deny and ask rules."""
         if not self.names(use.tool):
@@ -51,7 +60,8 @@ class Rule:
         name, pattern = self._target(use.tool)
         for value in _values(use, name):
             if name == "command":
-                caught = _catches_command(value, _command_pattern(pattern).lower())
+                words = _command_pattern(pattern).lower()  # "rm" also means "rm x"
+                caught = _catches_command(value, words if "*" in words else f"{words} *")
             elif name.endswith("path"):
                 caught = _catches_path(value, pattern, str(use.context.workspace))
             else:
@@ -138,6 +148,7 @@ def _slashed(path: str) -> str:
 
 
 def _command_pattern(pattern: str) -> str:
+    pattern = re.sub(r"(?<=\S):\*$", " *", pattern)  # "npm test:*", as other products write it
     try:
         return " ".join(shlex.split(pattern))
     except ValueError:
