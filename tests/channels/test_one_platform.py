@@ -140,3 +140,11 @@ async def test_a_stale_message_or_a_closed_chat_is_not_caught_up_on(platform, se
     async with serve(lambda request: str(len(request.messages))):
         assert (await ask(platform, "now")).text == "3"
     assert f"Cannot read what was missed in discord:{platform.group}" in caplog.text
+
+
+@only("telegram")
+async def test_telegram_keeps_what_looks_like_html_or_a_spoiler(platform, serve):
+    text = "Use List<String> or a || b || c.\n\n<details>\nfolded words\n</details>"
+    async with serve(f"**Note** {text}"):
+        message = await ask(platform, "hi")
+    assert message.text.split() == f"Note {text}".split() and message.bold

@@ -124,3 +124,11 @@ def test_chat_outlives_ctrl_c_a_failure_and_a_wrong_command(vendors, terminal):
     screen.type("Go on\r")
     screen.see("Whole.")
     assert vendors.requests[-1].model == "gpt-5" and "Traceback" not in screen.text
+
+
+def test_chat_shows_what_looks_like_html(terminal, vendors):
+    vendors.script("Use List<String>.\n\n<details>\nfolded words\n</details>")
+    chat = terminal("chat")
+    chat.type("Hi\r")
+    chat.see("folded words")
+    assert "List<String>" in chat.text

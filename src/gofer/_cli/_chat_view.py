@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from markdown_it import MarkdownIt
 from rich.console import Console
 from rich.live import Live
 from rich.markdown import Markdown
@@ -19,6 +20,8 @@ from gofer._cli._trace import Trace, brief
 from gofer._secrets import mask
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
+# rich's own parser takes `List<String>` for HTML, which it does not show.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _STYLES = {"act": "cyan", "limit": "yellow", "stop": "yellow"}
 
 
@@ -125,4 +128,6 @@ def _no_echo() -> Iterator[None]:
 
 def _markdown(text: str) -> Markdown:
     # A terminal's hyperlink would hide the address behind the model's words.
-    return Markdown(mask(text), hyperlinks=False)
+    markdown = Markdown(mask(text), hyperlinks=False)
+    markdown.parsed = _PARSER.parse(markdown.markup)
+    return markdown

@@ -209,7 +209,9 @@ def _topic(thread: str) -> dict[str, Any]:
 
 
 def _render(markdown: str) -> dict[str, Any]:
-    text, found = convert(markdown)
+    # The converter drops what looks like HTML, and takes a shell's `a || b || c` for a spoiler.
+    text, found = convert(re.sub(r"<(?!https?://)", "\ue000", markdown).replace("||", "\ue001" * 2))
+    text = text.replace("\ue000", "<").replace("\ue001", "|")
     if not text.strip():
         return {"text": _plain(markdown), "entities": []}
     entities = [e.to_dict() for e in found if not (e.url or "").lower().startswith("tg:")]
