@@ -53,6 +53,9 @@ def _as_tool(entry: Any) -> Any:
         return entry()
     if hasattr(type(entry), "_toolbox"):  # an Agent, which lies above this module
         return _plugins.find("parts", "subagent")(entry)
+    if hasattr(entry, "AUTH_NAME"):  # a Service, or its class
+        name = getattr(entry, "__name__", type(entry).__name__)
+        raise UsageError(f"{name} is a service's client. For its tools, give {name}().tools().")
     if callable(entry):
         return FunctionTool(entry)
     raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")

@@ -83,3 +83,16 @@ def test_only_live_asks_the_models_and_it_finds_a_wrong_key(vendors):
     assert status == 1 and "GEMINI_API_KEY" in live["fail live gemini"]
     assert live["ok live anthropic"] == live["ok live openai"] == "text\nstream\n"
     assert "called no tool" in live["fail live anthropic"] and "sk-wrong" not in str(found)
+
+
+def test_a_services_token_and_table_are_checked(vendors, monkeypatch):
+    agent = '[agents.a]\ninstructions = "x"\ntools = ["github"]\n'
+    write("gofer.toml", agent)
+    assert "GITHUB_TOKEN" in doctor("--trust")[1]["fail service github"]
+    write("gofer.toml", agent + '[credentials]\nper_user = ["github_token"]')
+    assert "each user's own" in doctor("--trust")[1]["ok service github"]
+    monkeypatch.setenv("GITHUB_TOKEN", "ghp_doctor")
+    write("gofer.toml", agent + '[tools.githb]\nbase_url = "http://127.0.0.1:1"')
+    assert "[tools.githb]" in doctor("--trust")[1]["warn service github"]
+    write("gofer.toml", agent + '[tools.GitHub]\nbase_url = "http://127.0.0.1:1"')
+    assert "[tools.github]" in doctor("--trust")[1]["fail service github"]

@@ -231,3 +231,10 @@ def test_a_terminal_shows_no_secret_and_saves_no_cut_one(typed, status):
 def test_the_command_works_without_the_apps_own_source():
     (home() / "config.toml").write_text('[credentials]\norder = ["vault", "file"]')
     assert gofer("auth", "login", "github", input="k").returncode == 0
+
+
+async def test_a_short_name_in_per_user_does_not_give_out_the_owners_token(monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "the-owners-token")
+    configure(credentials={"per_user": ["github"]})
+    with credentials.acting_as("bob", MemoryStore()), pytest.raises(UsageError, match="full names"):
+        await credentials.find("github_token")

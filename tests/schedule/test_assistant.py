@@ -108,3 +108,11 @@ def test_doctor_names_a_wrong_token(telegram, vendors):
     assert ill.returncode == 1 and problem["check"] == "channel telegram"
     assert "refuses the token" in problem["message"] and "TELEGRAM_BOT_TOKEN" in problem["message"]
     assert wrong not in ill.stdout + ill.stderr
+
+
+def test_the_only_agent_is_the_default_and_doctor_doubts_a_strange_chat(telegram, vendors):
+    settings = Path("gofer.toml").read_text().replace('agent = "assistant"\n', "")
+    Path("gofer.toml").write_text(settings.replace(f"telegram:{telegram.owner}", "telegram:42"))
+    [job] = json.loads(gofer("schedule", "list", "--json", "--trust").stdout)
+    assert job["agent"] == "assistant"
+    assert '"telegram:42" is not among the users' in gofer("doctor", "--trust").stdout

@@ -311,3 +311,9 @@ async def test_the_incident_example(apis, monkeypatch):
     await main("SHOP-1A", "ENG", "#ops")
     assert len(asked) == sum("issueCreate" in r.body["query"] for r in apis["linear"].seen) == 1
     assert [r.body["text"] for r in apis["slack"].seen] == [f"Filed {TICKET['url']}"]
+
+
+@pytest.mark.parametrize("entry", [GitHub, GitHub()], ids=["class", "client"])
+def test_a_client_among_the_tools_points_to_its_tools(entry):
+    with pytest.raises(UsageError, match=r"GitHub\(\)\.tools\(\)"):
+        Agent(tools=[entry])

@@ -25,10 +25,13 @@ from gofer._schedule.zones import zone
 from gofer._secrets import mask_url
 from gofer._textfile import shown
 from gofer.channels import Channel, ChannelHost, configured_channels
+from gofer.credentials._config import config as credentials_config
 from gofer.errors import UsageError
 from gofer.memory._memory import Options
 from gofer.providers._check import check_live
 from gofer.providers._vendors import VENDORS, credential_of
+from gofer.services import Service
+from gofer.services._tools import Briefing
 from gofer.skills import Skills
 from gofer.skills._finding import shared_folders
 
@@ -46,10 +49,12 @@ async def examine(trusted: bool, url: str | None, live: bool, seconds: float) ->
     await exam.check("skills", _skills, exam)
     agents = await _agents(exam)
     await exam.check("keys", _keys)
+    for service in _services(agents):
+        await exam.check(f"service {service.NAME}", _service, service)
     models = await _models(exam, agents, live)
     host = await exam.check("channels", _channels)
     channels = host.channels.values() if host else ()
-    await exam.check("schedules", _schedules, host)
+    await exam.check("schedules", _schedules, exam, host)
     servers = await exam.check("mcp", mcp_servers) or {}
     await asyncio.gather(
         exam.check("store", _store, url),
@@ -132,6 +137,19 @@ async def _keys() -> str:
     return ", ".join(dict.fromkeys(map(_credential, await _with_keys()))) or "none is set"
 
 
+def _services(agents: list[Agent[Any]]) -> list[Service]:
+    found = (e.service for a in agents for e in a._extensions if isinstance(e, Briefing))
+    return list({service.NAME: service for service in found}.values())
+
+
+async def _service(service: Service) -> str:
+    address, name = service.base_url, service.AUTH_NAME
+    if name in credentials_config().per_user:
+        return f"{address}, with each user's own {name}"
+    await service._find_token()
+    return f"{address}, with {name}"
+
+
 async def _models(exam: Examination, agents: list[Agent[Any]], live: bool) -> list[Model]:
     """Those that can be asked: the default, the agents', and with `live` one of each provider."""
     found: dict[str, Model] = {}
@@ -173,7 +191,10 @@ async def _require_key(model: Model) -> None:
 
 async def _live(exam: Examination, model: Model) -> None:
     for check, problem in await check_live(model):
-        exam.note("fail" if problem else "ok", f"{check}: {problem}" if problem else check)
+        if problem:  # with the name, or two models that fail alike would be reported once
+            exam.note("fail", f"{check} on {model.name}: {problem}")
+        else:
+            exam.note("ok", check)
 
 
 async def _store(url: str | None) -> str:
@@ -190,13 +211,12 @@ async def _store(url: str | None) -> str:
 async def _memory(live: bool) -> str:
     if not (name := _settings.section("memory", Options).embedding_model):
         return "search by words"
+    if name.startswith("local:") and "gguf" not in name.lower() and not find_spec("onnxruntime"):
+        raise UsageError(missing_extra("local-embeddings", name))
     model = gofer.model(name)
     await _require_key(model)
     if live:
         await model.embed(["Hello"])
-    elif model.name.startswith("local:") and "gguf" not in name.lower():
-        if not find_spec("onnxruntime"):
-            raise UsageError(missing_extra("local-embeddings", name))
     return f"search by words and by {model.name}"
 
 
@@ -204,12 +224,18 @@ def _channels() -> ChannelHost:
     return ChannelHost(Runner(hosted_agents()), configured_channels())
 
 
-def _schedules(host: ChannelHost | None) -> str:
+def _schedules(exam: Examination, host: ChannelHost | None) -> str:
     jobs = configured_jobs(hosted_agents())
     if host:
         Scheduler(host.runner, host, jobs)
-        if address := _settings.section("tools.reminders", reminders.Options).deliver:
-            host._checked(address)
+        fallback = _settings.section("tools.reminders", reminders.Options).deliver
+        for text in filter(None, {fallback, *(job.schedule.deliver for job in jobs)}):
+            address = host._checked(text)
+            channel = host.channels[address.channel]
+            heard = set(map(str, (*channel.users, *channel.chats)))
+            # On Telegram a private chat has its user's id, and a bot cannot begin one.
+            if channel.name == "telegram" and not heard & {"*", address.chat}:
+                exam.note("warn", f'"{text}" is not among the users or chats. Is that id right?')
     return ", ".join(f"{job.name} ({job.schedule.when})" for job in jobs) or "none"
 
 

@@ -104,6 +104,14 @@ def summary(instructions: object) -> str:
     return re.split(r"(?<=[.!?])\s", first)[0][:200]
 
 
+def default_agent(agents: Mapping[str, "Agent[Any]"]) -> str:
+    """Whom a channel or a schedule means if it names nobody."""
+    own = list(agents)
+    if isinstance(agents, _AgentMap):
+        own = [name for name in own if not agents._folders[name].built_in]
+    return own[0] if len(own) == 1 else DEFAULT_AGENT
+
+
 def agent_map(
     defaults: Mapping[str, Any] | None = None, **overrides: Any
 ) -> Mapping[str, "Agent[Any]"]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gofer import Agent, GoferError, Runner, Session
 from gofer._hints import did_you_mean
-from gofer._project.agents import DEFAULT_AGENT, list_agents
+from gofer._project.agents import default_agent, list_agents
 from gofer._schedule.phrases import Rule, Schedule, check_schedule, rule
 from gofer._schedule.zones import spelled
 from gofer._settings import check, origins, settings
@@ -133,7 +133,7 @@ def configured_jobs(agents: Agents) -> list[Job]:
         if name in jobs:
             raise UsageError(f'{where}: the agent "{name}" has a schedule. Choose another name.')
         given = check(table, _Table, where).agent
-        agent = given or (next(iter(agents)) if len(agents) == 1 else DEFAULT_AGENT)
+        agent = given or default_agent(agents)
         try:
             if agent not in agents:
                 raise UsageError(f'unknown agent "{agent}". {did_you_mean(agent, agents)}')

@@ -105,10 +105,10 @@ class ChannelHost:
         return address
 
     def _agent_of(self, channel: Channel) -> str:
-        from gofer._project.agents import DEFAULT_AGENT
+        from gofer._project.agents import default_agent
 
         agents, where = self.runner.agents, f"[channels.{channel.name}]"
-        name = channel.agent or (next(iter(agents)) if len(agents) == 1 else DEFAULT_AGENT)
+        name = channel.agent or default_agent(agents)
         if not name:
             raise UsageError(f'{where}: the agent has no name. Give it one: Agent(name="...").')
         if name not in agents:

@@ -60,6 +60,9 @@ def _load() -> Config:
     found.per_user = list(map(checked_name, found.per_user))
     found.shared = list(map(checked_name, found.shared))
     found.oauth = {checked_name(name): app for name, app in found.oauth.items()}
+    for name in (*found.per_user, *found.shared, *found.oauth):
+        if "_" not in name:  # "github" would be obeyed as a credential that nobody asks for
+            raise UsageError("[credentials] takes full names, such as github_token, not github.")
     if both := sorted({*found.per_user} & {*found.shared}):
         raise UsageError(f"[credentials]: {both[0]} is in both per_user and shared. Choose one.")
     for name, app in found.oauth.items():

@@ -4,13 +4,16 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
+from difflib import get_close_matches
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
 
 from gofer import Extension, Tool, _settings, credentials
+from gofer._core.acting import acting
 from gofer._secrets import mask, remember
+from gofer._textfile import warn
 from gofer.errors import UsageError
 from gofer.services._tools import tools_of
 from gofer.services._wire import UNSURE, Broken, Call, Response, ServiceError, exchange
@@ -48,6 +51,7 @@ class Service:
     @property
     def base_url(self) -> str:
         variable = f"{self.NAME.upper()}_BASE_URL"
+        self._point_out_misspelt_table()
         url = (
             self._base_url
             or _settings.section(f"tools.{self.NAME}", _Table).base_url
@@ -59,6 +63,16 @@ class Service:
                 f"base_url under [tools.{self.NAME}], or {variable}, must be like {self.BASE_URL}."
             )
         return url.rstrip("/").removesuffix(self.PREFIX) + self.PREFIX
+
+    def _point_out_misspelt_table(self) -> None:
+        """It would be passed over, and the token would go to the default host."""
+        tables = _settings.settings().tools
+        if self._base_url is None and self.NAME not in tables:
+            others = {name.lower(): name for name, table in tables.items() if "base_url" in table}
+            for near in get_close_matches(self.NAME, others, 1, 0.8):
+                if near == self.NAME:
+                    raise UsageError(f"Write [tools.{others[near]}] as [tools.{self.NAME}].")
+                warn(f"{self.NAME} ignores [tools.{others[near]}]. Is [tools.{self.NAME}] meant?")
 
     def tools(self) -> list[Tool | Extension]:
         """The actions and a general request tool, with what the model should know of them."""
@@ -193,9 +207,11 @@ class Service:
         return ServiceError(f"{text} {advice}".strip(), status=status, code=code or None)
 
     def _renew_advice(self) -> str:
+        who = acting.get()
+        own = f" (with --user, if {who.user} has their own)" if who and who.user else ""
         return (
             f"The token is wrong, expired or not for {urlsplit(self.base_url).netloc}. "
-            f"Replace it: gofer auth login {self.AUTH_NAME}"
+            f"Replace it{own}: gofer auth login {self.AUTH_NAME}"
         )
 
 

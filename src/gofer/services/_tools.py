@@ -124,12 +124,12 @@ def _any_request(
     return Call(method, path, query or {}, None if method == "GET" else body)
 
 
-class _Briefing(Extension):
+class Briefing(Extension):
     def __init__(self, service: "Service") -> None:
-        self._service = service
+        self.service = service
 
     async def start(self, run: Run) -> None:
-        service = self._service
+        service = self.service
         docs = f"API reference: {service.DOCS_URL}" if service.DOCS_URL else ""
         run.add_system_context(
             f"## {type(service).__name__}\n{service.DESCRIPTION}\nThe {service.NAME}_* tools are "
@@ -142,4 +142,4 @@ def tools_of(service: "Service") -> list[Tool | Extension]:
     methods = inspect.getmembers(type(service), lambda member: hasattr(member, "_effect"))
     actions = [Action(service, name, getattr(service, name), m._effect) for name, m in methods]
     general = General(service, getattr(service, "_any_request", _any_request))
-    return [*actions, general, _Briefing(service)]
+    return [*actions, general, Briefing(service)]

@@ -87,6 +87,9 @@ class Worker(TemporalRunner):
             if await session.status() != "running":
                 return
         except SessionNotFound:
+            logger.warning(
+                "Session %s is deleted, or this worker has another store than its sender.", id
+            )
             return
         except GoferError as error:
             logger.warning("Session %s: %s", id, error)
