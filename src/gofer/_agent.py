@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import _plugins
 from gofer._core.checks import expect, names_its_keywords, seconds
@@ -30,7 +30,10 @@ T = TypeVar("T")
 _HINTS = {
     **dict.fromkeys(("system", "system_prompt", "prompt"), 'Did you mean "instructions"?'),
     **dict.fromkeys(("temperature", "max_tokens", "top_p", "thinking"), "Put it in options={...}."),
+    **dict.fromkeys(("before_tool", "after_tool", "before_llm", "after_llm"), "Use hooks={...}."),
+    "evaluator": "Use extensions=[Evaluator(...)].",
 }
+_LOGGED = ("model", "provider", "workspace")
 _TYPES = (
     (("instructions", "name", "description"), str, "a string"),
     (("provider",), str | None, "a string"),
@@ -70,6 +73,7 @@ class Agent(Generic[Output]):
     config: Mapping[str, Any] = field(default_factory=dict)
     workspace: str | Path | None = None
     schedule: str | Mapping[str, Any] | None = None
+    _loaded: ClassVar[dict[str, str] | None] = None  # see `RunStarted.loaded`
 
     def __post_init__(self) -> None:
         for name in ("tools", "skills", "fallback", "extensions"):
@@ -94,6 +98,9 @@ class Agent(Generic[Output]):
         for key in overrides.keys() & {"mode", "defaults"}:  # these two are the command's own
             raise UsageError(f'Agent has no "{key}". Give its arguments, such as approval=...')
         agent: Agent[Any] = _plugins.find("parts", "load_agent")(name, **overrides)
+        storable = all(key in _LOGGED and type(value) is str for key, value in overrides.items())
+        if storable and name == agent.name:
+            object.__setattr__(agent, "_loaded", overrides)
         return agent
 
     def replace(self, **changes: Any) -> Self:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 from gofer import _plugins
 from gofer import events as ev
 from gofer._codec import storable
-from gofer._core import branching
+from gofer._core import branching, inputs
 from gofer._core.checks import expect, names_its_keywords
 from gofer._core.driving import Driver, holding, wait_for_holder
 from gofer._core.extension import Extension
@@ -78,6 +78,7 @@ class Session(Handle, Generic[Output]):
         self._journal = Journal(self.store, self.id, opening, is_new=id is None)
         self._driver: Driver | None = None
         self._context: list[str] = []
+        self._typed: tuple[Any, Any] = None, None
         self._toolbox = Toolbox()
         if type(self).on_event is not Session.on_event:
             if "event" in inspect.signature(self.on_event).parameters:
@@ -87,7 +88,7 @@ class Session(Handle, Generic[Output]):
     async def load(
         cls, id: str, store: Any, *, agent: "Agent[Output] | None" = None, user: str | None = None
     ) -> Self:
-        """Open a session that must exist. Without `agent`, the log's is loaded when needed."""
+        """Open a session that must exist. Without `agent`, a folder's is loaded again."""
         session = cls(agent, id, store, user=user)
         await session._existing()
         return session
@@ -102,9 +103,13 @@ class Session(Handle, Generic[Output]):
     @property
     def agent(self) -> "Agent[Output]":
         if self._agent is None:
-            if not (name := self._journal.opening.agent):
-                raise UsageError(f'The agent of "{self.id}" has no name. Pass agent= to go on.')
-            self._agent = _plugins.find("parts", "load_agent")(name)
+            name, starts = self._journal.opening.agent, self._journal.state.all(ev.RunStarted)
+            loaded = next((start.loaded for start in reversed(starts) if start.model), {})
+            # A folder of the same name would lack the program's tools, rules and hooks.
+            if not name or loaded is None:
+                raise UsageError(f'The log of "{self.id}" cannot give its agent. Pass agent=.')
+            self._agent = _plugins.find("parts", "load_agent")(name, **loaded)
+            object.__setattr__(self._agent, "_loaded", loaded)
         return self._agent
 
     # Running
@@ -191,17 +196,31 @@ class Session(Handle, Generic[Output]):
                 subscriptions.append(subscribers.add(on_event))
             if (sink := options.get("event_sink")) is not None:
                 subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
+            schema = (
+                None if output is None else _plugins.find("parts", "typed_output")(output).schema
+            )
             if prompt is None:
                 await self._existing()
-            elif not await self.send(prompt, key=options.get("key"), by=options.get("by")):
+            elif not await inputs.send(
+                self._journal, prompt, options.get("key"), options.get("by"), schema
+            ):
                 await self._journal.refresh()
-            output = self.agent.output if output is None else output
+            if output is None:
+                output = self._output_due()
+            else:
+                self._typed = schema, output
             await self._drive(output, retry)
             return Result(self.id, self._journal.state, output)
         finally:
             await subscribers.settle()
             for subscription in subscriptions:
                 subscribers.remove(subscription)
+
+    def _output_due(self) -> Any:
+        """The log has only the schema that a message asked for; this object may know its type."""
+        if (schema := self._journal.state._output) is None:
+            return self.agent.output
+        return self._typed[1] if self._typed[0] == schema else schema
 
     async def _drive(self, output: Any, retry: bool) -> None:
         journal, state = self._journal, self._journal.state
@@ -253,6 +272,8 @@ class Session(Handle, Generic[Output]):
             parent=above,
         )
         run.tools = agent._toolbox.tools | self._toolbox.tools
+        if not (self._context or self._toolbox.tools or self._toolbox.extensions):
+            run._loaded = agent._loaded if type(self) is Session else None
         for text in self._context:
             run.add_system_context(text)
         return run

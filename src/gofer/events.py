@@ -60,6 +60,9 @@ class _EventClass(StructMeta):
         kind = options.pop("tag", None) or body.get("type") or _WORD_START.sub("_", name).lower()
         if kind in KINDS and KINDS[kind].__module__ == __name__:
             raise UsageError(f'The event type "{kind}" is built in. Rename {name}.')
+        for key in _declared(body) & {"type", "seq", "at"} if KINDS else ():
+            if key != "type" or "type" not in body:
+                raise UsageError(f'gofer sets "{key}" on every event. Rename that field of {name}.')
         body = {key: _as_default(value) for key, value in body.items()} | {"type": kind}
         made: Any = super().__new__(mcs, name, bases, body, tag=kind, **options)
         if bases != (Struct,):
@@ -69,6 +72,15 @@ class _EventClass(StructMeta):
     def __setattr__(cls, name: str, value: Any) -> None:
         if name.strip("_") not in _DATACLASS_ADDS:
             super().__setattr__(name, value)
+
+
+def _declared(body: dict[str, Any]) -> set[str]:
+    if annotate := body.get("__annotate_func__"):  # Python 3.14 and later
+        try:
+            return set(annotate(1))
+        except NameError:  # it names a class that is defined further down
+            return set()
+    return set(body.get("__annotations__", ()))
 
 
 def _as_default(value: Any) -> Any:
@@ -104,6 +116,7 @@ class UserMessage(Event):
     message: Message
     key: str | None = None
     by: str | None = None
+    output: dict[str, Any] | None = None  # the JSON Schema that this message's answer must fit
 
     @property
     def text(self) -> str:
@@ -121,6 +134,7 @@ class RunStarted(Event):
     """A process began to work on the session, or went on after a wait or a crash.
 
     `instructions` and `tools`, which a replay compares, are stored only when they have changed.
+    `loaded` holds the arguments with which `Agent.load(agent)` gives this agent again, if any do.
     """
 
     agent: str = ""
@@ -128,6 +142,7 @@ class RunStarted(Event):
     workspace: str = ""
     instructions: str | None = None
     tools: dict[str, Any] | None = None
+    loaded: dict[str, str] | None = None
 
 
 class RunEnded(Event):

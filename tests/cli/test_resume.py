@@ -7,13 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, Session, run_sync
+from gofer import Agent, Session, run_sync, tool
+from gofer.errors import UsageError
 from gofer.events import CallAnswered
 from gofer.testing import ScriptedModel, call
 from tests.support.command import GOFER, gofer
+from tests.support.files import write
 from tests.support.vendors import Stall
 from tests.support.waiting import until
 
+CLAUDE = "claude-sonnet-4-5"
 TOOLS = '''
 from gofer import ToolResult, tool
 
@@ -110,3 +113,57 @@ def test_a_second_command_takes_over_a_killed_run_and_nothing_is_paid_twice(vend
 def test_an_unknown_session_exits_2():
     done = gofer("resume", "nope")
     assert done.returncode == 2 and 'no session "nope"' in done.stderr
+
+
+@pytest.mark.parametrize("name", ["support", "research"])
+async def test_a_programs_call_is_not_spent_on_a_folder_of_the_same_name(vendors, name):
+    write("agents/support/instructions.md", "Help.")
+    paid = []
+    refund = tool(lambda: paid.append(1), name="refund", approval=True)
+    vendors.script(call("refund"), "Done")
+    session = Session(Agent(CLAUDE, name=name, tools=[refund]), "s", default_store())
+    await session.run("Refund")
+    assert "Only that program has its agent" in gofer("approve", "s").stderr
+    with pytest.raises(UsageError, match="agent="):
+        await (await Session.load("s", default_store())).resume()
+    assert (await session.resume()).text == "Done" and paid == [1]
+
+
+@pytest.mark.parametrize("added", ["a rule", "a hook"])
+async def test_the_command_does_not_run_a_session_without_its_programs_guard(vendors, added):
+    write("agents/a/agent.toml", "instructions = 'x'\napproval = true\ntools = ['read', 'write']")
+    write("private.txt", "salaries")
+    vendors.script(call("write", path="a", content="a"), call("read", path="private.txt"), "Done")
+    rule = {"approval": {"deny": ["read"]}} if added == "a rule" else {}
+    session = Session(Agent.load("a", model=CLAUDE, **rule), "s", default_store())
+    if not rule:
+        session.add_hook("before_tool", lambda use: use.name != "read")
+    await session.run("Go")
+    gofer("approve", "s", "--trust")
+    await session.resume()
+    assert vendors.requests[-1].results[-1].startswith("Denied")
+
+
+@pytest.mark.parametrize("by", ["the command", "another program"])
+async def test_a_folders_agent_goes_on_anywhere_on_the_model_that_its_program_named(vendors, by):
+    write("agents/a/agent.toml", "model = 'gpt-5'\napproval = true\ntools = ['write']")
+    vendors.script(call("write", path="made", content="a"), "Done")
+    result = await Session(Agent.load("a", model=CLAUDE), "s", default_store()).run("Go")
+    later = await Session.load("s", default_store())
+    if by == "the command":
+        assert gofer("approve", "s", "--trust").stdout == "Done\n"
+    else:
+        await later.approve(result.pending[0].id)
+        await later.resume()
+    models = {event.model for event in await later.events() if event.type == "model_replied"}
+    assert Path("made").exists() and models == {f"anthropic:{CLAUDE}"}
+
+
+def test_a_slip_in_an_answer_leaves_the_call_waiting(vendors):
+    vendors.script(call("write", path="a", content="x"), "Done")
+    gofer("run", "Go", "-s", "s", "-m", CLAUDE)
+    done = gofer("approve", "s", "--arguments", '{"content": "y"}')
+    assert done.returncode == 2 and '"path" is missing' in done.stderr
+    assert "--reason 'too risky'" in gofer("reject", "s", "too risky").stderr
+    done = gofer("approve", "s", "--arguments", '{"path": "b", "content": "y"}')
+    assert 'Approved: write(path="b"' in done.stderr and Path("b").read_text() == "y"

@@ -169,3 +169,19 @@ def test_run_does_not_load_the_chat_libraries(vendors):
     imported = gofer("run", "Hi", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert " gofer._cli._trace\n" in imported
     assert " rich\n" not in imported and " prompt_toolkit\n" not in imported
+
+
+def test_a_review_that_reads_a_file_and_says_nothing_fails(vendors):
+    files(**{"a.py": "x"})
+    vendors.script(call("read", path="a.py"), "")
+    done = gofer("run", "the-reviewer", "Review", "--json", input="+x")
+    assert done.returncode == 1 and "empty answer" in done.stderr
+
+
+@pytest.mark.parametrize("words", ["run Go", "tool call noisy", "tool list"])
+def test_what_a_tool_prints_stays_out_of_the_json(vendors, words):
+    code = "import gofer\nprint('junk')\n@gofer.tool(effect='read')\ndef noisy(): print('junk')"
+    files(**{"agents/shared/tools/noisy.py": code})
+    vendors.script(call("noisy"), "Done")
+    done = gofer(*words.split(), "--json", "--trust")
+    assert done.returncode == 0 and "junk" in done.stderr and "junk" not in done.stdout

@@ -5,10 +5,23 @@ import functools
 
 import pytest
 
-from gofer import Agent, Event, Media, Message, Model, Reply, Session, Tool, ToolResult, Usage, tool
+from gofer import (
+    Agent,
+    Event,
+    Extension,
+    Media,
+    Message,
+    Model,
+    Reply,
+    Session,
+    Tool,
+    ToolResult,
+    Usage,
+    tool,
+)
 from gofer import events as ev
 from gofer.errors import UsageError
-from gofer.testing import ScriptedModel, call
+from gofer.testing import ScriptedModel, call, replay
 from tests.extensions.helpers import Desk, add, echo, ends
 
 STORE = "sqlite:///log.db"
@@ -188,3 +201,32 @@ async def test_a_subclass_may_define_on_event_and_register_a_tool_at_every_run()
     session = Support(Agent(ScriptedModel("Hi", call("lookup"), echo)))
     assert [(await session.run("Go")).text for _ in range(2)] == ["Hi", "found"]
     assert seen.count("run_ended") == 2
+
+
+@pytest.mark.parametrize("field", ["at", "seq", "type"])
+def test_an_event_cannot_have_a_field_that_gofer_sets(field):
+    with pytest.raises(UsageError, match=f'"{field}"'):
+        exec(f"class Paid(Event):\n    {field}: str", {"Event": Event, "__name__": __name__})
+
+
+def test_an_extensions_step_must_be_async():
+    with pytest.raises(UsageError, match=r"Early\.start must be defined with async def"):
+
+        class Early(Extension):
+            def start(self, run):
+                pass
+
+
+async def test_a_wrong_type_is_named_before_anything_is_stored():
+    session = Session(quiet())
+    await session.run("Go")
+    before = await session.events()
+    for slip, advice in (
+        (lambda: session.rewind("2"), "event.seq"),
+        (lambda: session.fork(before[1]), "event.seq"),
+        (lambda: session.run("Go", output={"a": int}), "dataclass"),
+        (lambda: replay(session.agent, session), "sessions export"),
+    ):
+        with pytest.raises(UsageError, match=advice):
+            await slip()
+    assert await session.events() == before

@@ -186,3 +186,17 @@ async def test_a_rubric_of_ones_own_scores_an_answer_without_a_run():
 def test_a_bad_evaluator_is_refused(bad):
     with pytest.raises(UsageError):
         Evaluator(**bad)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_a_runs_type_holds_past_an_approval_and_for_that_message_alone(elsewhere):
+    model = ScriptedModel(call("refund", order="A-7"), "Rome, I think.", ROME, "You are welcome.")
+    agent = Agent(model, tools=Desk().tools)
+    session = Session(agent, store="sqlite:///log.db")
+    waiting = await session.run("Go", output=City)
+    if elsewhere:
+        session = Session(agent, session.id, "sqlite:///log.db")
+    await session.approve(waiting.pending[0].id)
+    assert (await session.resume()).output == (json.loads(ROME) if elsewhere else City("Rome", 3))
+    assert (await session.resume(output=City)).output == City("Rome", 3)
+    assert (await session.run("Thanks")).output is None

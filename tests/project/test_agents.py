@@ -225,9 +225,9 @@ async def test_a_named_agent_is_a_sub_agent_and_a_cycle_is_refused():
         Agent.load("boss")
 
 
-async def test_a_stored_session_finds_its_agent_again():
+async def test_a_stored_session_finds_its_agent_again(vendors):
     write("agents/a/agent.toml", "name = 'Another name'\ninstructions = 'Be brief.'")
-    first = Session(Agent.load("a", model=ScriptedModel("ok")), "s", "sqlite:///s.db")
+    first = Session(Agent.load("a"), "s", "sqlite:///s.db")
     await first.run("hi")
     assert (await Session.load("s", first.store)).agent.instructions == "Be brief."
 

@@ -53,7 +53,7 @@ async def test_a_dropped_in_file_is_found_and_called(folder):
 async def test_a_tool_class_gets_settings_and_secrets_and_may_fail_or_ask():
     write(".gofer/tools/deploy.py", CLASSES)
     write("gofer.toml", "[tools.deploy]\nregion = 'north'")
-    write(".env", "DEPLOY_TOKEN=0123456789abcdef")
+    write(".env", "DEPLOY_TOKEN=deploy-5c1e7b9a3")
     model = ScriptedModel(call("deploy", n="1"), call("deploy", n=2), "Done.")
     session = Session(Agent(model, tools=["deploy"]))
     result = await session.run("go")

@@ -95,7 +95,7 @@ def test_with_no_key_the_embedded_model_is_taken_or_both_ways_are_named(monkeypa
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "xllamacpp")
     assert gofer.model().name == "local"
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"ANTHROPIC_API_KEY.*\[local\]"):
+    with pytest.raises(UsageError, match=r"ANTHROPIC_API_KEY.*embedded model.*extra .local"):
         gofer.model()
 
 

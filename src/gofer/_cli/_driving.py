@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 from gofer import Event, Result, Session, Store
 from gofer._cli import _asking
 from gofer._cli._trace import JsonLines, Trace, View, say
-from gofer._cli.common import command_store
+from gofer._cli.common import command_store, prints_aside
 from gofer._project import trust
 from gofer._secrets import mask, mask_url
 from gofer._settings import settings
 from gofer._terminal import plain
 from gofer.errors import GoferError
+from gofer.events import ToolStarted
 from gofer.messages import Input
 
 T = TypeVar("T")
@@ -47,7 +48,8 @@ class Driver:
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Ctrl-C cancels the work, lets it log its end, and then raises `KeyboardInterrupt`."""
-        return self._runner.run(work)
+        with prints_aside():
+            return self._runner.run(work)
 
     def finish(
         self, session: Session[Any], prompt: Input | None, as_json: bool, retry: bool = True
@@ -107,7 +109,7 @@ def _non_answer(result: Result[Any]) -> str | None:
     """A script must not take these for a success."""
     if result.reason == "refusal":
         return "refused to answer"
-    acted = any(event.type == "tool_started" for event in result.events)
+    acted = any(isinstance(e, ToolStarted) and e.effect != "read" for e in result.events)
     return None if acted or result.text.strip() else "gave an empty answer"
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct, ValidationError, convert, structs, to_builtins
 
 import gofer
 from gofer import Agent, Event, Session, Store
-from gofer._cli.common import json_object
+from gofer._cli.common import json_object, prints_aside
 from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._textfile import read_text, warn
 from gofer.errors import UsageError
@@ -60,7 +60,8 @@ class Launch(Struct, frozen=True, omit_defaults=True):
 
     def load(self) -> Agent[Any]:
         given = {"model": self.model, "mode": self.mode, "workspace": self.workspace or None}
-        agent = load_agent(self.agent, defaults={"approval": "ask_before_changes"}, **given)
+        with prints_aside():
+            agent = load_agent(self.agent, defaults={"approval": "ask_before_changes"}, **given)
         changes: dict[str, Any] = {
             "max_turns": self.max_turns or agent.max_turns,
             "output": agent.output if self.schema is None else self.schema,

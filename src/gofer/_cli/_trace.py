@@ -46,6 +46,7 @@ class View:
 
     def __init__(self, session: str) -> None:
         self.session = session
+        self._out = sys.stdout  # during a run, that name may stand for standard error
 
     def show(self, event: Event) -> None:
         raise NotImplementedError
@@ -55,9 +56,9 @@ class View:
         raise NotImplementedError
 
     def write(self, text: str) -> None:
-        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
-        sys.stdout.buffer.write(mask(text).encode(encoding, "replace"))
-        sys.stdout.buffer.flush()
+        encoding = self._out.encoding if self._out.isatty() else "utf-8"
+        self._out.buffer.write(mask(text).encode(encoding, "replace"))
+        self._out.buffer.flush()
 
 
 class JsonLines(View):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import sys
 from typing import Any
 
 import click
@@ -68,7 +69,7 @@ def chat(agent: str | None, id: str | None, latest: bool, store: str | None, **f
 class _Chat:
     def __init__(self, driver: Driver, launch: Launch, session: Session[Any]) -> None:
         self._driver, self._launch, self._session = driver, launch, session
-        self._console = Console(highlight=False)
+        self._console = Console(file=sys.stdout, highlight=False)
         self._media: list[Media] = []
 
     def talk(self) -> None:

@@ -1,7 +1,9 @@
 """What several subcommands share. Heavy imports stay inside the functions."""
 
 import json
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 trust_option = click.option("--trust", is_flag=True, help="Run this folder's code this once.")
 store_option = click.option("--store", metavar="URL", help="Where sessions are kept.")
+
+
+def prints_aside() -> AbstractContextManager[object]:
+    """Around a project's code, whose `print` must not land in output that a program reads."""
+    return nullcontext() if sys.stdout.isatty() else redirect_stdout(sys.stderr)
 
 
 def command_store(url: str | None = None) -> "Store":

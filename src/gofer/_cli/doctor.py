@@ -1,14 +1,13 @@
 """`gofer doctor`."""
 
 import asyncio
-import contextlib
 import sys
 
 import click
 from msgspec import structs
 
 from gofer._cli._checkups import examine
-from gofer._cli.common import json_option, print_rows, store_option, trust_option
+from gofer._cli.common import json_option, print_rows, prints_aside, store_option, trust_option
 from gofer._terminal import plain
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -28,7 +27,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 @trust_option
 def doctor(live: bool, timeout: float, as_json: bool, store: str | None, trust: bool) -> None:
     """Check the set-up and say how to mend it. Exits 1 if something is wrong."""
-    with contextlib.redirect_stdout(sys.stderr):  # a project's code may print as it loads
+    with prints_aside():
         findings = asyncio.run(examine(trust, store, live, timeout))
     failed = sum(finding.status == "fail" for finding in findings)
     if as_json:

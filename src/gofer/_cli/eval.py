@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -11,7 +12,7 @@ from msgspec import to_builtins
 import gofer
 from gofer import Agent, Model, run_sync
 from gofer._cli._trace import brief, dollars
-from gofer._cli.common import json_option, trust_option
+from gofer._cli.common import json_option, prints_aside, trust_option
 from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._project.trust import enter
 from gofer._secrets import mask_all
@@ -49,11 +50,12 @@ def evaluate(
         raise UsageError("--threshold is a share from 0 to 1, such as 0.9.")
     cases = read_cases(words[-1])
     name = words[0] if len(words) == 2 else DEFAULT_AGENT
-    agent = load_agent(name, defaults={"approval": "ask_before_changes"}, **flags)
-    judging = None
-    if any(case.judge for case in cases):
-        judging = gofer.model(judge) if judge else agent._model
-    verdicts = run_sync(_run_all(agent, cases, judging, concurrency, quiet=as_json))
+    with prints_aside() if as_json else nullcontext():
+        agent = load_agent(name, defaults={"approval": "ask_before_changes"}, **flags)
+        judging = None
+        if any(case.judge for case in cases):
+            judging = gofer.model(judge) if judge else agent._model
+        verdicts = run_sync(_run_all(agent, cases, judging, concurrency, quiet=as_json))
     passed, costs = sum(v.passed for v in verdicts), [v.cost for v in verdicts]
     rate, cost = passed / len(cases), None if None in costs else sum(filter(None, costs))
     if as_json:

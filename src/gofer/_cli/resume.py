@@ -1,6 +1,7 @@
 """`gofer resume`, `approve`, `reject` and `answer`: go on with a stored session."""
 
 import os
+import shlex
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
@@ -49,7 +50,7 @@ def approve(id: str, call: str | None, always: bool, arguments: str | None, **fl
     def give(session: Session[Any], call: str) -> Awaitable[bool]:
         return session.approve(call, arguments=edited, always=always, by=person())
 
-    _settle(id, call, give, "Approved", kind="approval", only_one=edited is not None, **flags)
+    _settle(id, call, give, "Approved", kind="approval", edited=edited, **flags)
 
 
 @click.command()
@@ -59,6 +60,8 @@ def approve(id: str, call: str | None, always: bool, arguments: str | None, **fl
 @_options
 def reject(id: str, call: str | None, reason: str, **flags: Any) -> None:
     """Reject a pending call, or all of them, and go on."""
+    if call and " " in call:
+        raise UsageError(f"That is no call's id. To give a reason: --reason {shlex.quote(call)}")
     _settle(id, call, lambda s, call: s.reject(call, reason, by=person()), "Rejected", **flags)
 
 
@@ -74,7 +77,7 @@ def answer(id: str, words: tuple[str, ...], **flags: Any) -> None:
     def give(session: Session[Any], call: str) -> Awaitable[bool]:
         return session.answer(call, words[-1], by=person())
 
-    _settle(id, words[0] if words[1:] else None, give, "Answered", "input", True, **flags)
+    _settle(id, words[0] if words[1:] else None, give, "Answered", "input", **flags)
 
 
 def _settle(
@@ -83,8 +86,8 @@ def _settle(
     give: Give,
     done: str,
     kind: str | None = None,
-    only_one: bool = False,
     *,
+    edited: dict[str, Any] | None = None,
     as_json: bool,
     store: str | None,
     **flags: Any,
@@ -94,12 +97,14 @@ def _settle(
     async def give_all() -> None:
         session: Session[Any] = Session(None, id, driver.store)
         pending = {question.id: question for question in await session.pending()}
+        only_one = kind == "input" or edited is not None
         chosen = [call] if call else _fitting(id, [*pending.values()], kind, only_one)
         if not chosen and not any(isinstance(event, CallAnswered) for event in events):
             raise UsageError(f'"{id}" has no pending call.')
         given = [pending[each] for each in chosen if await give(session, each)]
         for question in given:
-            say(f"{done}: {brief(call_text(question.name, question.arguments))}")
+            arguments = question.arguments if edited is None else edited
+            say(f"{done}: {brief(call_text(question.name, arguments))}")
         if not given:
             say("That was answered already.")
 
@@ -154,13 +159,16 @@ def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[L
         _move_to(launch)
         agent = launch.load()
     else:
-        launch = Launch(opening.agent, os.getcwd(), workspace=start.workspace).under(**flags)
+        later = f'"{id}" goes on when its program resumes it.'
+        if not opening.agent or (start.model and start.loaded is None):
+            raise _Elsewhere(f"{later} Only that program has its agent.")
+        model = start.model if start.loaded and start.loaded.keys() - {"workspace"} else None
+        launch = Launch(opening.agent, os.getcwd(), start.workspace, model=model).under(**flags)
         _move_to(launch)
         try:
             agent = launch.load()
         except UsageError as error:
-            why = str(error) if opening.agent else "Its agent has no name."
-            raise _Elsewhere(f'"{id}" goes on when its program resumes it. {why}') from None
+            raise _Elsewhere(f"{later} {error}") from None
     if agent.model is None and start.model:  # the default may be another by now
         agent = agent.replace(model=start.model, provider=None)
     return launch, agent

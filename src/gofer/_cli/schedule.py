@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import textwrap
 import time
 from datetime import datetime, tzinfo
 from typing import Any
@@ -13,7 +14,14 @@ from msgspec.structs import replace
 from gofer import GoferError, Runner, Session, Store, _settings
 from gofer._cli import serve
 from gofer._cli._driving import driving
-from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
+from gofer._cli.common import (
+    command_store,
+    json_option,
+    print_rows,
+    prints_aside,
+    store_option,
+    trust_option,
+)
 from gofer._cli.hosting import hosted_agents
 from gofer._hints import did_you_mean
 from gofer._project import trust as folder_trust
@@ -41,8 +49,9 @@ def _runner(store: Store) -> Runner:
 def list_command(as_json: bool, store: str | None, trust: bool) -> None:
     """List jobs and reminders with their next times."""
     folder_trust.enter(trust)
-    rows = asyncio.run(_rows(_runner(command_store(store)), as_json))
-    print_rows(rows, ["name", "agent", "when", "next", "deliver", "last"], as_json)
+    with prints_aside():
+        rows = asyncio.run(_rows(_runner(command_store(store)), as_json))
+    print_rows(rows, ["name", "agent", "when", "next", "deliver", "last", "text"], as_json)
     if not rows and not as_json:
         click.echo("Nothing is scheduled. Add [schedules.NAME] to gofer.toml.", err=True)
 
@@ -52,6 +61,9 @@ async def _rows(runner: Runner, as_json: bool) -> list[dict[str, Any]]:
         exact = datetime.fromtimestamp(at, place).isoformat(timespec="seconds")
         return exact if as_json else spelled(at, place)
 
+    def text(whole: str) -> str:
+        return whole if as_json else textwrap.shorten(whole, 40, placeholder="...")
+
     rows, ledger, now = list[dict[str, Any]](), Ledger(runner), time.time()
     try:
         for job in configured_jobs(runner.agents):
@@ -60,7 +72,7 @@ async def _rows(runner: Runner, as_json: bool) -> list[dict[str, Any]]:
             rows.append(
                 {"name": job.name, "kind": "job", "agent": job.agent, "user": job.user}
                 | {"when": job.schedule.when, "next": shown(at, job.rule.zone)}
-                | {"deliver": job.schedule.deliver, "text": job.schedule.prompt}
+                | {"deliver": job.schedule.deliver, "text": text(job.schedule.prompt)}
                 | {"last": (slot and (await ledger.look(slot)).status) or None}
                 | {"session": (slot and slot.session) or None}
             )
@@ -68,7 +80,7 @@ async def _rows(runner: Runner, as_json: bool) -> list[dict[str, Any]]:
             if reminder.runner in (None, runner.name):
                 rows.append(
                     {"name": id, "kind": "reminder", "agent": None, "user": reminder.user}
-                    | {"when": reminder.repeats or "once", "text": reminder.text}
+                    | {"when": reminder.repeats or "once", "text": text(reminder.text)}
                     | {"next": shown(reminder.next, zone(reminder.timezone))}
                     | {"deliver": reminder.deliver, "last": None, "session": None}
                 )
@@ -90,7 +102,8 @@ def run(name: str, deliver: bool, as_json: bool, store: str | None, trust: bool)
     """
     with driving(trust, store) as driver:
         runner = _runner(driver.store)
-        jobs = {job.name: job for job in configured_jobs(runner.agents)}
+        with prints_aside():
+            jobs = {job.name: job for job in configured_jobs(runner.agents)}
         if name not in jobs:
             raise UsageError(f'Unknown schedule "{name}". {did_you_mean(name, jobs)}')
         os.chdir(_settings.project_folder())

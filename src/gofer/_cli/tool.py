@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from gofer import Agent, Context, GoferError, Tool, ToolResult, _plugins
-from gofer._cli.common import json_object, json_option, print_rows, trust_option
+from gofer._cli.common import json_object, json_option, print_rows, prints_aside, trust_option
 from gofer._core.executing import call_alone
 from gofer._hints import did_you_mean
 from gofer._project import trust as folder_trust
@@ -39,9 +39,9 @@ def tool() -> None:
 def list_command(agent_name: str | None, as_json: bool, trust: bool) -> None:
     """List drop-in tools, built-in ones and those of MCP servers."""
     folder_trust.enter(trust)
-    agent = load_agent(agent_name) if agent_name else None
 
     async def rows() -> list[dict[str, Any]]:
+        agent = load_agent(agent_name) if agent_name else None
         return [
             {
                 "name": found.name,
@@ -54,8 +54,10 @@ def list_command(agent_name: str | None, as_json: bool, trust: bool) -> None:
             async for found, source in _tools(agent)
         ]
 
-    columns = ["name", "effect", *["source"] * (agent is None), "description"]
-    print_rows(asyncio.run(rows()), columns, as_json)
+    columns = ["name", "effect", *["source"] * (not agent_name), "description"]
+    with prints_aside():
+        listed = asyncio.run(rows())
+    print_rows(listed, columns, as_json)
 
 
 @tool.command()
@@ -69,7 +71,8 @@ def call(name: str, arguments: str, agent_name: str | None, as_json: bool, trust
     folder_trust.enter(trust)
     text = decode(sys.stdin.buffer.read(), "input") if arguments == "-" else arguments
     data = json_object(text, "The input of the tool")
-    result = asyncio.run(_call(name, data, load_agent(agent_name) if agent_name else None))
+    with prints_aside():
+        result = asyncio.run(_call(name, data, load_agent(agent_name) if agent_name else None))
     if as_json:
         media = [item.media_type for item in result.media]
         click.echo(json.dumps({"outcome": result.outcome, "text": result.text, "media": media}))

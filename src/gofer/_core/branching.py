@@ -6,6 +6,7 @@ import time
 from msgspec.structs import replace
 
 from gofer import events as ev
+from gofer._core.checks import expect
 from gofer._core.driving import holding
 from gofer._core.journal import Journal
 from gofer._core.state import State
@@ -43,6 +44,7 @@ async def rewind(journal: Journal, to: int) -> None:
 
 
 def _prefix(journal: Journal, position: int) -> list[Event]:
+    expect(position, int, "A position", "a whole number, such as event.seq")
     if not 1 <= position <= journal.state.seq:
         raise UsageError(f'"{journal.id}" has the events 1 to {journal.state.seq}, not {position}.')
     return journal.state.events[:position]

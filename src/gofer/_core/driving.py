@@ -153,4 +153,5 @@ def _start_event(run: Run) -> RunStarted:
         str(run.workspace),
         None if instructions == run.state.instructions else instructions,
         None if tools == run.state.tools else tools,
+        run._loaded,
     )

@@ -1,6 +1,7 @@
 """The contract of an extension: the only way into the loop."""
 
 import copy
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 from gofer._core.context import Context
 from gofer._core.model import Request
 from gofer._core.tool import Tool, ToolResult
+from gofer.errors import UsageError
 from gofer.events import Effect, Event
 from gofer.messages import Reply
 
@@ -57,6 +59,13 @@ class Extension:
     """
 
     order: int = 0  # lower comes first, and lies outside in the `around` methods
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("start", "check_tool", "review", "finish"):
+            method = inspect.unwrap(getattr(cls, name))
+            if inspect.isfunction(method) and not inspect.iscoroutinefunction(method):
+                raise UsageError(f"{cls.__name__}.{name} must be defined with async def.")
 
     async def start(self, run: "Run") -> None:
         """A process begins or resumes work. The place to add tools and system context."""

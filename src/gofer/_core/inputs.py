@@ -1,18 +1,30 @@
 """What anyone may append without the lease: a message, an answer, a request to cancel."""
 
+from typing import Any
+
+from msgspec import to_builtins
+
 from gofer import events as ev
 from gofer._codec import storable
 from gofer._core.calling import close_calls
 from gofer._core.checks import expect
 from gofer._core.driving import holding
 from gofer._core.journal import Journal
+from gofer._core.state import State
 from gofer._secrets import mask
-from gofer.errors import UsageError
+from gofer.errors import InvalidValue, UsageError
 from gofer.events import Event
 from gofer.messages import Input, Media, Message, Text
+from gofer.schema import Shape
 
 
-async def send(journal: Journal, prompt: Input, key: str | None, by: str | None) -> bool:
+async def send(
+    journal: Journal,
+    prompt: Input,
+    key: str | None,
+    by: str | None,
+    output: dict[str, Any] | None = None,
+) -> bool:
     expect(key, str | None, "key", "a string")
     expect(by, str | None, "by", "a string")
     parts = [
@@ -25,7 +37,7 @@ async def send(journal: Journal, prompt: Input, key: str | None, by: str | None)
     for part in parts:
         if isinstance(part, Media):
             expect(part.data, bytes, "The data of Media", "bytes (see Media.from_file)")
-    event = ev.UserMessage(Message("user", tuple(parts)), key, by)
+    event = ev.UserMessage(Message("user", tuple(parts)), key, by, output)
     state = journal.state
     return await journal.append(
         lambda: () if key is not None and state.has_key(key) else (event,), sync=True, fenced=False
@@ -42,6 +54,7 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
                 if kind not in (None, question.kind):
                     verb = "answer" if question.kind == "input" else "approve"
                     raise UsageError(f'"{event.id}" needs {question.kind}: {verb} or reject it.')
+                _check_edit(state, event)
                 return [event]
         asked = (e.pending for e in state.events if isinstance(e, ev.CallWaiting))
         if any(question.id == event.id for questions in asked for question in questions):
@@ -51,6 +64,17 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
 
     await journal.refresh()
     return await journal.append(first_answer, sync=True, fenced=False)
+
+
+def _check_edit(state: State, answer: ev.CallAnswered) -> None:
+    """A slip in edited arguments must not use up the approval."""
+    call = state.calls.get(answer.id)
+    if answer.arguments is not None and call and (tool := state.tools.get(call.request.name)):
+        try:
+            Shape(tool["input_schema"]).parse(to_builtins(answer.arguments))
+        except InvalidValue as error:
+            fix = "Give all of its arguments; the call still waits."
+            raise UsageError(f"Bad arguments for {call.request.name}: {error}\n{fix}") from None
 
 
 async def cancel(journal: Journal, by: str | None) -> bool:

@@ -55,6 +55,7 @@ class Run:
         self._max_turns = max_turns
         self._parallel_tools = parallel_tools
         self._output: Any = None  # a typed answer as JSON data, for `RunEnded`
+        self._loaded: dict[str, str] | None = None  # for `RunStarted`
         self._seen = LAST
         self._suspended = False
         self._ended: RunEnded | None = None

@@ -68,6 +68,7 @@ class State:
         self.reply: ev.ModelReplied | None = None
         self.ended: ev.RunEnded | None = None
         self.ended_run_start = 0
+        self._output: dict[str, Any] | None = None  # the schema that the task at hand asked for
         self.instructions = ""  # these two as the log last recorded them
         self.tools: dict[str, Any] = {}
         self._run_open = False
@@ -156,6 +157,8 @@ class State:
     def _user_message(self, event: ev.UserMessage) -> None:
         if self.status != "running" or self.pending:
             self._decline()
+        if self.status != "running" or event.output is not None:
+            self._output = event.output
         if event.key is not None:
             self._keys.add(event.key)
         if self.ended and self.ended.status == "waiting" and self.status == "waiting":

@@ -10,12 +10,13 @@ import msgspec
 from gofer import Extension, Reply, Request, Run
 from gofer._codec import dumps
 from gofer._core.extension import NextModel
-from gofer.errors import BadRequest, ContextTooLong, InvalidValue
+from gofer.errors import BadRequest, ContextTooLong, InvalidValue, UsageError
 from gofer.events import Feedback
 from gofer.schema import Shape
 
 MAX_TRIES = 3
 _SOURCE = "output"
+_WISH = "Your final answer must be JSON alone, with no other text, and fit this schema:"
 _shape_of = lru_cache(256)(Shape)
 
 
@@ -27,25 +28,26 @@ class TypedOutput(Extension):
             self._shape = _shape_of(kind)
         except TypeError:  # a schema cannot be hashed
             self._shape = Shape(kind)
-        self._schema = self._shape.schema
-        self._wish = (
-            "Your final answer must be JSON alone, with no other text, and fit this schema:\n"
-            + dumps(self._schema).decode()
-        )
+        self.schema = self._shape.schema
+        try:
+            text = dumps(self.schema).decode()
+        except TypeError:
+            raise UsageError("output takes a type, such as a dataclass, or a schema.") from None
+        self._wish = f"{_WISH}\n{text}"
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
         native = run.model.native_output
         in_words = request.replace(system=f"{request.system}\n\n{self._wish}".lstrip())
         # Vendors enforce only objects, and some only in a request without tools.
         if (
-            self._schema.get("type") != "object"
+            self.schema.get("type") != "object"
             or (request.tools and not native)
             or self in run.data
         ):
             return await proceed(in_words)
         try:
             return await proceed(
-                (request if native else in_words).replace(output_schema=self._schema)
+                (request if native else in_words).replace(output_schema=self.schema)
             )
         except BadRequest as error:
             if isinstance(error, ContextTooLong):
@@ -73,7 +75,7 @@ class TypedOutput(Extension):
             await run.emit(Feedback(f"That answer cannot be used: {error}\n{self._wish}", _SOURCE))
 
     def _read(self, text: str) -> Any:
-        if self._schema.get("type") == "string" and not text.lstrip().startswith('"'):
+        if self.schema.get("type") == "string" and not text.lstrip().startswith('"'):
             data: Any = text.strip()
         else:
             data = json_in(text)

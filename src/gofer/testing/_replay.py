@@ -20,6 +20,7 @@ from gofer import (
 )
 from gofer import events as ev
 from gofer._agent import _Default
+from gofer._core.checks import expect
 from gofer._terminal import plain
 from gofer._threads import in_thread
 from gofer._toolbox import Toolbox
@@ -38,6 +39,8 @@ async def replay(agent: Agent[Any], path: str | Path) -> Session[Any]:
     now fares differently: refused, run, held for approval, or given other arguments.
     """
     __tracebackhide__ = True  # pytest then shows the diff under the user's own line
+    expect(agent, Agent, "The first argument", "an Agent")
+    expect(path, str | Path, "The recording", "the path of a file from gofer sessions export")
     log = await in_thread(read_export, path)
     opening, recording = log[0], Recording(log)
     assert isinstance(opening, ev.SessionStarted)
