@@ -4,6 +4,8 @@ import os
 import random
 import subprocess
 
+import pytest
+
 from gofer import Context, ToolUse
 from gofer.extensions._rules import Rule, allows
 from tests.extensions.helpers import Desk
@@ -58,3 +60,44 @@ def test_rules_agree_with_what_bash_runs(tmp_path):
     assert not missed, "\n".join(map(repr, sorted(missed, key=len)))
     assert allowed > ROUNDS // 50
     assert ROUNDS // 10 < caught < ROUNDS * 0.9
+
+
+def judged(command):
+    """Whether a rule for `ok` allows it, and whether one for `bad` catches it."""
+    use = ToolUse("id", Desk().bash, {"command": command}, {"command": command}, Context())
+    return allows([Rule("bash(ok *)", "")], use), Rule("bash(bad *)", "").catches(use)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ok &>/dev/null bad",
+        "ok a &>>f 2>&1 bad",
+        "> \\\n f bad",
+        "2\\\n>f bad",
+        "{fd}>f bad",
+        "{fd}>/dev/null bad",
+        "ok <\\\n<E\n'\nE\nbad\n#'",
+    ],
+)
+def test_a_redirection_hides_no_command(command):
+    assert judged(command) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "allowed"),
+    [
+        ("ok &>/dev/null && ok a", True),
+        ("ok &>/dev/null # why\nok a", True),
+        ("ok > \\\n f", False),
+        ("ok {PATH}>/dev/null; ok", False),
+        ("{ ok; }>/dev/null", False),
+    ],
+)
+def test_only_a_redirection_that_changes_nothing_is_allowed(command, allowed):
+    assert judged(command) == (allowed, False)
+
+
+def test_wrappers_past_counting_are_caught_but_a_long_list_of_files_is_read():
+    assert judged(("env " * 190 + "ok;") * 120) == (False, True)
+    assert judged("timeout 5 ok " + f"{'a' * 100} " * 190) == (False, False)

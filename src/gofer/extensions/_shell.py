@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 UNKNOWN = "\0"  # stands for text that only the running shell will know
 MAX_LENGTH, _MAX_DEPTH, _MAX_WRAPPED_WORDS = 100_000, 16, 200
+_MAX_READINGS = 40 * MAX_LENGTH  # in characters; wrappers of wrappers multiply them
 
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "while", "until", "do"}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "source", "."}
@@ -19,8 +20,9 @@ _WRAPPERS = _EVALUATORS | set(
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[[^\]]*\])?\+?=")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
-_HARMLESS = re.compile(r"(?:[0-9]?>&[12]|(?:[0-9&]?>>?|<) ?/dev/null)(?=[ \t\n;|&)]|\Z)")
-_REDIRECTION = re.compile(r"[0-9]*(?:<<<|<<-?|<[>&]?|>[>&|]?)(?!\()|&>>?")
+# After {NAME}, a redirection sets that variable.
+_HARMLESS = re.compile(r"(?<!\})(?:[0-9]?>&[12]|(?:[0-9&]?>>?|<) ?/dev/null)(?=[ \t\n;|&)]|\Z)")
+_REDIRECTION = re.compile(r"(?:\{\w+\}|[0-9]*+)(?:\\\n)*+(<<<|<<-?|<[>&]?|>[>&|]?)(?!\()|&>>?")
 _ORDINARY = re.compile(r"[^ \t\n;&|()<>\\'\"$`]+")
 _ARRAY = re.compile(r"""\((?:[^()<>;&|'"`\\#]|"[^"\n`\\(]*"|'[^'\n]*')*\)""")
 _BRACES = re.compile(r"\{(?=.*(?:,|\.\.))", re.S)
@@ -36,6 +38,7 @@ class Script:
         self.commands: list[list[str]] = []
         self.plain = True
         self._text, self._at, self._depth = text, 0, depth
+        self._arithmetic = text.find("((")
         try:
             if len(text) > MAX_LENGTH:
                 raise ValueError
@@ -46,6 +49,14 @@ class Script:
 
     def readings(self) -> Iterator[str]:
         """Every command that may come to run, less paths, wrappers and leading options."""
+        room = _MAX_READINGS
+        for reading in self._readings():
+            yield reading
+            if (room := room - len(reading)) < 0:
+                yield UNKNOWN
+                return
+
+    def _readings(self) -> Iterator[str]:
         for words in self.commands:
             yield " ".join(words)
             first = next((n for n, word in enumerate(words) if not _is_prefix(word)), len(words))
@@ -79,7 +90,7 @@ class Script:
                 for word in [" ".join(rest)] if name == "eval" else rest:
                     code = word.partition("=")[2] if name == "alias" else word
                     if name == "eval" or not code.isalnum():
-                        yield from Script(code, self._depth + 4).readings()
+                        yield from Script(code, self._depth + 4)._readings()
 
     def _list(self, nested: bool) -> None:
         self._depth += 1
@@ -88,8 +99,10 @@ class Script:
         text = self._text
         words: list[str] = []
         documents: list[tuple[str, bool, bool]] = []
+        ended_in_sh = False  # `a &>f b` is one command in bash, and two in sh
         while self._at < len(text):
             char = text[self._at]
+            ended_in_sh = bool(words) and (ended_in_sh or text.startswith("&>", self._at))
             if char in " \t" or text.startswith("\\\n", self._at):
                 self._at += 1 + (char == "\\")
             elif char == "#":
@@ -113,6 +126,8 @@ class Script:
                     elif nested:
                         self._depth -= 1
                         return
+            elif ended_in_sh:
+                raise ValueError
             else:
                 words.append(self._word())
                 if nested and words[-1] == "case":  # its patterns end in a ) that closes nothing
@@ -123,12 +138,15 @@ class Script:
 
     def _redirection(self, found: re.Match[str], documents: list[tuple[str, bool, bool]]) -> None:
         self.plain, self._at = False, found.end()
-        while self._text.startswith((" ", "\t"), self._at):
-            self._at += 1
+        if self._text.startswith("\\\n", self._at):  # the operator may go on in the next line
+            raise ValueError
+        while self._text.startswith((" ", "\t", "\\\n"), self._at):
+            self._at += 1 + (self._text[self._at] == "\\")
         start, target = self._at, self._word()
-        if (operator := found[0].lstrip("0123456789")) in ("<<", "<<-"):
+        if (operator := found[1]) in ("<<", "<<-"):
             # In arithmetic, << is a shift, and the lines after it are commands.
-            if "((" in self._text[:start] or "[" in self._text[:start].rpartition("\n")[2]:
+            line = self._text.rfind("\n", 0, start) + 1
+            if 0 <= self._arithmetic < start or self._text.find("[", line, start) >= 0:
                 raise ValueError
             documents.append((target, operator == "<<-", self._text[start : self._at] == target))
 
