@@ -88,3 +88,31 @@ def test_only_links_keep_their_angle_brackets_in_slack(text):
 )
 def test_markdown_becomes_mrkdwn(markdown, mrkdwn):
     assert render(markdown) == mrkdwn
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "X " * 45 + "```py is the mark\nX",
+        "```\n" + "X " * 43 + "```\nX\n```\nY",
+        "```" + "X " * 70 + "``` is inline\nY",
+    ],
+    ids=["prose", "code", "inline"],
+)
+def test_a_cut_inside_a_line_makes_no_fence(text):
+    for limit in range(80, 110):
+        parts = [read(part) for part in split(text, limit)]
+        assert [fence for _, fence in parts if fence] == []
+        assert [letter for letters, _ in parts for letter in letters] == read(text)[0]
+
+
+def test_a_block_whose_first_line_is_too_long_still_ends_where_it_did():
+    *_, last = split("```json " + "a " * 70 + "\nX\n```\nY", 100)
+    assert read(last) == ([("X", True), ("Y", False)], "")
+
+
+def test_a_long_fence_leaves_little_room_but_costs_no_text():
+    fence = "`" * 20
+    parts = [read(part) for part in split(f"{fence}{'a' * 20}\n{'X' * 200}\n{fence}", 70)]
+    assert {fence for _, fence in parts} == {""}
+    assert sum(len(letters) for letters, _ in parts) == 200

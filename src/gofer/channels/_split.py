@@ -43,7 +43,7 @@ def split(text: str, limit: int, fits: Callable[[str], bool] = bool) -> Iterator
         while ahead and ahead[-1].end <= start:
             ahead.pop()
         opening = ""
-        if ahead and (block := ahead[-1]).code <= start:
+        if ahead and (block := ahead[-1]).start < start:
             if start >= block.code_end:  # the part before has closed the fence already
                 start = block.end
                 continue
@@ -51,7 +51,9 @@ def split(text: str, limit: int, fits: Callable[[str], bool] = bool) -> Iterator
         room = limit - len(opening)
         while True:
             part, end = _take(text, start, max(room, 1), opening)
-            if (len(part) <= limit and (not part or fits(part))) or room <= _LEAST_ROOM:
+            if room <= 1 or (
+                len(part) <= limit and (not part or room <= _LEAST_ROOM or fits(part))
+            ):
                 break
             room = min(room, end - start) * 7 // 8
         if part:
@@ -60,8 +62,12 @@ def split(text: str, limit: int, fits: Callable[[str], bool] = bool) -> Iterator
 
 
 def _take(text: str, start: int, room: int, opening: str) -> tuple[str, int]:
+    def defused(line: re.Match[str]) -> str:
+        """Half of a line may look like a fence where the whole is none."""
+        return line[0] if _FENCE.match(text, start + line.start()) else f"\u200b{line[0]}"
+
     end = _cut(text, start, room)
-    part = opening + text[start:end]
+    part = opening + _FENCE.sub(defused, text[start:end])
     *_, last = None, *blocks(part)
     if last and last.code_end == last.end:
         if last.start > len(opening) and not part[last.code :].strip():
