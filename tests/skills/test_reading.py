@@ -28,6 +28,9 @@ def load(content):
         ("|\n  Block\n\n  # text", "Block # text"),
         ("\n  On the next\n  lines", "On the next lines"),
         ("See\nhttps://example.com", "See https://example.com"),
+        ("> #why\n  Folded", "Folded"),
+        ("# why\n  On the next line", "On the next line"),
+        ("#1 in\n  sales", "#1 in sales"),
         ("yes", "yes"),
         ("*bold* \x1b[31mred\x1b[0m\x00", "*bold* red"),
     ],
@@ -144,3 +147,14 @@ def test_any_front_matter_loads_or_names_its_line(entries):
         assert str(error).split(":")[1].isdigit()
     else:
         assert skill.name and skill.description and skill.body.endswith("The steps.")
+
+
+def test_comments_in_a_list_of_tools_add_none_and_hide_none():
+    extra = "tools: # few\n  - read # to look\n  # and\n  - bash"
+    assert load(skill_file(extra=extra).encode()).tools == ("read", "bash")
+
+
+@pytest.mark.parametrize("tag", ["int", "float", "bool", "timestamp", "set"])
+def test_a_yaml_tag_without_its_value_names_its_line(tag):
+    with pytest.raises(UsageError, match=r'SKILL.md:3: "requires" is not YAML'):
+        load(skill_file(extra=f"requires: !!{tag}"))

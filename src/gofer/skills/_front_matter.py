@@ -53,7 +53,12 @@ class FrontMatter:
         """A value on one line. Unquoted, it is taken as it stands: with its ": " and its " #"."""
         if key not in self._entries:
             return ""
-        raw = " ".join(self._entries[key][1]).strip()
+        head, *rest = self._entries[key][1]
+        if any(rest) and (found := re.match(r"([|>][-+\d]{0,2}\s+)#|#(?!\S)", head)):
+            head = found[1] or ""
+        if not head and all(line.lstrip()[:1] in "-#" for line in rest):  # a list
+            rest = [re.split(r"\s#(?!\S)", line)[0] for line in rest]
+        raw = " ".join([head, *rest]).strip()
         if raw[:1] in ('"', "'") and raw[1:].find(raw[0]) == len(raw) - 2 and "\\" not in raw:
             raw = raw[1:-1]
         elif block := re.match(r"[|>][-+\d]{0,2}(?: |$)", raw):
@@ -88,7 +93,7 @@ class FrontMatter:
             return yaml.load(source, loader)["key"]
         except UsageError:
             raise
-        except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
             mark = getattr(error, "problem_mark", None)
             line = number + min(mark.line if mark else 0, len(source.rstrip().split("\n")) - 1)
             problem = getattr(error, "problem", None) or error
