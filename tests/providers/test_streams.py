@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gofer
@@ -72,7 +72,7 @@ def by_the_standard(body):
     for line in [*body.splitlines(), b""]:
         if not line:
             found, lines = [*found, b"\n".join(lines)], []
-        elif line.startswith(b"data:"):
+        elif line.partition(b":")[0] == b"data":
             lines.append(line[5:].removeprefix(b" "))
     return [data for data in found if data]
 
@@ -80,6 +80,7 @@ def by_the_standard(body):
 WORDS = [
     b"data: ",
     b"data:",
+    b"data",
     b"event: e",
     b": note",
     b"\n",
@@ -91,12 +92,13 @@ WORDS = [
 ]
 
 
+@example(b"data: a\r\ndata\r\ndata: b\r\n\r\ndata: c", 1)
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(st.sampled_from(WORDS), max_size=40).map(b"".join), st.integers(1, 12))
 def test_events_are_those_of_the_standard_under_any_split(body, size):
     events, found = Events(), []
     for start in range(0, len(body), size):
-        found += events.feed(body[start : start + size])
+        found += events.feed(body[start : start + size]) + events.feed(b"")
     assert found + events.close() == by_the_standard(body)
 
 
