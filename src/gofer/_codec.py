@@ -22,7 +22,17 @@ def dumps(value: Any) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+        data = _loads(json.dumps(msgspec.to_builtins(value)))
+        return json.dumps(data, separators=(",", ":")).encode()
+
+
+def _loads(record: bytes | str) -> Any:
+    """Takes lone surrogates. NaN and infinity, which are not JSON, are null as in `_encode`."""
+    return json.loads(record, parse_constant=_finite, parse_float=_finite)
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
 
 
 def to_data(event: Event) -> dict[str, Any]:
@@ -58,7 +68,7 @@ def decode(record: bytes | str) -> Event:
         event: Event = _built_in().decode(record)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         try:
-            return from_data(json.loads(record))
+            return from_data(_loads(record))
         except (ValueError, RecursionError) as error:
             raise StoreError(f"A stored event is damaged: {error}.") from None
     if type(event) is events.SessionStarted:

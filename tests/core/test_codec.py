@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from gofer import _codec
 from gofer.errors import StoreError
+from gofer.events import RunEnded
 from tests.support.needs import ROOT
 
 [SAMPLE] = (ROOT / "tests/stores/format_1").glob("*.jsonl")
@@ -29,3 +30,15 @@ def test_a_changed_record_is_refused_or_can_be_stored_again(record, start, lengt
     with contextlib.suppress(StoreError):
         event = _codec.decode(record[:start] + patch + record[start + length :])
     assert event is None or _codec.decode(_codec.encode(event)) == event
+
+
+@pytest.mark.parametrize("number", ["1e999", "NaN", "-Infinity"])
+def test_a_number_that_json_lacks_is_null_when_read_and_when_written(number):
+    assert _codec.decode(f'{{"type": "x", "a": [{number}, 1.5]}}').data == {"a": [None, 1.5]}
+    for text in ("whole", "half \ud83d"):
+        assert b'"output":null' in _codec.encode(RunEnded("done", text=text, output=float(number)))
+    with pytest.raises(StoreError, match="damaged"):
+        _codec.decode(
+            f'{{"type": "tool_ended", "call_id": "", "name": "", "outcome": "failed", '
+            f'"duration": {number}}}'
+        )
