@@ -47,6 +47,9 @@ def _from_file(path: str) -> dict[str, Address]:
         data = check(json.loads(text.rstrip() or "{}"), dict[str, Any], where)
         tables = (table for key, table in data.items() if key.lower() in _TABLES)
         servers = check(next(tables, data), dict[str, Any], where)
+    except json.JSONDecodeError as error:
+        warn(f"{where} is not used: line {error.lineno} is not JSON: {error.msg}.")
+        return {}
     except (ValueError, RecursionError) as error:
         warn(f"{where} is not used: {error}")
         return {}
@@ -62,12 +65,24 @@ def _from_file(path: str) -> dict[str, Address]:
 
 def _address(given: Any, where: str) -> Address | None:
     entry = {key.lower(): value for key, value in check(given, dict[str, Any], where).items()}
-    if entry.get("disabled") or entry.get("enabled") is False:
+    disabled, enabled = (
+        check(entry.get(key), bool, f'{where}: "{key}"') if entry.get(key) is not None else None
+        for key in ("disabled", "enabled")
+    )
+    if disabled or enabled is False:
         return None
     if entry.get("type") == "sse":
         raise UsageError(f"{where} uses the old SSE transport. Give its HTTP url.")
     entry.pop("timeout", None)  # seconds in some products, milliseconds in others
     known = {key: entry[key] for key in Address.__struct_fields__ if entry.get(key) is not None}
-    if isinstance(env := known.get("env"), dict):
-        known["env"] = {k: json.dumps(v) if isinstance(v, int) else v for k, v in env.items()}
+    for key in ("env", "headers"):
+        if isinstance(table := known.get(key), dict):
+            known[key] = {name: _text(value) for name, value in table.items() if value is not None}
+    if isinstance(args := known.get("args"), list):
+        known["args"] = list(map(_text, args))
     return check(known, Address, where)
+
+
+def _text(value: Any) -> Any:
+    """Not a fraction: 3.10 would become "3.1"."""
+    return json.dumps(value) if isinstance(value, int) else value

@@ -67,10 +67,15 @@ def _json_lines(path: str) -> Iterator[tuple[str, Any]]:
                 yield f"{path}:{number}", json.loads(line)
         except (ValueError, RecursionError) as error:
             problem = getattr(error, "msg", "it is too deep or too long")
-            raise UsageError(f"{path}:{number}: not one whole JSON object: {problem}.") from None
+            raise UsageError(
+                f"{path}:{number}: not one whole JSON object: {problem}. "
+                "Write one case on each line, with nothing around it."
+            ) from None
 
 
 def _case(data: Any, where: str) -> Case:
+    if isinstance(data, dict):  # a table's export has null for each empty cell
+        data = {key: value for key, value in data.items() if value is not None}
     case = check(data, Case, where)
     case.status = case.status.strip().lower()
     if case.status not in _STATUSES:
@@ -79,6 +84,9 @@ def _case(data: Any, where: str) -> Case:
     for key in ("prompt", "contains", "not_contains", "matches", "calls", "not_calls", "judge"):
         if not all(text.strip() for text in _each(getattr(case, key))):
             raise UsageError(f"{where}: {key} has an empty text. Fill it in.")
+    for name in (*_each(case.calls), *_each(case.not_calls)):
+        if re.search(r"[,(*]|\.\s*$", name):  # in `not_calls` it would always pass
+            raise UsageError(f'{where}: "{name}" is no tool\'s name. Write, say, ["read", "bash"].')
     for pattern in _each(case.matches):
         try:
             re.compile(pattern)
@@ -111,7 +119,7 @@ async def run_case(agent: Agent[Any], case: Case, judge: Model | None) -> Verdic
 def _failures(case: Case, result: Result[Any]) -> Iterator[str]:
     text = _nfc(result.text)
     replies = [event.message for event in result.events if isinstance(event, ev.ModelReplied)]
-    called = {call.name for message in replies for call in message.tool_calls}
+    called = {call.name.lower() for message in replies for call in message.tool_calls}
     if result.status != case.status:
         waiting = ", ".join(f"{question.name} needs {question.kind}" for question in result.pending)
         yield f"ended as {result.status}, not {case.status}. {waiting or result.reason}".strip()
@@ -121,8 +129,8 @@ def _failures(case: Case, result: Result[Any]) -> Iterator[str]:
     yield from (f'lacks "{t}"' for t in _each(case.contains) if t.casefold() not in folded)
     yield from (f'has "{t}"' for t in _each(case.not_contains) if t.casefold() in folded)
     yield from (f"does not match {p}" for p in _each(case.matches) if not re.search(p, text))
-    yield from (f"did not call {name}" for name in _each(case.calls) if name not in called)
-    yield from (f"called {name}" for name in _each(case.not_calls) if name in called)
+    yield from (f"did not call {n}" for n in _each(case.calls) if n.strip().lower() not in called)
+    yield from (f"called {n}" for n in _each(case.not_calls) if n.strip().lower() in called)
 
 
 def _each(texts: Texts) -> Sequence[str]:
@@ -130,7 +138,8 @@ def _each(texts: Texts) -> Sequence[str]:
 
 
 def _nfc(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    """An answer in the form in which the file of cases was read."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 class _Meter(Model):
