@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import msgspec
 
 from gofer._settings import check, settings
 from gofer.errors import UsageError
+from gofer.events import Event, ModelReplied, Spent
 from gofer.messages import Usage
 
 Rate = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -84,6 +86,12 @@ def cost(model: str, usage: Usage, at: float | None = None) -> float | None:
         + usage.reasoning_tokens * (rate("reasoning", output) - output)
     )
     return millionths / 1e6 + rate("requests") / 1000
+
+
+def cost_of(events: Iterable[Event]) -> float | None:
+    """US dollars, or None if a model's price is unknown."""
+    costs = [cost(e.model, e.usage, e.at) for e in events if isinstance(e, ModelReplied | Spent)]
+    return None if None in costs else float(sum(filter(None, costs)))
 
 
 def is_known(model: str) -> bool:

@@ -41,7 +41,7 @@ class Result(Generic[Output]):
     @cached_property
     def cost(self) -> float | None:
         """US dollars, or None if a model's price is unknown."""
-        from gofer.stores._cost import cost_of
+        from gofer._prices import cost_of
 
         return cost_of(self.events)
 

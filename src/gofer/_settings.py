@@ -205,7 +205,19 @@ def check(data: Any, kind: type[T], where: str) -> T:
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{where}: {_in_words(str(error))}") from None
+        raise UsageError(f"{where}: {_in_words(str(error))}{_choices(str(error), kind)}") from None
+
+
+def _choices(problem: str, kind: Any) -> str:
+    if found := re.fullmatch(r"Invalid enum value (.*) - at `\$\.(\w+)`", problem):
+        if hint := get_type_hints(kind).get(found[2]) if isinstance(kind, type) else None:
+            members = [
+                *get_args(hint),
+                *(arg for member in get_args(hint) for arg in get_args(member)),
+            ]
+            if words := [word for word in members if word and isinstance(word, str)]:
+                return f" Choose from: {', '.join(words)}."
+    return ""
 
 
 def _refuse_unknown(data: Any, kind: Any, where: str, prefix: str) -> None:

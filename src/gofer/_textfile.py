@@ -85,6 +85,22 @@ def _toml_hint(line: str, problem: str) -> str:
     return " Put text in quotes." if problem == "Invalid value" else ""
 
 
+def json_object(text: str, where: str, example: str = '{"name": "value"}') -> dict[str, Any]:
+    import json
+
+    def refuse(word: str) -> None:
+        raise ValueError(f"it has no {word}")
+
+    fix = f"Give one object, such as '{example}'."
+    try:
+        value = json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{where} is not JSON: {error}. {fix}") from None
+    if not isinstance(value, dict):
+        raise UsageError(f"{where} is not a JSON object. {fix}")
+    return value
+
+
 def entries(folder: str | Path) -> dict[str, str]:
     """The paths in a folder by their names in lower case, sorted; nothing if it is missing."""
     try:

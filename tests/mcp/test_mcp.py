@@ -60,7 +60,7 @@ async def test_a_real_servers_tools_are_validated_and_called(start):
 
 
 async def test_a_real_servers_changes_meet_the_policy(start, tmp_path):
-    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run([needs.program("git"), "init", "-q"], check=True)
     Path("a.txt").write_text("a")
     server, repo = start("git", command=needs.program("mcp-server-git")), str(tmp_path)
     status = call("git_status", repo_path=repo)

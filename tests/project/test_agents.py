@@ -8,6 +8,7 @@ from gofer._project.agents import agent_map, list_agents, load_agent
 from gofer._settings import home
 from gofer.errors import UsageError
 from gofer.testing import ScriptedModel, call
+from tests.support import command
 from tests.support.files import SAVED_AS, skill_file, tool_file, write
 
 READ_ONLY = [
@@ -305,3 +306,17 @@ async def test_the_sentinel_checks_an_agent_without_running_it(tmp_path):
     )
     assert '"yolo"' in checked.text and "bad.py:2: SyntaxError" in checked.text
     assert outside.outcome == "denied" and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("text", ["[" * 100_000, '{"minimum": NaN}', "9" * 5000], ids=len)
+def test_an_output_file_that_is_no_json_is_named(text):
+    write("agents/a/agent.toml", "output = 'answer.json'")
+    write("agents/a/answer.json", text)
+    with pytest.raises(UsageError, match=r"answer\.json is not JSON"):
+        Agent.load("a")
+
+
+def test_a_wrong_choice_in_the_settings_lists_the_right_ones():
+    write("gofer.toml", "[serve]\nmode = 'open'")
+    told = command.gofer("serve", "--trust").stderr
+    assert "Choose from: ask_before_changes, read_only" in told

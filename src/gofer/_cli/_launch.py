@@ -10,9 +10,9 @@ from msgspec import Struct, ValidationError, convert, structs, to_builtins
 
 import gofer
 from gofer import Agent, Event, Session, Store
-from gofer._cli.common import json_object, prints_aside
+from gofer._cli.common import prints_aside
 from gofer._project.agents import DEFAULT_AGENT, load_agent
-from gofer._textfile import read_text, warn
+from gofer._textfile import json_object, read_text, warn
 from gofer.errors import UsageError
 from gofer.events import RunStarted, SessionStarted
 from gofer.extensions._approvals import MODES, mode_of

@@ -15,6 +15,7 @@ from gofer._cli._launch import Launch, begin, launch_options, open_session, reco
 from gofer._cli._trace import dollars
 from gofer._cli.common import store_option, trust_option
 from gofer._hints import did_you_mean, missing_extra
+from gofer._prices import cost_of
 from gofer._secrets import mask
 from gofer._settings import home
 from gofer._terminal import plain
@@ -22,7 +23,6 @@ from gofer.errors import GoferError, UsageError
 from gofer.events import ModelReplied, Spent
 from gofer.extensions._approvals import mode_of
 from gofer.messages import Input
-from gofer.stores._cost import cost_of
 
 try:
     from prompt_toolkit import PromptSession

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gofer._terminal import plain
-from gofer.errors import UsageError
 
 if TYPE_CHECKING:
     from gofer import Store
@@ -30,17 +29,6 @@ def command_store(url: str | None = None) -> "Store":
     from gofer.stores import open_store
 
     return open_store(url or settings().store or f"sqlite:///{home() / 'sessions.db'}")
-
-
-def json_object(text: str, what: str, example: str = '{"name": "value"}') -> dict[str, Any]:
-    fix = f"Give one object, such as '{example}'."
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{what} is not JSON: {error}. {fix}") from None
-    if not isinstance(value, dict):
-        raise UsageError(f"{what} is not a JSON object. {fix}")
-    return value
 
 
 def print_rows(rows: Sequence[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:

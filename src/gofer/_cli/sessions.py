@@ -16,11 +16,11 @@ from gofer import Event, Media, Session, Store, _codec, run_sync
 from gofer import events as ev
 from gofer._cli._trace import brief, call_text, dollars
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
+from gofer._prices import cost_of
 from gofer._project.trust import enter
 from gofer._terminal import plain
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.stores import SessionInfo
-from gofer.stores._cost import cost_of
 
 _STATUSES = click.Choice(["new", "running", *get_args(ev.Status)], case_sensitive=False)
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from gofer import Agent, Context, GoferError, Tool, ToolResult, _plugins
-from gofer._cli.common import json_object, json_option, print_rows, prints_aside, trust_option
+from gofer._cli.common import json_option, print_rows, prints_aside, trust_option
 from gofer._core.executing import call_alone
 from gofer._hints import did_you_mean
 from gofer._project import trust as folder_trust
@@ -18,7 +18,7 @@ from gofer._project.agents import load_agent, summary
 from gofer._project.folders import BUILT_IN, agent_folders, own_folders
 from gofer._project.registry import drop_ins, mcp_servers, with_files
 from gofer._terminal import plain
-from gofer._textfile import decode, shown, warn
+from gofer._textfile import decode, json_object, shown, warn
 from gofer._toolbox import Toolbox
 from gofer.errors import InvalidValue, UsageError
 

@@ -1,6 +1,6 @@
 """The fold: a session's state as a pure function of its log, updated one event at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -226,16 +226,8 @@ class State:
         self.history = [old[item] if isinstance(item, int) else item for item in event.history]
 
     def _rewound(self, event: ev.Rewound) -> None:
-        kept, position = [], min(event.to, event.seq - 1)
-        while position > 0:
-            past = self.events[position - 1]
-            if isinstance(past, ev.Rewound):
-                position = min(past.to, position - 1)
-            else:
-                kept.append(past)
-                position -= 1
         self._clear()
-        for past in reversed(kept):
+        for past in without_rewound(self.events[: min(event.to, event.seq - 1)]):
             self._fold(past)
         for call in self.calls.values():
             call.answers.clear()  # an approval was for the one execution that has since happened
@@ -249,6 +241,18 @@ class State:
         for call in self.calls.values():
             if call.waiting or not (call.started or call.answers):
                 call.declined = True
+
+
+def without_rewound(log: Sequence[Event]) -> list[Event]:
+    kept, position = [], len(log)
+    while position > 0:
+        event = log[position - 1]
+        if isinstance(event, ev.Rewound):
+            position = min(event.to, position - 1)
+        else:
+            kept.append(event)
+            position -= 1
+    return kept[::-1]
 
 
 _STEPS: dict[type, Callable[[State, Any], None]] = {

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from gofer._project.folders import Folder, own_folders
 from gofer._project.modules import import_file
 from gofer._project.registry import by_name, drop_ins, mcp_servers
 from gofer._settings import Table, project_folder
-from gofer._textfile import read_prose, read_text, shown
+from gofer._textfile import json_object, read_prose, read_text, shown
 from gofer._toolbox import Toolbox
 from gofer.errors import UsageError
 from gofer.extensions._approvals import with_mode
@@ -157,10 +156,7 @@ def _evaluator(table: Table, folder: Folder) -> Extension:
 def _output(value: Any, folder: Folder) -> Any:
     if isinstance(value, str):
         path = (folder.path or project_folder()) / value
-        try:
-            value = json.loads(read_text(path))
-        except json.JSONDecodeError as error:
-            raise UsageError(f"{shown(path)}:{error.lineno}: not JSON: {error.msg}.") from None
+        value = json_object(read_text(path), shown(path), '{"type": "object"}')
     Shape(value).check()
     return value
 

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from gofer import _settings
+from gofer._atomic import write_atomically
 from gofer._project.folders import AGENT_FOLDERS, Folder
 from gofer._textfile import entries, read_text, warn
 from gofer.errors import UsageError
@@ -90,11 +91,9 @@ def is_trusted(folder: Path) -> bool:
 def set_trusted(folder: Path, trusted: bool) -> None:
     line, path = _line(folder), _settings.home() / "trusted"
     lines = [other for other in trusted_folders() if other != line] + [line] * trusted
-    draft = path.with_name(f"trusted.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        draft.replace(path)
+        write_atomically(path, "".join(f"{line}\n" for line in lines).encode())
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Check GOFER_HOME.") from None
 

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gofer import Context, Event, Extension, GoferError, Media, Run, Session, tool
+from gofer._atomic import write_atomically
 from gofer._secrets import mask
 from gofer._threads import in_thread
 from gofer.channels._claim import describe
@@ -17,7 +18,7 @@ from gofer.channels._contract import Attachment
 from gofer.channels._records import digest
 from gofer.errors import UsageError
 from gofer.events import SessionStarted
-from gofer.tools._confine import explained, locate, open_file, write_atomically
+from gofer.tools._confine import explained, locate, open_file
 
 MAX_BYTES = 20_000_000
 _LONGEST_TEXT = 100_000

@@ -6,12 +6,14 @@ import sys
 import time
 from collections.abc import Iterator, Set
 from functools import cache
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Struct
 
 from gofer import _textfile
+from gofer._atomic import write_atomically
 from gofer._core.acting import acting
 from gofer._core.store import Store
 from gofer._secrets import remember
@@ -101,8 +103,6 @@ class File:
         return entries
 
     def _swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
-        import tempfile
-
         path = os.path.realpath(self.path)  # a link into a folder of dotfiles stays a link
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         with _locked(f"{path}.lock"):
@@ -110,16 +110,9 @@ class File:
             if entries.get(name) != old:
                 return False
             kept = {key: entry for key, entry in (entries | {name: new}).items() if entry}
-            handle, draft = tempfile.mkstemp(prefix="credentials.", dir=os.path.dirname(path))
-            try:
-                with open(handle, "wb") as file:
-                    file.write(msgspec.json.format(msgspec.json.encode(kept)) + b"\n")
-                    file.flush()
-                    os.fsync(handle)
-                os.replace(draft, path)
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(draft)
+            write_atomically(
+                Path(path), msgspec.json.format(msgspec.json.encode(kept)) + b"\n", 0o600
+            )
             self._seen = (None, {})
             File.writes += 1
         return True

@@ -13,9 +13,9 @@ from msgspec import Struct
 from gofer import Agent, Evaluator, GoferError, Model, Prompt, Reply, Result, Session, _textfile
 from gofer import events as ev
 from gofer._hints import did_you_mean
+from gofer._prices import cost_of
 from gofer._settings import check
 from gofer.errors import AuthError, UsageError
-from gofer.stores._cost import cost_of
 
 MAX_BYTES = 20_000_000
 _STATUSES = ("done", "waiting", "limit")

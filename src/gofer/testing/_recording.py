@@ -8,6 +8,7 @@ from typing import Any
 
 from gofer import Event, _codec, _textfile
 from gofer import events as ev
+from gofer._core.state import without_rewound
 from gofer.errors import StoreError, UsageError
 
 MAX_BYTES = 200_000_000
@@ -36,7 +37,7 @@ def read_export(path: str | Path) -> list[Event]:
 
 class Recording:
     def __init__(self, log: Sequence[Event]) -> None:
-        self.events = events = _without_rewound(log)
+        self.events = events = without_rewound(log)
         self.replies = [e for e in events if isinstance(e, ev.ModelReplied)]
         self.starts = {e.call_id: e for e in events if isinstance(e, ev.ToolStarted)}
         self.ends = {e.call_id: e for e in events if isinstance(e, ev.ToolEnded)}
@@ -99,15 +100,3 @@ class Recording:
 
 def _json(value: Any) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
-
-
-def _without_rewound(log: Sequence[Event]) -> list[Event]:
-    kept, position = [], len(log)
-    while position > 0:
-        event = log[position - 1]
-        if isinstance(event, ev.Rewound):
-            position = min(event.to, position - 1)
-        else:
-            kept.append(event)
-            position -= 1
-    return kept[::-1]

@@ -75,24 +75,3 @@ def open_file(real: Path) -> BinaryIO:
         raise OSError(0, "not a regular file")
     extra = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
     return open(real, "rb", opener=lambda path, flags: os.open(path, flags | extra))
-
-
-def write_atomically(real: Path, data: bytes, mode: int | None = None) -> None:
-    """Readers see the old content or the new. An existing file keeps its mode and owner."""
-    real.parent.mkdir(parents=True, exist_ok=True)
-    draft = real.with_name(f".{os.urandom(6).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if real.is_file() and not real.is_symlink():
-                old = real.stat()
-                mode = old.st_mode if mode is None else mode
-                with contextlib.suppress(OSError, AttributeError):
-                    os.chown(draft, old.st_uid, old.st_gid)
-            if mode is not None:
-                os.chmod(draft, stat.S_IMODE(mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, real)
-    finally:
-        draft.unlink(missing_ok=True)

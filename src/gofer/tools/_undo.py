@@ -11,9 +11,9 @@ from typing import Any
 
 from gofer import Event, GoferError, Session
 from gofer import events as ev
+from gofer._atomic import write_atomically
 from gofer._threads import in_thread
 from gofer.errors import UsageError
-from gofer.tools._confine import write_atomically
 from gofer.tools._snapshots import ABSENT, FOLDER, NOT_KEPT, database, file_of, look
 
 

@@ -29,7 +29,8 @@ def _notes(workspace: Path) -> str:
     try:
         name = min(name for name in os.listdir(workspace) if name.lower() == "agents.md")
         with open_file(real := locate(name, workspace)) as file:
-            return mask(page(file, 1, MAX_NOTES, MAX_NOTES).strip()) if real.stat().st_size else ""
+            text = page(file, 1, MAX_NOTES, MAX_NOTES) if real.stat().st_size else ""
+        return mask(text.strip().replace("\r", "\n"))
     except (OSError, ValueError, GoferError):
         return ""
 

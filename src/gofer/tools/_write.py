@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gofer import Context, Denied, GoferError, Tool
+from gofer._atomic import write_atomically
 from gofer._secrets import MASK, mask
-from gofer.tools._confine import explained, locate, needs_approval, open_file, write_atomically
+from gofer.tools._confine import explained, locate, needs_approval, open_file
 from gofer.tools._read import encoding_of
 from gofer.tools._shared import FLAG, TEXT, arguments, cut
 
