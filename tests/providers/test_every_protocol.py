@@ -1,6 +1,7 @@
 """What all four protocols must do alike, against stand-ins that refuse what the vendors refuse."""
 
 import json
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -330,3 +331,18 @@ async def test_many_texts_are_embedded_in_batches_and_in_order(vendors, name):
     assert len(vendors.requests) == 3
     with pytest.raises(UsageError, match="list of strings"):
         await embedder.embed("one")
+
+
+async def test_a_history_that_grows_or_is_edited_is_sent_as_a_new_one_would_be(vendors, model):
+    chance, history = random.Random(7), [Message.user("Begin")]
+    vendors.script("OK", repeat=True)
+    for step in range(40):
+        roles = [*chance.choices(["user", "assistant"], k=chance.randrange(3)), "user"]
+        history += [Message(role, chance.choice([f"Step {step}", " "])) for role in roles]
+        history.append(Message.user("Go on"))
+        if step % 5 == 4:
+            at = chance.randrange(1, len(history) - 1)
+            history[at : at + chance.randrange(2)] = [Message.user(f"Edit {step}")]
+        await model.complete(history)
+        await model.complete([Message(message.role, message.parts) for message in history])
+        assert vendors.requests[-2].raw == vendors.requests[-1].raw

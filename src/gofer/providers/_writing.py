@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gofer._core.model import Request, ToolSpec
@@ -17,6 +17,7 @@ from gofer.providers._json import Json, array, encode
 
 EFFORTS = {"low": 2048, "medium": 8192, "high": 16384}  # as budgets of thinking tokens
 _MOST_TOOLS_KEPT = 2048
+_SHORT_HISTORY = 8
 _OPENING = Message.user("Begin.")
 _SAMPLING = ("temperature", "top_p", "top_k")  # models that reason refuse these
 _UNSUPPORTED = (
@@ -34,6 +35,14 @@ _EXTRAS = {
 _log = logging.getLogger("gofer.providers")
 
 
+class _Written(Struct):
+    """The start of a conversation, encoded."""
+
+    later: list[Message]  # all but the first, which holds this
+    encoded: list[bytes] = []
+    last: Message | None = None
+
+
 class Writer:
     """Writes the requests of one model. The history comes before all that may vary."""
 
@@ -45,6 +54,7 @@ class Writer:
         self.real_names: dict[str, str] = {}  # of the tools whose names had to change
         self._refused: set[str] = set()  # options and extras
         self._key = f"{type(self).__name__} {self.origin}"
+        self._progress = f"{self._key} written"
         self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
 
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
@@ -103,28 +113,40 @@ class Writer:
         for message in signed:
             message.__dict__[f"{self._key} stale"] = True
         for message in request.messages:
-            message.__dict__.pop(self._key, None)
-            message.__dict__.pop(f"{self._key} joined", None)
+            for key in (self._key, f"{self._key} joined", self._progress):
+                message.__dict__.pop(key, None)
         return bool(signed)
 
     def history(self, messages: Sequence[Message], first: Json | None = None) -> Raw:
         """Empty messages are left out, and neighbours of one role are joined."""
-        key, bridge, last, last_role = self._key, self.after_tools, _OPENING, ""
+        # A long conversation's first message keeps how far the last request got.
+        notes = messages[0].__dict__ if len(messages) > _SHORT_HISTORY else {}
         if self.opens_with_user and messages and messages[0].role == "assistant":
             messages = [_OPENING, *messages]
-        encoded = [encode(first)] if first else []
+        written: _Written | None = notes.pop(self._progress, None)
+        if written and written.later == messages[1 : len(written.later) + 1]:
+            self._extend(written, new := messages[len(written.later) + 1 :])
+            written.later += new
+        else:
+            self._extend(written := _Written(list(messages[1:])), messages)
+        if written.last is None:
+            raise UsageError("The prompt is empty. Give the model something to answer.")
+        data = array([encode(first), *written.encoded] if first else written.encoded)
+        notes[self._progress] = written
+        return data
+
+    def _extend(self, written: _Written, messages: Sequence[Message]) -> None:
+        key, bridge, encoded, last = self._key, self.after_tools, written.encoded, written.last
         for message in messages:
-            if (role := message.role) == last_role:
+            if last and last.role == message.role:
                 message = self._joined(last, message)
                 encoded.pop()
             if data := message.__dict__.get(key) or self._encode(message):
-                if bridge and last_role == "tool" and role == "user":
+                if bridge and last and last.role == "tool" and message.role == "user":
                     encoded.append(bridge)
                 encoded.append(data)
-                last, last_role = message, role
-        if not last_role:
-            raise UsageError("The prompt is empty. Give the model something to answer.")
-        return array(encoded)
+                last = message
+        written.last = last
 
     def tools(self, tools: Sequence[ToolSpec]) -> Raw:
         known, encoded = self._tools, []
