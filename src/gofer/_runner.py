@@ -128,7 +128,7 @@ class Runner:
             await session.send(prompt)
         await self.start(session)
         await self.wait(session)
-        return Result(session.id, session._journal.state, session.agent.output)
+        return Result(session.id, session._journal.state, session._output_due())
 
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait until nothing is due, wherever the session runs; returns its last end."""

@@ -103,8 +103,9 @@ class Session(Handle, Generic[Output]):
     @property
     def agent(self) -> "Agent[Output]":
         if self._agent is None:
-            name, starts = self._journal.opening.agent, self._journal.state.all(ev.RunStarted)
-            loaded = next((start.loaded for start in reversed(starts) if start.model), {})
+            log = reversed(self._journal.state.events)  # a rewind does not change whose it is
+            starts = ((e.agent, e.loaded) for e in log if isinstance(e, ev.RunStarted) and e.model)
+            name, loaded = next(starts, (self._journal.opening.agent, {}))
             # A folder of the same name would lack the program's tools, rules and hooks.
             if not name or loaded is None:
                 raise UsageError(f'The log of "{self.id}" cannot give its agent. Pass agent=.')
@@ -241,6 +242,7 @@ class Session(Handle, Generic[Output]):
                     await wait_for_holder(journal)
 
     async def _run_once(self, output: Any) -> None:
+        self.agent  # noqa: B018 (that this process lacks the agent is no failure of the session)
         try:
             self._driver = driver = Driver(self._new_run(output))
         except GoferError as error:

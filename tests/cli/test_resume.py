@@ -167,3 +167,21 @@ def test_a_slip_in_an_answer_leaves_the_call_waiting(vendors):
     assert "--reason 'too risky'" in gofer("reject", "s", "too risky").stderr
     done = gofer("approve", "s", "--arguments", '{"path": "b", "content": "y"}')
     assert 'Approved: write(path="b"' in done.stderr and Path("b").read_text() == "y"
+
+
+async def test_a_rewind_does_not_hand_a_programs_session_to_a_folder():
+    session = Session(Agent(ScriptedModel("Hello"), name="research"))
+    await session.run("Go")
+    await session.rewind(2)
+    with pytest.raises(UsageError, match="agent="):
+        (await Session.load(session.id, session.store)).agent  # noqa: B018
+
+
+async def test_a_session_goes_on_with_the_agent_that_ran_it_last(vendors):
+    write("agents/a/instructions.md", "Talk.")
+    write("agents/b/agent.toml", "approval = true\ntools = ['write']")
+    vendors.script("Hello", call("write", path="made", content="a"), "Done")
+    for name in "ab":
+        await Session(Agent.load(name, model=CLAUDE), "s", default_store()).run("Go")
+    assert (await Session.load("s", default_store())).agent.name == "b"
+    assert gofer("approve", "s", "--trust").stdout == "Done\n" and Path("made").exists()

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, Denied, Evaluator, Message, Reply, Session
+from gofer import Agent, Denied, Evaluator, Message, Reply, Runner, Session
 from gofer import events as ev
 from gofer.errors import AuthError, BadRequest, InvalidValue, UsageError
 from gofer.testing import ScriptedModel, call
@@ -200,3 +201,34 @@ async def test_a_runs_type_holds_past_an_approval_and_for_that_message_alone(els
     assert (await session.resume()).output == (json.loads(ROME) if elsewhere else City("Rome", 3))
     assert (await session.resume(output=City)).output == City("Rome", 3)
     assert (await session.run("Thanks")).output is None
+
+
+async def test_a_message_right_after_a_cancel_does_not_inherit_the_type():
+    began = asyncio.Event()
+
+    async def stall() -> None:
+        began.set()
+        await asyncio.Event().wait()
+
+    session = Session(Agent(ScriptedModel(call("stall"), "Fine."), tools=[stall]))
+    first = asyncio.create_task(session.run("Go", output=City))
+    await began.wait()
+    await session.cancel()
+    assert (await session.run("Never mind")).text == "Fine."
+    await first
+
+
+async def test_a_runner_reads_an_answer_as_the_type_of_its_message():
+    model = ScriptedModel(call("refund", order="A-7"), ROME)
+    async with Runner([Agent(model, name="a", tools=Desk().tools, output=int)]) as runner:
+        session = await runner.session(agent="a")
+        await session.approve((await session.run("Go", output=City)).pending[0].id)
+        assert (await runner.run(session)).output == City("Rome", 3)
+
+
+async def test_a_process_that_lacks_the_agent_leaves_a_typed_run_due():
+    session = Session(Agent(ScriptedModel(call("refund", order="A-7"), ROME), tools=Desk().tools))
+    await session.approve((await session.run("Go", output=City)).pending[0].id)
+    with pytest.raises(UsageError, match="agent="):
+        await (await Session.load(session.id, session.store)).resume()
+    assert (await session.resume(retry=False)).output == City("Rome", 3)

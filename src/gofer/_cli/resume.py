@@ -161,10 +161,11 @@ def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[L
         agent = launch.load()
     else:
         later = f'"{id}" goes on when its program resumes it.'
-        if not opening.agent or (start.model and start.loaded is None):
+        name = start.agent or opening.agent
+        if not name or (start.model and start.loaded is None):
             raise _Elsewhere(f"{later} Only that program has its agent.")
         model = start.model if start.loaded and start.loaded.keys() - {"workspace"} else None
-        launch = Launch(opening.agent, os.getcwd(), start.workspace, model=model).under(**flags)
+        launch = Launch(name, os.getcwd(), start.workspace, model=model).under(**flags)
         _move_to(launch)
         try:
             agent = launch.load()

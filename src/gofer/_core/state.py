@@ -157,7 +157,8 @@ class State:
     def _user_message(self, event: ev.UserMessage) -> None:
         if self.status != "running" or self.pending:
             self._decline()
-        if self.status != "running" or event.output is not None:
+        after_cancel = self.cancel and not self.has_input_after(self.cancel.seq)
+        if self.status != "running" or after_cancel or event.output is not None:
             self._output = event.output
         if event.key is not None:
             self._keys.add(event.key)
