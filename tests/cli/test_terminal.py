@@ -1,6 +1,7 @@
 """The command on a real pseudo-terminal, read through a terminal emulator."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -132,3 +133,19 @@ def test_chat_shows_what_looks_like_html(terminal, vendors):
     chat.type("Hi\r")
     chat.see("folded words")
     assert "List<String>" in chat.text
+
+
+def test_run_asks_again_after_an_edit_that_does_not_fit(vendors, terminal):
+    Path("editor.py").write_text("import pathlib, sys\npathlib.Path(sys.argv[1]).write_text('{}')")
+    vendors.script(call("write", path="a.txt", content="a"), "Done")
+    editor = f"{sys.executable} editor.py"
+    screen = terminal("run", "Go", EDITOR=editor, VISUAL=editor)
+    screen.type("e\r", after="[e]dit:")
+    screen.see("Bad arguments for write")
+    screen.type("y\r", after="[e]dit:")
+    assert screen.status() == 0 and Path("a.txt").read_text() == "a"
+
+
+def test_a_command_that_loads_code_works_with_its_output_closed():
+    done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *GOFER, "tool", "list"], check=False)
+    assert done.returncode == 0

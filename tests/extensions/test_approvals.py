@@ -387,6 +387,8 @@ async def test_a_list_is_allowed_only_if_every_item_is():
         ({"mode": "full_access", "deny": ["sh(git push)"]}, "git push", "denied"),
         ({"mode": "full_access", "deny": ["sh(rm)"]}, "rmdir x", "runs"),
         ({"mode": "full_access", "deny": ["sh(rm:*)"]}, "rm x", "denied"),
+        ({"mode": "full_access", "deny": ["sh(rake db:*)"]}, "rake db:drop", "denied"),
+        ({"allow": ["sh(npm run test:*)"]}, "npm run test:unit", "runs"),
         ({"allow": ["sh(npm test:*)"]}, "npm test --watch", "runs"),
         ({"allow": ["sh(git push)"]}, "git push --force", "asks"),
     ],
@@ -401,3 +403,25 @@ async def test_a_command_without_a_star_is_forbidden_with_any_arguments(approval
 async def test_a_rule_for_nearly_a_tool_is_pointed_out(caplog):
     assert await fate({"mode": "full_access", "deny": ["wirte", "deploy"]}, WRITE) == "runs"
     assert 'Did you mean "write"?' in caplog.text and "deploy" not in caplog.text
+
+
+async def test_a_slip_in_an_edit_for_a_sub_agent_is_told_to_that_agent():
+    model = ScriptedModel(call("refund", order="A-7"), "It failed.")
+    clerk = Agent(model, name="clerk", tools=Desk().tools)
+    session = Session(Agent(ScriptedModel(call("clerk", task="Go"), "Done"), tools=[clerk]))
+    await session.approve((await session.run("Go")).pending[0].id, arguments={})
+    ends = [event for event in (await session.resume()).events if event.type == "tool_ended"]
+    assert [end.text for end in ends] == ["It failed."]
+    assert '"order" is missing' in model.requests[-1].messages[-1].text
+
+
+async def test_an_edit_is_not_held_to_the_schema_of_a_tool_that_the_session_replaced():
+    def refund(cents: int) -> str:
+        return f"paid {cents}"
+
+    model = ScriptedModel(call("refund", cents=9), "Done")
+    session = Session(Agent(model, tools=Desk().tools, approval=True))
+    session.register_tools(refund)
+    await session.approve((await session.run("Go")).pending[0].id, arguments={"cents": 5})
+    await session.resume()
+    assert model.requests[-1].messages[-1].text.endswith("paid 5")

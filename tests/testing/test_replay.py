@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 from pathlib import Path
+from typing import Literal
 
 import pytest
 
@@ -188,3 +189,18 @@ async def test_another_kind_of_file_is_explained(text, words):
     Path("bad").write_text(text)
     with pytest.raises(UsageError, match=words):
         await replay(SUPPORT, "bad")
+
+
+async def test_an_edit_that_no_longer_fits_its_tool_fails_with_a_diff():
+    def refund(order: str, cents: Literal[500]) -> str:
+        """Pay an order back."""
+
+    path = await recorded(arguments={"order": "7", "cents": 1})
+    with pytest.raises(AssertionError, match="Bad arguments"):
+        await replay(SUPPORT.replace(tools=[tool(refund, approval=True)]), path)
+
+
+async def test_a_message_keeps_its_own_output_type():
+    session = Session(agent := Agent(ScriptedModel("[1]"), output=int))
+    await session.run("Count", output=list[int])
+    assert (await (await replay(agent, await export(session))).events())[-1].output == [1]

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
-from gofer import Event, Result, Session, Store
+from gofer import Event, Pending, Result, Session, Store
 from gofer._cli import _asking
 from gofer._cli._trace import JsonLines, Trace, View, say
 from gofer._cli.common import command_store, prints_aside
@@ -17,7 +17,7 @@ from gofer._project import trust
 from gofer._secrets import mask, mask_url
 from gofer._settings import settings
 from gofer._terminal import plain
-from gofer.errors import GoferError
+from gofer.errors import GoferError, UsageError
 from gofer.events import ToolStarted
 from gofer.messages import Input
 
@@ -95,11 +95,19 @@ class Driver:
                 return result
             try:
                 for pending in result.pending:
-                    self.wait(_asking.ask(session, pending)())
+                    self._ask(session, pending)
             except EOFError:
                 say("")
                 return result
             prompt, retry = None, False
+
+    def _ask(self, session: Session[Any], pending: Pending) -> None:
+        while True:
+            try:
+                self.wait(_asking.ask(session, pending)())
+                return
+            except UsageError as error:  # edited arguments that do not fit
+                say(plain(mask(str(error))))
 
     def _resume(self, session: Session[Any]) -> str:
         return f"gofer resume {self.flags}{shlex.quote(session.id)}"

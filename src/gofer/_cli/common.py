@@ -20,7 +20,7 @@ store_option = click.option("--store", metavar="URL", help="Where sessions are k
 
 def prints_aside() -> AbstractContextManager[object]:
     """Around a project's code, whose `print` must not land in output that a program reads."""
-    return nullcontext() if sys.stdout.isatty() else redirect_stdout(sys.stderr)
+    return nullcontext() if sys.stdout and sys.stdout.isatty() else redirect_stdout(sys.stderr)
 
 
 def command_store(url: str | None = None) -> "Store":

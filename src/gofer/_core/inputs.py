@@ -45,6 +45,7 @@ async def send(
 
 
 async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> bool:
+    """With `kind`, the answer must suit the question. Without, it is stored as it is."""
     expect(event.id, str, "A pending call's id", "a string, such as result.pending[0].id")
     state, event = journal.state, storable(event)
 
@@ -54,7 +55,8 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
                 if kind not in (None, question.kind):
                     verb = "answer" if question.kind == "input" else "approve"
                     raise UsageError(f'"{event.id}" needs {question.kind}: {verb} or reject it.')
-                _check_edit(state, event)
+                if kind:
+                    _check_edit(state, event)
                 return [event]
         asked = (e.pending for e in state.events if isinstance(e, ev.CallWaiting))
         if any(question.id == event.id for questions in asked for question in questions):
@@ -71,7 +73,11 @@ def _check_edit(state: State, answer: ev.CallAnswered) -> None:
     call = state.calls.get(answer.id)
     if answer.arguments is not None and call and (tool := state.tools.get(call.request.name)):
         try:
-            Shape(tool["input_schema"]).parse(to_builtins(answer.arguments))
+            (shape := Shape(tool["input_schema"])).parse(to_builtins(call.request.arguments))
+        except InvalidValue:
+            return  # the call was made to another tool of that name, such as a session's own
+        try:
+            shape.parse(to_builtins(answer.arguments))
         except InvalidValue as error:
             fix = "Give all of its arguments; the call still waits."
             raise UsageError(f"Bad arguments for {call.request.name}: {error}\n{fix}") from None

@@ -60,8 +60,10 @@ class Rule:
         name, pattern = self._target(use.tool)
         for value in _values(use, name):
             if name == "command":
-                words = _command_pattern(pattern).lower()  # "rm" also means "rm x"
-                caught = _catches_command(value, words if "*" in words else f"{words} *")
+                caught = any(  # "rm" also means "rm x"
+                    _catches_command(value, words if "*" in words else f"{words} *")
+                    for words in _command_patterns(pattern.lower())
+                )
             elif name.endswith("path"):
                 caught = _catches_path(value, pattern, str(use.context.workspace))
             else:
@@ -100,7 +102,7 @@ def _covers(use: ToolUse, name: str, value: str, patterns: list[str]) -> bool:
     if name == "command":
         if value.strip() in patterns:
             return True
-        script, patterns = Script(value), [_command_pattern(pattern) for pattern in patterns]
+        script, patterns = Script(value), [form for p in patterns for form in _command_patterns(p)]
         return script.plain and all(
             " " not in words[0] and any(_fits_command(" ".join(words), p) for p in patterns)
             for words in script.commands
@@ -147,8 +149,12 @@ def _slashed(path: str) -> str:
     return re.sub("^//+", "/", path.replace(os.sep, "/"))
 
 
-def _command_pattern(pattern: str) -> str:
-    pattern = re.sub(r"(?<=\S):\*$", " *", pattern)  # "npm test:*", as other products write it
+def _command_patterns(pattern: str) -> set[str]:
+    """Other products write "npm test:*" for "npm test *", but "rake db:*" means what it says."""
+    return {_unquoted(form) for form in {pattern, re.sub(r"(?<=\S):\*$", " *", pattern)}}
+
+
+def _unquoted(pattern: str) -> str:
     try:
         return " ".join(shlex.split(pattern))
     except ValueError:

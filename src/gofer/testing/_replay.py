@@ -20,6 +20,7 @@ from gofer import (
 )
 from gofer import events as ev
 from gofer._agent import _Default
+from gofer._core import inputs
 from gofer._core.checks import expect
 from gofer._terminal import plain
 from gofer._threads import in_thread
@@ -113,7 +114,8 @@ class _Player(Extension):
             while self._message_is_next():
                 sent = self._messages.popleft()
                 parts = [p.text if isinstance(p, Text) else p for p in sent.message.parts]
-                await session.send([p for p in parts if isinstance(p, str | Media)], by=sent.by)
+                prompt = [p for p in parts if isinstance(p, str | Media)]
+                await inputs.send(session._journal, prompt, None, sent.by, sent.output)
             if stopped := await self._run(session):
                 return [stopped]
         return []
@@ -145,11 +147,8 @@ class _Player(Extension):
             if id not in recording.ends:
                 return False
             answer = ev.CallAnswered(id, not recording.was_cut(id))
-        if answer.approved:
-            return await session.approve(
-                id, arguments=answer.arguments, always=answer.always, by=answer.by
-            )
-        return await session.reject(id, answer.text, by=answer.by)
+        # Unchecked, so that an edit which no longer fits its tool shows in the diff.
+        return await inputs.answer(session._journal, answer, None)
 
     def _message_is_next(self) -> bool:
         replies = self._recording.replies[self._replies : self._replies + 1]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gofer import Agent, Context, Event, GoferError, Result, Run, Session, Tool, ToolResult
 from gofer import events as ev
+from gofer._core import inputs
 from gofer.errors import StoreError, UsageError
 from gofer.extensions._approvals import mode_of
 
@@ -107,16 +108,8 @@ async def _catch_up(run: Run, child: Session[Any]) -> None:
 async def _pass_answers(run: Run, call_id: str, child: Session[Any], tag: str) -> None:
     answers = run.state.calls[call_id].answers
     for question in await child.pending():
-        if (answer := answers.get(f"{tag}/{question.id}")) is None:
-            continue
-        if not answer.approved:
-            await child.reject(question.id, answer.text, by=answer.by)
-        elif question.kind == "input":
-            await child.answer(question.id, answer.text, by=answer.by)
-        else:
-            await child.approve(
-                question.id, arguments=answer.arguments, always=answer.always, by=answer.by
-            )
+        if answer := answers.get(f"{tag}/{question.id}"):
+            await inputs.answer(child._journal, replace(answer, id=question.id), None)
 
 
 def _outcome(result: Result[Any], tag: str) -> ToolResult:
