@@ -194,6 +194,8 @@ async def test_a_money_cap_keeps_a_judge_with_no_price_from_being_asked():
 @pytest.mark.parametrize("cap", [{"usd": 0.5}, {"tokens": 50_000}])
 async def test_a_request_that_alone_would_pass_the_cap_is_not_sent(cap):
     agent = Agent(ScriptedModel("Fine.", repeat=True), budget=Budget(**cap))
-    result = await agent.run("word " * 80_000)
+    session = Session(agent)
+    result = await session.run("word " * 80_000)
     assert result.status == "limit" and "too small" in result.reason and result.usage == Usage()
+    assert (await session.resume()).text == "Fine."
     assert (await agent.run("word " * 20_000)).status == "done"

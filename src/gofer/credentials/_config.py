@@ -60,9 +60,11 @@ def _load() -> Config:
     found.per_user = list(map(checked_name, found.per_user))
     found.shared = list(map(checked_name, found.shared))
     found.oauth = {checked_name(name): app for name, app in found.oauth.items()}
-    for name in (*found.per_user, *found.shared, *found.oauth):
-        if "_" not in name:  # "github" would be obeyed as a credential that nobody asks for
-            raise UsageError("[credentials] takes full names, such as github_token, not github.")
+    for key in ("per_user", "shared", "oauth"):
+        # "github" would be obeyed as a credential that nobody asks for.
+        if not all("_" in name for name in getattr(found, key)):
+            fix = "Write github_token, not github."
+            raise UsageError(f'[credentials]: "{key}" takes full names, which have a _. {fix}')
     if both := sorted({*found.per_user} & {*found.shared}):
         raise UsageError(f"[credentials]: {both[0]} is in both per_user and shared. Choose one.")
     for name, app in found.oauth.items():

@@ -71,7 +71,10 @@ class _Account(Extension):
         self._left("turns")
         for unit in ("usd", "tokens"):
             if (nearest := self._left(unit)) and _least(unit, run, request) > nearest[0]:
-                raise self._reached(nearest[1], "is too small for the next request")
+                # Whoever goes on after a limit gets one turn, or the session would be stuck.
+                ended = run.state.ended
+                if run.state.turns or not (ended and ended.status == "limit"):
+                    raise self._reached(nearest[1], "is too small for the next request")
         return await self.around_aside(run, request, proceed)
 
     async def around_aside(self, run: Run, request: Request, proceed: NextModel) -> Reply:
