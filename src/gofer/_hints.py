@@ -5,13 +5,18 @@ import sys
 from collections.abc import Iterable
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or lists them all."""
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that is most like this one, if any is at least that alike."""
     import difflib
 
+    return next(iter(difflib.get_close_matches(name, known, 1, likeness)), None)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them all."""
     names = sorted(known)
-    if near := difflib.get_close_matches(name.lower(), names, n=1):
-        return f'Did you mean "{near[0]}"?'
+    if (near := nearest(name.lower(), names)) is not None:
+        return f'Did you mean "{near}"?'
     return f"Choose from: {', '.join(names)}." if names else "There are none."
 
 

@@ -1,6 +1,5 @@
 """Rules such as `github_*`, `bash(git status*)`, `write(docs/*)` and `refund(order=A-*)`."""
 
-import difflib
 import fnmatch
 import json
 import os
@@ -13,7 +12,7 @@ from typing import Any
 import msgspec
 
 from gofer import Tool, ToolUse
-from gofer._hints import did_you_mean
+from gofer._hints import did_you_mean, nearest
 from gofer._textfile import warn
 from gofer.errors import UsageError
 from gofer.extensions._shell import UNKNOWN, Script
@@ -48,8 +47,8 @@ class Rule:
         """It is only a warning, since a rule may name the tool of a sub-agent."""
         names = [name.lower() for name in tools]
         if "*" not in self._tool and self._tool not in names:
-            if near := difflib.get_close_matches(self._tool, names, n=1, cutoff=0.75):
-                warn(f'The rule "{self.text}" names none of the tools. Did you mean "{near[0]}"?')
+            if near := nearest(self._tool, names, 0.75):
+                warn(f'The rule "{self.text}" names none of the tools. Did you mean "{near}"?')
 
     def catches(self, use: ToolUse) -> bool:
         """Whether any part of the call may match: the reading for deny and ask rules."""

@@ -4,7 +4,6 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
-from difflib import get_close_matches
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote, urlsplit
 
@@ -12,6 +11,7 @@ from msgspec import Struct
 
 from gofer import Extension, Tool, _settings, credentials
 from gofer._core.acting import acting
+from gofer._hints import nearest
 from gofer._secrets import mask, remember
 from gofer._textfile import warn
 from gofer.errors import UsageError
@@ -69,7 +69,7 @@ class Service:
         tables = _settings.settings().tools
         if self._base_url is None and self.NAME not in tables:
             others = {name.lower(): name for name, table in tables.items() if "base_url" in table}
-            for near in get_close_matches(self.NAME, others, 1, 0.8):
+            if near := nearest(self.NAME, others, 0.8):
                 if near == self.NAME:
                     raise UsageError(f"Write [tools.{others[near]}] as [tools.{self.NAME}].")
                 warn(f"{self.NAME} ignores [tools.{others[near]}]. Is [tools.{self.NAME}] meant?")
