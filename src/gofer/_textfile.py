@@ -53,8 +53,12 @@ def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
 
 
 def read_prose(path: str | Path, limit: int = MAX_BYTES) -> str:
-    """`read_text` as it looks: with accents composed, and no-break spaces made plain."""
-    return unicodedata.normalize("NFC", read_text(path, limit)).replace("\xa0", " ")
+    return as_it_looks(read_text(path, limit))
+
+
+def as_it_looks(text: str) -> str:
+    """With accents composed, and no-break spaces made plain."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import json
 import re
 import time
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from gofer import events as ev
 from gofer._hints import did_you_mean
 from gofer._prices import cost_of
 from gofer._settings import check
+from gofer._textfile import as_it_looks
 from gofer.errors import AuthError, UsageError
 
 MAX_BYTES = 20_000_000
@@ -117,13 +117,13 @@ async def run_case(agent: Agent[Any], case: Case, judge: Model | None) -> Verdic
 
 
 def _failures(case: Case, result: Result[Any]) -> Iterator[str]:
-    text = _nfc(result.text)
+    text = as_it_looks(result.text)  # as the file of cases was read
     replies = [event.message for event in result.events if isinstance(event, ev.ModelReplied)]
     called = {call.name.lower() for message in replies for call in message.tool_calls}
     if result.status != case.status:
         waiting = ", ".join(f"{question.name} needs {question.kind}" for question in result.pending)
         yield f"ended as {result.status}, not {case.status}. {waiting or result.reason}".strip()
-    if case.equals is not None and text.strip() != _nfc(case.equals).strip():
+    if case.equals is not None and text.strip() != as_it_looks(case.equals).strip():
         yield f'is not "{case.equals}"'
     folded = text.casefold()
     yield from (f'lacks "{t}"' for t in _each(case.contains) if t.casefold() not in folded)
@@ -134,12 +134,7 @@ def _failures(case: Case, result: Result[Any]) -> Iterator[str]:
 
 
 def _each(texts: Texts) -> Sequence[str]:
-    return [_nfc(text) for text in ([texts] if isinstance(texts, str) else texts)]
-
-
-def _nfc(text: str) -> str:
-    """An answer in the form in which the file of cases was read."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    return [as_it_looks(text) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
 class _Meter(Model):
