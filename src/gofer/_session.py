@@ -18,6 +18,7 @@ from gofer._core.extension import Extension
 from gofer._core.handle import Handle
 from gofer._core.journal import Journal
 from gofer._core.run import Run
+from gofer._core.state import last_start
 from gofer._core.subscribers import Feed, Listener
 from gofer._core.watch import Watching
 from gofer._result import Output, Result
@@ -103,9 +104,8 @@ class Session(Handle, Generic[Output]):
     @property
     def agent(self) -> "Agent[Output]":
         if self._agent is None:
-            log = reversed(self._journal.state.events)  # a rewind does not change whose it is
-            starts = ((e.agent, e.loaded) for e in log if isinstance(e, ev.RunStarted) and e.model)
-            name, loaded = next(starts, (self._journal.opening.agent, {}))
+            start, opening = last_start(self._journal.state.events), self._journal.opening
+            name, loaded = (start.agent, start.loaded) if start.model else (opening.agent, {})
             # A folder of the same name would lack the program's tools, rules and hooks.
             if not name or loaded is None:
                 raise UsageError(f'The log of "{self.id}" cannot give its agent. Pass agent=.')

@@ -14,7 +14,7 @@ from gofer._cli.common import prints_aside
 from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._textfile import json_object, read_text, warn
 from gofer.errors import UsageError
-from gofer.events import RunStarted, SessionStarted
+from gofer.events import SessionStarted
 from gofer.extensions._approvals import MODES, mode_of
 from gofer.tools import Checkpoints
 
@@ -143,11 +143,6 @@ async def last_session(store: Store, agent: str | None = None) -> str | None:
         if launch and launch.folder == os.getcwd():
             return info.id
     return None
-
-
-def last_start(events: Sequence[Event]) -> RunStarted:
-    starts = (e for e in reversed(events) if isinstance(e, RunStarted) and e.model)
-    return next(starts, RunStarted())
 
 
 def read_schema(value: str) -> dict[str, Any]:

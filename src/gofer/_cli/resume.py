@@ -11,9 +11,10 @@ import click
 from gofer import Agent, Event, Pending, Session, _settings
 from gofer._cli._asking import person
 from gofer._cli._driving import Driver, driving
-from gofer._cli._launch import Launch, last_start, launch_of, launch_options, open_session, record
+from gofer._cli._launch import Launch, launch_of, launch_options, open_session, record
 from gofer._cli._trace import brief, call_text, say
 from gofer._cli.common import json_option, store_option, trust_option
+from gofer._core.state import last_start
 from gofer._project import trust
 from gofer._terminal import plain
 from gofer._textfile import json_object

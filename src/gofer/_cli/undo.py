@@ -45,7 +45,8 @@ async def _undo(store: "Store", id: str | None, force: bool, keep: bool) -> str:
 
 async def _latest(store: "Store") -> str:
     """Sessions that are wholly undone are passed over, so that undoing again goes further back."""
-    from gofer._cli._launch import last_start, launch_of
+    from gofer._cli._launch import launch_of
+    from gofer._core.state import last_start
     from gofer.tools._undo import last_turn
 
     for info in await store.sessions(limit=200):

@@ -244,6 +244,12 @@ class State:
                 call.declined = True
 
 
+def last_start(log: Sequence[Event]) -> ev.RunStarted:
+    """The latest start that names a model, even a rewound one; a blank one if there is none."""
+    starts = (e for e in reversed(log) if isinstance(e, ev.RunStarted) and e.model)
+    return next(starts, ev.RunStarted())
+
+
 def without_rewound(log: Sequence[Event]) -> list[Event]:
     kept, position = [], len(log)
     while position > 0:
