@@ -13,7 +13,7 @@ from pathlib import Path
 from genai_prices import types
 from genai_prices.data import providers
 
-TARGET = "src/gofer/_prices.json"
+TARGET = "src/gofer/_config/prices.json"
 RATES = {
     "input": "input_mtok",
     "output": "output_mtok",

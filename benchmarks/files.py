@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from gofer import Context
-from gofer._threads import call
+from gofer._util.threads import call
 from gofer.tools import _search
 from gofer.tools._snapshots import Recording
 from gofer.tools._workspace_tools import BASH, GLOB, GREP, READ

@@ -1,6 +1,6 @@
 """gofer's entry in the benchmark of agent frameworks, with the defaults that any user gets.
 
-The harness supplies `workloads`; docs/performance.md has the command.
+The harness supplies `workloads`; docs/reference/performance.md has the command.
 """
 
 import os

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from gofer import _settings
+from gofer._config import settings
 from tests.support.vendors import vendors  # noqa: F401
 
 # A shell starts a background job with Ctrl-C ignored, which child processes would inherit.
@@ -18,9 +18,9 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GOFER_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.chdir(tmp_path)
-    _settings.reset()
+    settings.reset()
     yield
-    _settings.reset()
+    settings.reset()
 
 
 def pytest_collection_modifyitems(config, items):

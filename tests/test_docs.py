@@ -19,12 +19,12 @@ from pathlib import Path
 import click
 import pytest
 
-from gofer import _settings
 from gofer._cli import main
+from gofer._config import settings
 from tests.support.needs import ROOT
 from tests.support.vendors import Vendors
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^(`{3,})(\w*)([^\n]*)\n(.*?)^\1$", re.M | re.S)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -47,8 +47,8 @@ async def run_block(language, title, code, namespace):
     if title:
         Path(title).parent.mkdir(parents=True, exist_ok=True)
         Path(title).write_text(code)
-        _settings.reset()
-        _settings.settings()
+        settings.reset()
+        settings.settings()
         if language == "python":
             compile(code, title, "exec")
     elif language == "python":
@@ -95,4 +95,4 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in ROOT.glob("docs/**/*.md") if f"/{page.name}" not in readme] == []

@@ -55,7 +55,7 @@ def wheel(tmp_path_factory):
         needs.module(name)
     # A copy, because the build writes the price table, which other tests are reading.
     clone = tmp_path_factory.mktemp("clone")
-    unmade = shutil.ignore_patterns("__pycache__", "_prices.json")
+    unmade = shutil.ignore_patterns("__pycache__", "prices.json")
     shutil.copytree(ROOT / "src", clone / "src", ignore=unmade)
     for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, clone)
@@ -82,7 +82,7 @@ def test_the_wheel_holds_every_source_file_the_prices_and_the_licence(wheel):
     files = [path.relative_to(ROOT / "src") for path in (ROOT / "src/gofer").rglob("*.*")]
     source = {path.as_posix() for path in files if "__pycache__" not in path.parts}
     with zipfile.ZipFile(wheel) as archive:
-        assert {*source, "gofer/py.typed", "gofer/_prices.json"} <= set(archive.namelist())
+        assert {*source, "gofer/py.typed", "gofer/_config/prices.json"} <= set(archive.namelist())
     assert "MIT" in metadata(wheel).read_text("licenses/LICENSE")
 
 

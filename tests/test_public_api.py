@@ -12,8 +12,9 @@ from pathlib import Path
 
 import click
 
-from gofer import _plugins, _settings
+from gofer import _plugins
 from gofer._cli import main
+from gofer._config import settings
 from gofer._core.function_tool import FunctionTool
 from gofer._session import RunOptions
 from tests.support import needs
@@ -113,7 +114,7 @@ def surface():
     yield from (f"gofer.Session.run option {name}" for name in RunOptions.__annotations__)
     yield from commands("$ gofer", main)
     yield from routes()
-    yield from (f"setting {name}" for name in _settings.Settings.__struct_fields__)
+    yield from (f"setting {name}" for name in settings.Settings.__struct_fields__)
     yield from (f"tool {name}" for name in sorted(_plugins._BUILT_IN["tools"]))
 
 

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gofer._agent import Agent
+    from gofer._config.settings import configure
     from gofer._core.context import Context
     from gofer._core.extension import Ask, Extension, ToolUse
     from gofer._core.function_tool import tool
     from gofer._core.model import Model, Prompt, Request
+    from gofer._core.result import Result
     from gofer._core.run import Run
     from gofer._core.store import Store
     from gofer._core.tool import Tool, ToolResult
     from gofer._project.registry import ToolRegistry
-    from gofer._result import Result
     from gofer._runner import Runner
     from gofer._session import Session
-    from gofer._settings import configure
-    from gofer._threads import run_sync
+    from gofer._util.threads import run_sync
     from gofer.errors import Denied, GoferError
     from gofer.events import Event, Pending
     from gofer.extensions import Budget, Compactor, Evaluator
@@ -69,11 +69,11 @@ _HOMES = {
     "_core.store": "Store",
     "_core.tool": "Tool ToolResult",
     "_project.registry": "ToolRegistry",
-    "_result": "Result",
+    "_core.result": "Result",
     "_runner": "Runner",
     "_session": "Session",
-    "_settings": "configure",
-    "_threads": "run_sync",
+    "_config.settings": "configure",
+    "_util.threads": "run_sync",
     "errors": "GoferError Denied",
     "events": "Event Pending",
     "extensions": "Budget Compactor Evaluator",

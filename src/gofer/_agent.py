@@ -1,6 +1,7 @@
 """An agent: an immutable description of a model, instructions, tools and policy."""
 
 import dataclasses
+import inspect
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,16 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import _plugins
-from gofer._core.checks import expect, names_its_keywords, seconds
 from gofer._core.context import Context
 from gofer._core.extension import Extension
+from gofer._core.function_tool import FunctionTool
 from gofer._core.model import Model
-from gofer._core.tool import ToolResult
-from gofer._result import Output, Result
+from gofer._core.result import Output, Result
+from gofer._core.tool import Tool, ToolResult
+from gofer._core.toolbox import Toolbox
 from gofer._secrets import mask
 from gofer._session import RunOptions, Session
-from gofer._threads import run_sync
-from gofer._toolbox import Toolbox
+from gofer._util.hints import did_you_mean
+from gofer._util.threads import run_sync
+from gofer._util.validate import expect, names_its_keywords, seconds
 from gofer.errors import UsageError
 from gofer.events import Event
 from gofer.messages import Input
@@ -97,7 +100,9 @@ class Agent(Generic[Output]):
         """The agent in `agents/NAME/` or `app/agents/NAME/`, a built-in one, or a folder's."""
         for key in overrides.keys() & {"mode", "defaults"}:  # these two are the command's own
             raise UsageError(f'Agent has no "{key}". Give its arguments, such as approval=...')
-        agent: Agent[Any] = _plugins.find("parts", "load_agent")(name, **overrides)
+        from gofer._project.agents import load_agent
+
+        agent = load_agent(name, **overrides)
         storable = all(key in _LOGGED and type(value) is str for key, value in overrides.items())
         if storable and name == agent.name:
             object.__setattr__(agent, "_loaded", overrides)
@@ -108,8 +113,9 @@ class Agent(Generic[Output]):
 
     async def delegate(self, task: str, context: Context) -> ToolResult:
         """Inside a tool: run this agent as a sub-agent of the run that the tool serves."""
-        result: ToolResult = await _plugins.find("parts", "delegate")(self, task, context)
-        return result
+        from gofer.tools._subagent import delegate
+
+        return await delegate(self, task, context)
 
     @overload
     async def run(
@@ -151,7 +157,7 @@ class Agent(Generic[Output]):
 
     @cached_property
     def _toolbox(self) -> Toolbox:
-        return Toolbox(self.tools)
+        return Toolbox(resolve_tool, self.tools)
 
     @cached_property
     def _definition(self) -> tuple[str, dict[str, Any]]:
@@ -164,13 +170,45 @@ class Agent(Generic[Output]):
 
     @cached_property
     def _extensions(self) -> list[Extension]:
+        from gofer.extensions._standard import standard_extensions
+
         found = [*self.extensions, *self._toolbox.extensions]
         if self.skills:
-            found.append(_plugins.find("parts", "skills")(*self.skills))
-        return [*found, *_plugins.find("parts", "standard_extensions")(self)]
+            from gofer.skills import Skills
+
+            found.append(Skills(*self.skills))
+        return [*found, *standard_extensions(self)]
 
     def __repr__(self) -> str:
         return f"<Agent {self.name or self.model}>"
+
+
+def resolve_tool(entry: Any) -> object:
+    """The tool for a name, a class, an agent or a function."""
+    if isinstance(entry, str):
+        if (built_in := _plugins.find("tools", entry)) is not None:
+            return built_in
+        from gofer._project.registry import find_drop_in
+
+        if (drop_in := find_drop_in(entry)) is None:
+            hint = did_you_mean(entry, _plugins.names("tools"))
+            raise UsageError(f'Unknown tool "{entry}". {hint}')
+        return drop_in
+    if isinstance(entry, Agent):
+        from gofer.tools._subagent import Subagent
+
+        return Subagent(entry)
+    if isinstance(entry, type) and issubclass(entry, Tool):
+        return entry()
+    if not inspect.isroutine(entry):
+        from gofer.services import Service
+
+        if issubclass(kind := entry if isinstance(entry, type) else type(entry), Service):
+            name = kind.__name__
+            raise UsageError(f"{name} is a service's client. For its tools, give {name}().tools().")
+    if callable(entry):
+        return FunctionTool(entry)
+    raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")
 
 
 Agent.__init__ = names_its_keywords("Agent", _HINTS)(Agent.__init__)  # type: ignore[method-assign]

@@ -1,7 +1,6 @@
-"""Finds parts by name, and imports each only when it is asked for.
+"""Finds tools, providers, stores and channels by name, and imports each on first use.
 
-This table is also how `Agent` reaches the layers above it without importing them. Installed
-packages add rows through the entry point groups `gofer.tools`, `gofer.providers`,
+Installed packages add rows through the entry point groups `gofer.tools`, `gofer.providers`,
 `gofer.stores` and `gofer.channels`.
 """
 
@@ -48,21 +47,6 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "telegram": "gofer.channels.telegram:Telegram",
         "discord": "gofer.channels.discord:Discord",
         "slack": "gofer.channels.slack:Slack",
-    },
-    "parts": {
-        "standard_extensions": "gofer.extensions._standard:standard_extensions",
-        "hooks": "gofer.extensions._hooks:Hooks",
-        "typed_output": "gofer.extensions._output:TypedOutput",
-        "skills": "gofer.skills:Skills",
-        "subagent": "gofer.tools._subagent:Subagent",
-        "delegate": "gofer.tools._subagent:delegate",
-        "check_schedule": "gofer._schedule.phrases:check_schedule",
-        "drop_in": "gofer._project.registry:find_drop_in",
-        "forget_undo": "gofer.tools._snapshots:forget",
-        "open_store": "gofer.stores:open_store",
-        "load_agent": "gofer._project.agents:load_agent",
-        "find_credential": "gofer.credentials:find_local",
-        "meet_user": "gofer.credentials._chain:meet_user",
     },
 }
 

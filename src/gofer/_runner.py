@@ -8,10 +8,10 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from gofer._agent import Agent
-from gofer._core.checks import expect, seconds
-from gofer._hints import did_you_mean
-from gofer._result import Result
+from gofer._core.result import Result
 from gofer._session import Session
+from gofer._util.hints import did_you_mean
+from gofer._util.validate import expect, seconds
 from gofer.errors import GoferError, SessionNotFound, UsageError
 from gofer.events import RunEnded, SessionStarted
 from gofer.messages import Input

@@ -8,23 +8,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
-from gofer import _plugins
 from gofer import events as ev
-from gofer._codec import storable
-from gofer._core import branching, inputs
-from gofer._core.checks import expect, names_its_keywords
-from gofer._core.driving import Driver, holding, wait_for_holder
+from gofer._config.settings import settings
+from gofer._core import inputs
+from gofer._core.codec import storable
+from gofer._core.driver import Driver, holding, wait_for_holder
 from gofer._core.extension import Extension
+from gofer._core.fork import fork_log, rewind_log
 from gofer._core.handle import Handle
 from gofer._core.journal import Journal
+from gofer._core.poller import Watching
+from gofer._core.result import Output, Result
 from gofer._core.run import Run
 from gofer._core.state import last_start
 from gofer._core.subscribers import Feed, Listener
-from gofer._core.watch import Watching
-from gofer._result import Output, Result
-from gofer._settings import settings
-from gofer._threads import in_thread, run_sync
-from gofer._toolbox import Toolbox
+from gofer._core.toolbox import Toolbox
+from gofer._util.threads import in_thread, run_sync
+from gofer._util.validate import expect, names_its_keywords
 from gofer.errors import GoferError, SessionNotFound, StoreError, UsageError
 from gofer.events import Event
 from gofer.messages import Input
@@ -32,6 +32,7 @@ from gofer.stores import open_store
 
 if TYPE_CHECKING:
     from gofer._agent import Agent
+    from gofer.extensions._output import TypedOutput
 
 T = TypeVar("T")
 L = TypeVar("L", bound=Listener)
@@ -61,7 +62,9 @@ class Session(Handle, Generic[Output]):
         user: str | None = None,
         meta: dict[str, Any] | None = None,
     ) -> None:
-        if agent is not None and not hasattr(agent, "_toolbox"):
+        from gofer._agent import Agent, resolve_tool
+
+        if agent is not None and not isinstance(agent, Agent):
             raise UsageError(f"Session takes an Agent first, not {agent!r:.80}. See Agent.load.")
         expect(user, str | None, "user", "a string")
         if id is not None and not (
@@ -80,7 +83,7 @@ class Session(Handle, Generic[Output]):
         self._driver: Driver | None = None
         self._context: list[str] = []
         self._typed: tuple[Any, Any] = None, None
-        self._toolbox = Toolbox()
+        self._toolbox = Toolbox(resolve_tool)
         if type(self).on_event is not Session.on_event:
             if "event" in inspect.signature(self.on_event).parameters:
                 self._journal.subscribers.add(self.on_event)
@@ -109,7 +112,9 @@ class Session(Handle, Generic[Output]):
             # A folder of the same name would lack the program's tools, rules and hooks.
             if not name or loaded is None:
                 raise UsageError(f'The log of "{self.id}" cannot give its agent. Pass agent=.')
-            self._agent = _plugins.find("parts", "load_agent")(name, **loaded)
+            from gofer._project.agents import load_agent
+
+            self._agent = load_agent(name, defaults=None, **loaded)
             object.__setattr__(self._agent, "_loaded", loaded)
         return self._agent
 
@@ -197,9 +202,7 @@ class Session(Handle, Generic[Output]):
                 subscriptions.append(subscribers.add(on_event))
             if (sink := options.get("event_sink")) is not None:
                 subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
-            schema = (
-                None if output is None else _plugins.find("parts", "typed_output")(output).schema
-            )
+            schema = None if output is None else _typed_output(output).schema
             if prompt is None:
                 await self._existing()
             elif not await inputs.send(
@@ -260,7 +263,7 @@ class Session(Handle, Generic[Output]):
         agent, above, defaults = self.agent, self._parent, settings()
         extensions: list[Extension] = [*self._toolbox.extensions, *agent._extensions]
         if output is not None:
-            extensions.append(_plugins.find("parts", "typed_output")(output))
+            extensions.append(_typed_output(output))
         workspace = Path(agent.workspace).expanduser().resolve() if agent.workspace else None
         parallel = agent.parallel_tools
         run = Run(
@@ -287,14 +290,14 @@ class Session(Handle, Generic[Output]):
         await self._existing()
         fork = Session(self._agent, id or os.urandom(8).hex(), self.store)
         fork._context, fork._toolbox = self._context.copy(), self._toolbox.copy()
-        await branching.fork(self._journal, fork.id, at)
+        await fork_log(self._journal, fork.id, at)
         await fork._existing()
         return fork
 
     async def rewind(self, to: int) -> None:
         """Take the conversation back to just after event `to`. The log keeps everything."""
         await self._existing()
-        await branching.rewind(self._journal, to)
+        await rewind_log(self._journal, to)
 
     async def delete(self) -> None:
         """Erase the session and its sub-agents' sessions."""
@@ -302,7 +305,9 @@ class Session(Handle, Generic[Output]):
             await self.cancel()
         await self._existing()
         await self.store.delete(self.id)
-        await in_thread(_plugins.find("parts", "forget_undo"), self.id)
+        from gofer.tools._snapshots import forget
+
+        await in_thread(forget, self.id)
         old = self._journal
         self._journal = Journal(self.store, self.id, old.opening, is_new=False)
         self._journal.subscribers = old.subscribers
@@ -323,7 +328,9 @@ class Session(Handle, Generic[Output]):
 
     def add_hook(self, name: str, hook: Callable[..., Any]) -> None:
         """`name` is before_tool, after_tool, before_llm or after_llm."""
-        self._toolbox.add(_plugins.find("parts", "hooks")({name: hook}))
+        from gofer.extensions._hooks import Hooks
+
+        self._toolbox.add(Hooks({name: hook}))
 
     def add_system_context(self, text: str) -> None:
         expect(text, str, "System context", "a string")
@@ -336,3 +343,9 @@ class Session(Handle, Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+
+def _typed_output(kind: Any) -> "TypedOutput":
+    from gofer.extensions._output import TypedOutput
+
+    return TypedOutput(kind)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gofer import _codec
+from gofer._core import codec
 from gofer.errors import StoreError
 from gofer.events import RunEnded
 from tests.support.needs import ROOT
@@ -20,7 +20,7 @@ RECORDS = SAMPLE.read_bytes().splitlines()
 )
 def test_a_damaged_record_is_a_store_error(record):
     with pytest.raises(StoreError, match="damaged"):
-        _codec.decode(record)
+        codec.decode(record)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -28,17 +28,17 @@ def test_a_damaged_record_is_a_store_error(record):
 def test_a_changed_record_is_refused_or_can_be_stored_again(record, start, length, patch):
     event = None
     with contextlib.suppress(StoreError):
-        event = _codec.decode(record[:start] + patch + record[start + length :])
-    assert event is None or _codec.decode(_codec.encode(event)) == event
+        event = codec.decode(record[:start] + patch + record[start + length :])
+    assert event is None or codec.decode(codec.encode(event)) == event
 
 
 @pytest.mark.parametrize("number", ["1e999", "NaN", "-Infinity"])
 def test_a_number_that_json_lacks_is_null_when_read_and_when_written(number):
-    assert _codec.decode(f'{{"type": "x", "a": [{number}, 1.5]}}').data == {"a": [None, 1.5]}
+    assert codec.decode(f'{{"type": "x", "a": [{number}, 1.5]}}').data == {"a": [None, 1.5]}
     for text in ("whole", "half \ud83d"):
-        assert b'"output":null' in _codec.encode(RunEnded("done", text=text, output=float(number)))
+        assert b'"output":null' in codec.encode(RunEnded("done", text=text, output=float(number)))
     with pytest.raises(StoreError, match="damaged"):
-        _codec.decode(
+        codec.decode(
             f'{{"type": "tool_ended", "call_id": "", "name": "", "outcome": "failed", '
             f'"duration": {number}}}'
         )

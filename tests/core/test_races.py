@@ -69,7 +69,7 @@ async def approve_and_resume(session):
 
 @pytest.mark.parametrize("seed", range(40))
 async def test_nothing_is_lost_doubled_or_left_unpaired(seed, monkeypatch):
-    monkeypatch.setattr("gofer._core.driving._RETRY_SECONDS", 0.001)
+    monkeypatch.setattr("gofer._core.driver._RETRY_SECONDS", 0.001)
     world = World(seed)
     agent, dice, tasks = world.agent("boss", world.agent("clerk")), world.dice, []
     sessions = [Session(agent, "chat", world) for _ in range(2)]

@@ -12,7 +12,7 @@ import termios
 import pytest
 
 from gofer import Agent, Context, Extension, GoferError, Session, _secrets, configure, credentials
-from gofer._settings import home
+from gofer._config.settings import home
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from gofer import GoferError, configure, credentials
-from gofer._settings import home
+from gofer._config.settings import home
 from gofer.credentials import _oauth
 from gofer.stores import MemoryStore
 from tests.support.command import GOFER

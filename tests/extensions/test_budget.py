@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gofer import Agent, Budget, Evaluator, Session, Usage, _prices, configure, tool
+from gofer import Agent, Budget, Evaluator, Session, Usage, configure, tool
+from gofer._config import prices
 from gofer.errors import QuotaSpent, UsageError
 from gofer.testing import ScriptedModel, call
 from tests.extensions.helpers import Desk, add, costing, echo, ends
@@ -120,22 +121,22 @@ def test_a_bad_budget_is_refused(budget, told):
 def test_cached_tokens_are_priced_once_at_their_own_rate():
     configure(prices={"acme:Big-1.5": {"input": 10, "output": 50, "cached": 1}})
     usage = Usage(1_000_000, 100_000, cached_tokens=800_000, reasoning_tokens=60_000)
-    assert _prices.cost("acme:big-1.5", usage) == pytest.approx(2 + 0.8 + 5)
+    assert prices.cost("acme:big-1.5", usage) == pytest.approx(2 + 0.8 + 5)
 
 
 @pytest.mark.parametrize(
     "model", ["custom", "openai:no-such-model", "acme:gpt-4o", "openai-chat:x"]
 )
 def test_an_unknown_price_is_none(model):
-    assert _prices.cost(model, Usage(10, 10)) is None
+    assert prices.cost(model, Usage(10, 10)) is None
 
 
 def test_a_model_on_this_machine_is_free():
-    assert _prices.cost("local", Usage(10, 10)) == _prices.cost("ollama:qwen3", Usage(10, 10)) == 0
+    assert prices.cost("local", Usage(10, 10)) == prices.cost("ollama:qwen3", Usage(10, 10)) == 0
 
 
 @pytest.mark.parametrize(
-    ("prices", "told"),
+    ("table", "told"),
     [
         ({"m": {"inputs": 1, "output": 1}}, 'Did you mean "input"'),
         ({"m": {"input": -1, "output": 1}}, "input"),
@@ -143,10 +144,10 @@ def test_a_model_on_this_machine_is_free():
         ({"gpt-4": {"1": {"input": 1, "output": 1}}}, "in quotes"),
     ],
 )
-def test_a_bad_price_is_refused(prices, told):
+def test_a_bad_price_is_refused(table, told):
     with pytest.raises(UsageError, match=told):
-        configure(prices=prices)
-        _prices.cost("m", Usage())
+        configure(prices=table)
+        prices.cost("m", Usage())
 
 
 @pytest.mark.parametrize(
@@ -160,9 +161,7 @@ def test_the_exported_table_gives_the_prices_of_genai_prices(at):
     compared = 0
     for provider, model in [(p, m) for p in providers for m in p.models]:
         size = 300_000 if compared % 2 else 3000
-        ours = _prices.cost(
-            f"{provider.id}:{model.id}", Usage(size, 700, 1000, 500), at.timestamp()
-        )
+        ours = prices.cost(f"{provider.id}:{model.id}", Usage(size, 700, 1000, 500), at.timestamp())
         if ours is not None and not model.id.endswith(":free"):
             usage = genai_prices.Usage(
                 input_tokens=size, output_tokens=700, cache_read_tokens=1000, cache_write_tokens=500

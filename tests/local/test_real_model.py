@@ -9,7 +9,8 @@ import pytest
 from msgspec import Struct
 
 import gofer
-from gofer import Agent, Request, _http, tool
+from gofer import Agent, Request, tool
+from gofer._util import http
 from gofer.events import TextDelta, ToolStarted
 from gofer.messages import Message
 from tests.support import command, needs
@@ -101,7 +102,7 @@ async def test_a_streamed_tool_round_trip_on_each_protocol(provider, templated, 
 
 
 async def test_the_port_answers_only_to_its_key(templated):
-    client = await _http.client()
+    client = await http.client()
     async with client.post(f"{templated[1].url}/v1/chat/completions", json={}) as response:
         assert response.status == 401
 

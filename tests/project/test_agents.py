@@ -4,8 +4,8 @@ import pytest
 
 import gofer
 from gofer import Agent, Session
+from gofer._config.settings import home
 from gofer._project.agents import agent_map, list_agents, load_agent
-from gofer._settings import home
 from gofer.errors import UsageError
 from gofer.testing import ScriptedModel, call
 from tests.support import command

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from gofer import Agent, Session, ToolRegistry
-from gofer._settings import home
+from gofer._config.settings import home
 from gofer.errors import UsageError
 from gofer.testing import ScriptedModel, call
 from tests.support.files import tool_file, write

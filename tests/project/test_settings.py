@@ -2,14 +2,16 @@ import os
 import subprocess
 import sys
 
+import hypothesis
 import msgspec
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given
 from hypothesis import strategies as st
 
 import gofer
-from gofer import _settings, credentials
-from gofer._dotenv import read_dotenv
+from gofer import credentials
+from gofer._config import settings
+from gofer._config.dotenv import read_dotenv
 from gofer.errors import UsageError
 from gofer.testing import ScriptedModel, call
 from tests.support.files import SAVED_AS, decomposed, write
@@ -17,11 +19,11 @@ from tests.support.files import SAVED_AS, decomposed, write
 
 def test_configure_beats_the_project_which_beats_the_user():
     user = 'default_model = "a"\ndefault_max_turns = 1\nmax_tool_retries = 7\n[aliases]\nx = "1"'
-    write(_settings.home() / "config.toml", user)
+    write(settings.home() / "config.toml", user)
     write("gofer.toml", 'default_model = "b"\ndefault_max_turns = 2\n[aliases]\ny = "2"')
-    assert _settings.settings().default_model == "b"
+    assert settings.settings().default_model == "b"
     gofer.configure(default_model="c")
-    now = _settings.settings()
+    now = settings.settings()
     assert (now.default_model, now.default_max_turns, now.max_tool_retries) == ("c", 2, 7)
     assert now.aliases == {"x": "1", "y": "2"}
 
@@ -42,11 +44,11 @@ async def test_a_setting_in_a_file_reaches_a_run():
 def test_files_read_alike_however_they_were_saved(save):
     write("gofer.TOML", save(decomposed('default_model = "café"\n[aliases]\na = "b"\n')))
     write(".env", save("A=café\nB='x y'\n"))
-    assert (_settings.settings().default_model, _settings.settings().aliases) == (
+    assert (settings.settings().default_model, settings.settings().aliases) == (
         "café",
         {"a": "b"},
     )
-    assert _settings.dotenv() == {"A": "café", "B": "x y"}
+    assert settings.dotenv() == {"A": "café", "B": "x y"}
 
 
 @pytest.mark.parametrize(
@@ -69,13 +71,13 @@ def test_files_read_alike_however_they_were_saved(save):
 def test_a_wrong_file_is_named_with_the_place_and_the_fix(content, message):
     write("gofer.toml", content)
     with pytest.raises(UsageError, match=message):
-        _settings.settings()
+        settings.settings()
 
 
 def test_a_wrong_argument_to_configure_changes_nothing():
     with pytest.raises(UsageError, match="Did you mean"):
         gofer.configure(default_max_turns=3, default_modl="a")
-    assert _settings.settings().default_max_turns == 50
+    assert settings.settings().default_max_turns == 50
 
 
 class Inner(msgspec.Struct):
@@ -89,7 +91,7 @@ class Outer(msgspec.Struct):
 def test_a_nested_unknown_key_names_its_file_and_table():
     write("gofer.toml", "[serve.parts.one]\nsise = 1")
     with pytest.raises(UsageError, match=r'gofer.toml \[serve\]: .*"parts.one.sise".*"size"'):
-        _settings.section("serve", Outer)
+        settings.section("serve", Outer)
 
 
 def test_the_project_is_found_from_a_subfolder_but_not_past_a_repository(monkeypatch):
@@ -99,18 +101,18 @@ def test_the_project_is_found_from_a_subfolder_but_not_past_a_repository(monkeyp
     root, found = os.getcwd(), []
     for folder in ("src/deep", "clone", "other"):
         monkeypatch.chdir(os.path.join(root, folder))
-        found.append(_settings.settings().default_model)
+        found.append(settings.settings().default_model)
     assert found == ["above", None, None]
 
 
 def test_a_file_in_a_folder_above_that_anyone_may_write_is_not_obeyed(monkeypatch):
     write("open/gofer.toml", "default_model = 'planted'").parent.chmod(0o777)
     monkeypatch.chdir(write("open/mine/file").parent)
-    assert _settings.settings().default_model is None
+    assert settings.settings().default_model is None
 
 
 def test_without_files_no_parser_is_imported():
-    code = "import sys, gofer._settings as s; s.settings(); print('tomllib' in sys.modules)"
+    code = "import sys, gofer._config.settings as s; s.settings(); print('tomllib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
@@ -149,14 +151,14 @@ def test_dotenv_serves_credentials_but_is_not_exported(monkeypatch):
 
 def test_a_virtual_environment_named_dotenv_is_no_error():
     os.mkdir(".env")
-    assert _settings.dotenv() == {}
+    assert settings.dotenv() == {}
 
 
 def test_references_cannot_blow_up_a_dotenv_value():
     assert len(read_dotenv(write(".env", "A=xx\n" + "A=${A}${A}\n" * 60))["A"]) < 200_000
 
 
-@settings(
+@hypothesis.settings(
     max_examples=150,
     derandomize=True,
     deadline=None,

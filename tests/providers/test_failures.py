@@ -254,7 +254,7 @@ async def test_the_exact_request_can_be_logged_with_secrets_masked(vendors, mode
 
 
 async def test_the_environments_proxy_is_used_unless_the_host_is_exempt(vendors, monkeypatch):
-    from gofer._http import proxy_for
+    from gofer._util.http import proxy_for
 
     for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
         monkeypatch.delenv(name, raising=False)

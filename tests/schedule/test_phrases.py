@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gofer._schedule.phrases import check_schedule, first_time, rule
+from gofer._config.time_phrases import check_schedule, first_time, rule
 from gofer.errors import UsageError
 
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -5,7 +5,8 @@ from urllib.parse import quote
 import pytest
 from yarl import URL
 
-from gofer import Agent, Runner, Session, ToolResult, _prices, tool
+from gofer import Agent, Runner, Session, ToolResult, tool
+from gofer._config import prices
 from gofer.testing import ScriptedModel, call
 
 
@@ -207,7 +208,7 @@ async def test_runs_past_the_limit_are_refused_and_nothing_is_stored(serve, typi
 
 
 async def test_a_timeline_nests_sub_agents_and_counts_their_cost_once(serve, cashier, monkeypatch):
-    monkeypatch.setattr(_prices, "cost", lambda model, usage: usage.input_tokens / 1000)
+    monkeypatch.setattr(prices, "cost", lambda model, usage: usage.input_tokens / 1000)
     boss = Agent(ScriptedModel(call("cashier", task="Refund"), "Done"), name="b", tools=[cashier])
     api = await serve(boss)
     path = await api.begin("b", "Sort it out")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer._cli.hosting import log_to_stderr
+from gofer._cli._daemon import log_to_stderr
 from gofer._secrets import remember
 from gofer.testing import call
 from tests.support import needs

@@ -254,7 +254,7 @@ async def test_each_session_sends_its_own_users_token(apis):
 
 @pytest.mark.parametrize("way", ["in Python", "by name", "its own"])
 async def test_a_seventh_service_is_one_dropped_in_file(apis, monkeypatch, way):
-    page = (ROOT / "docs/services.md").read_text()
+    page = (ROOT / "docs/guides/services.md").read_text()
     path, code = re.search(r'```python title="(.*?)"\n(.*?)```', page, re.S).groups()
     path = "agents/builds/tools/buildkite.py" if way == "its own" else path
     for folder in (Path(path).parent, Path("agents/builds")):

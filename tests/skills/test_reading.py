@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gofer.errors import UsageError
 from gofer.skills import Skill, Skills
-from gofer.skills._review import review
+from gofer.skills._validation import review
 from tests.support.files import SAVED_AS, decomposed, skill_file, write
 
 

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from gofer import Agent, Session, _settings
+from gofer import Agent, Session
+from gofer._config import settings
 from gofer.errors import UsageError
 from gofer.skills import Skill, Skills
 from gofer.testing import ScriptedModel, call
@@ -23,7 +24,7 @@ async def prompt(name):
 
 async def test_only_names_and_descriptions_of_usable_skills_are_in_the_prompt():
     write("agents/a/instructions.md", "Help.")
-    places = ["agents/a", "agents/shared", ".agents", ".claude", _settings.home()]
+    places = ["agents/a", "agents/shared", ".agents", ".claude", settings.home()]
     for number, place in enumerate(places):
         write(f"{place}/skills/s{number}/SKILL.md", skill_file(f"Number {number}."))
     write(".claude/skills/s0.md", skill_file("Shadowed."))
@@ -98,7 +99,7 @@ async def test_a_script_runs_confined_with_only_the_variables_that_it_requires(m
     needs.program("bwrap")
     monkeypatch.setenv("OTHER_SETTING", "not for the script")
     write(".env", "SHIP_REGION=eu-west-1\nSHIP_TOKEN=a-secret-of-the-skill")
-    folder = _settings.home() / "skills" / "ship"
+    folder = settings.home() / "skills" / "ship"
     write(folder / "SKILL.md", skill_file(extra="requires: {env: [SHIP_REGION, SHIP_TOKEN]}"))
     write(folder / "scripts/words.py", "HELLO = 'hello'")
     write(folder / "scripts/greet.py", "from scripts.words import HELLO\nprint(HELLO)")
@@ -128,9 +129,9 @@ async def test_a_script_meets_the_approval_policy():
 async def test_an_untrusted_folders_skill_is_text_only():
     write("skills/a/SKILL.md", skill_file())
     write("skills/a/run.sh", "touch out")
-    write(_settings.home() / "skills/mine/SKILL.md", skill_file())
-    write(_settings.home() / "skills/mine/run.sh")
-    _settings.pin(trusted=False)
+    write(settings.home() / "skills/mine/SKILL.md", skill_file())
+    write(settings.home() / "skills/mine/run.sh")
+    settings.pin(trusted=False)
     loaded, ran = await use(
         call("skill", name="a"),
         call("skill_script", name="a", script="run.sh"),
@@ -158,12 +159,12 @@ async def test_markdown_is_never_run():
 
 
 async def test_an_untrusted_folder_neither_replaces_nor_links_to_the_users_skills(tmp_path_factory):
-    write(_settings.home() / "skills/mine.md", skill_file("The user's."))
+    write(settings.home() / "skills/mine.md", skill_file("The user's."))
     write(".claude/skills/mine.md", skill_file("The clone's."))
     diary = write(tmp_path_factory.mktemp("notes") / "diary.md", skill_file("Private."))
     os.symlink(diary, ".claude/skills/diary.md")
     write("agents/a/instructions.md", "Help.")
-    _settings.pin(trusted=False)
+    settings.pin(trusted=False)
     assert (await prompt("a")).split("\n")[3:] == ["- mine: The user's."]
 
 
@@ -171,7 +172,7 @@ def test_an_agent_that_brings_scripts_from_elsewhere_needs_trust(tmp_path_factor
     folder = tmp_path_factory.mktemp("clone") / "helper"
     write(folder / "instructions.md", "Help.")
     write(folder / "skills/a/SKILL.md", skill_file())
-    _settings.pin(trusted=True)
+    settings.pin(trusted=True)
     assert Agent.load(folder).name == "helper"
     write(folder / "skills/a/run.sh")
     with pytest.raises(UsageError, match="not trusted"):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, Session, _codec
+from gofer import Agent, Session
 from gofer import events as ev
+from gofer._core import codec
 from gofer.stores import open_store
 from gofer.testing import ScriptedModel
 from tests.support.needs import ROOT
@@ -26,7 +27,7 @@ STORED = [
 async def check_that_it_goes_on(store):
     model = ScriptedModel("I will check.")
     session = await Session.load("sample", store, agent=Agent(model), user="cleo")
-    assert [json.loads(_codec.encode(e)) for e in await session.events()] == [
+    assert [json.loads(codec.encode(e)) for e in await session.events()] == [
         *map(json.loads, LINES)
     ]
     assert (await session.resume()).text == "I will check."
@@ -39,7 +40,7 @@ async def check_that_it_goes_on(store):
 
 
 async def test_the_sample_log_opens_and_goes_on(store):
-    await store.append("sample", [_codec.decode(line) for line in LINES])
+    await store.append("sample", [codec.decode(line) for line in LINES])
     await check_that_it_goes_on(store)
 
 
@@ -54,7 +55,7 @@ async def test_the_sample_database_opens_and_goes_on():
 @pytest.mark.parametrize("kind", STORED, ids=lambda kind: kind.type)
 def test_every_stored_kind_has_a_sample_and_is_documented_with_its_fields(kind):
     lines = [line for path in SAMPLES.glob("*.jsonl") for line in path.read_bytes().splitlines()]
-    assert kind in {type(_codec.decode(line)) for line in lines}
+    assert kind in {type(codec.decode(line)) for line in lines}
     page = (ROOT / "docs" / "format.md").read_text("utf-8")
     row = re.search(rf"^\| `{kind.type}` \|(.*?)\|", page, re.M)
     assert set(re.findall(r"\w+", row[1])) == set(kind.__struct_fields__) - {"seq", "at"}

@@ -7,7 +7,7 @@ import pytest
 
 from gofer import Agent, Denied, Evaluator, Extension, GoferError, Session, tool
 from gofer import events as ev
-from gofer._codec import encode
+from gofer._core.codec import encode
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call, replay

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gofer import Agent, GoferError, Session, _sandbox
-from gofer._settings import home
+from gofer._config.settings import home
 from gofer.testing import ScriptedModel, call
 from gofer.tools import Checkpoints, _snapshots
 from gofer.tools._undo import undo

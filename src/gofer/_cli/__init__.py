@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gofer._secrets import mask
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 from gofer.errors import GoferError, SessionNotFound, UsageError
 
 # name: (module that defines a click command of that name, summary)
@@ -42,7 +42,7 @@ class _Gofer(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            from gofer._hints import did_you_mean
+            from gofer._util.hints import did_you_mean
 
             raise UsageError(f'Unknown command "{cmd_name}". {did_you_mean(cmd_name, _COMMANDS)}')
         module = import_module(f"gofer._cli.{_COMMANDS[cmd_name][0]}")

@@ -9,10 +9,11 @@ from typing import Any
 
 import click
 
-from gofer import Event, Result, _codec
+from gofer import Event, Result
 from gofer import events as ev
+from gofer._core import codec
 from gofer._secrets import mask
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 from gofer.messages import Thinking
 
 _COLOURS = {"act": "cyan", "done": "green", "wait": "yellow", "limit": "yellow", "stop": "yellow"}
@@ -70,19 +71,19 @@ class JsonLines(View):
         if isinstance(event, ev.RunEnded):
             self._ended = event
         elif isinstance(event, ev.RunStarted):
-            self._print({**_codec.to_data(event), "session_id": self.session})
+            self._print({**codec.to_data(event), "session_id": self.session})
         else:
-            self.write(f"{_codec.encode(event).decode()}\n")
+            self.write(f"{codec.encode(event).decode()}\n")
 
     def end(self, result: Result[Any] | None) -> None:
         if ended := result.events[-1] if result else self._ended:
-            data = {**_codec.to_data(ended), "session_id": self.session}
+            data = {**codec.to_data(ended), "session_id": self.session}
             if result:
                 data |= {"usage": result.usage, "cost": result.cost, "pending": result.pending}
             self._print(data)
 
     def _print(self, data: dict[str, Any]) -> None:
-        self.write(f"{_codec.dumps(data).decode()}\n")
+        self.write(f"{codec.dumps(data).decode()}\n")
 
 
 class Trace(View):
@@ -144,7 +145,7 @@ class Trace(View):
             return
         if self._typed:
             if result.status == "done":
-                self.write(f"{_codec.dumps(getattr(result.events[-1], 'output', None)).decode()}\n")
+                self.write(f"{codec.dumps(getattr(result.events[-1], 'output', None)).decode()}\n")
         elif result.text and result.status != "cancelled" and result.text != self._last_reply:
             if self._live:
                 self._streaming = True

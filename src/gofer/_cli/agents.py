@@ -6,11 +6,11 @@ import click
 import msgspec
 
 from gofer._cli.common import json_option, print_rows, trust_option
+from gofer._config.settings import project_folder
 from gofer._project import trust as folder_trust
 from gofer._project.agents import list_agents
-from gofer._settings import project_folder
-from gofer._terminal import plain
-from gofer._textfile import shown, warn
+from gofer._util.terminal import plain
+from gofer._util.textfile import shown, warn
 from gofer.errors import UsageError
 
 

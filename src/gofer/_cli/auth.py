@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 import click
 
-from gofer import _textfile, credentials
+from gofer import credentials
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
-from gofer._core.acting import acting
-from gofer._hints import did_you_mean
+from gofer._config.settings import settings
 from gofer._project.trust import enter
-from gofer._settings import settings
-from gofer._terminal import plain
+from gofer._util import textfile
+from gofer._util.hints import did_you_mean
+from gofer._util.terminal import plain
 from gofer.credentials._chain import locate, place_of
 from gofer.credentials._config import checked_name, config
+from gofer.credentials._current_user import acting
 from gofer.credentials._vaults import Grant, kept_by_users, owners_file
 from gofer.errors import GoferError, UsageError
 
@@ -163,7 +164,7 @@ def _credential(name: str) -> str:
 
 def _read_secret(name: str) -> str:
     if not sys.stdin.isatty():
-        return _textfile.decode(sys.stdin.buffer.read(100_000), "standard input")
+        return textfile.decode(sys.stdin.buffer.read(100_000), "standard input")
     try:
         secret = str(click.prompt(f"{name} (not shown)", hide_input=True, err=True))
     except click.Abort:

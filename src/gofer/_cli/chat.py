@@ -9,16 +9,23 @@ from typing import Any
 import click
 
 from gofer import Media, Session, Usage
-from gofer._cli._asking import at_terminal
-from gofer._cli._driving import Driver, driving
-from gofer._cli._launch import Launch, begin, launch_options, open_session, record, session_options
+from gofer._cli._questions import at_terminal
+from gofer._cli._run_flags import (
+    Launch,
+    begin,
+    launch_options,
+    open_session,
+    record,
+    session_options,
+)
+from gofer._cli._terminal_runner import TerminalRunner, driving
 from gofer._cli._trace import dollars
 from gofer._cli.common import store_option, trust_option
-from gofer._hints import did_you_mean, missing_extra
-from gofer._prices import cost_of
+from gofer._config.prices import cost_of
+from gofer._config.settings import home
 from gofer._secrets import mask
-from gofer._settings import home
-from gofer._terminal import plain
+from gofer._util.hints import did_you_mean, missing_extra
+from gofer._util.terminal import plain
 from gofer.errors import GoferError, UsageError
 from gofer.events import ModelReplied, Spent
 from gofer.extensions._approvals import mode_of
@@ -67,7 +74,7 @@ def chat(agent: str | None, id: str | None, latest: bool, store: str | None, **f
 
 
 class _Chat:
-    def __init__(self, driver: Driver, launch: Launch, session: Session[Any]) -> None:
+    def __init__(self, driver: TerminalRunner, launch: Launch, session: Session[Any]) -> None:
         self._driver, self._launch, self._session = driver, launch, session
         self._console = Console(file=sys.stdout, highlight=False)
         self._media: list[Media] = []

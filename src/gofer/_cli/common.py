@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 
 if TYPE_CHECKING:
     from gofer import Store
@@ -25,7 +25,7 @@ def prints_aside() -> AbstractContextManager[object]:
 
 def command_store(url: str | None = None) -> "Store":
     """The flag, else the setting `store`, else the SQLite file in gofer's home."""
-    from gofer._settings import home, settings
+    from gofer._config.settings import home, settings
     from gofer.stores import open_store
 
     return open_store(url or settings().store or f"sqlite:///{home() / 'sessions.db'}")

@@ -6,9 +6,9 @@ import sys
 import click
 from msgspec import structs
 
-from gofer._cli._checkups import examine
+from gofer._cli._doctor_checks import examine
 from gofer._cli.common import json_option, print_rows, prints_aside, store_option, trust_option
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 

@@ -12,7 +12,7 @@ from gofer._cli.common import command_store, json_option, print_rows, store_opti
 from gofer._project import trust as folder_trust
 from gofer.errors import UsageError
 from gofer.memory import Memory
-from gofer.memory._shelf import users
+from gofer.memory._records import users
 
 _user_option = click.option("--user", help='Only this user; "" is the sessions that have none.')
 

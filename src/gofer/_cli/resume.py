@@ -8,16 +8,17 @@ from typing import Any, TypeVar
 
 import click
 
-from gofer import Agent, Event, Pending, Session, _settings
-from gofer._cli._asking import person
-from gofer._cli._driving import Driver, driving
-from gofer._cli._launch import Launch, launch_of, launch_options, open_session, record
+from gofer import Agent, Event, Pending, Session
+from gofer._cli._questions import person
+from gofer._cli._run_flags import Launch, launch_of, launch_options, open_session, record
+from gofer._cli._terminal_runner import TerminalRunner, driving
 from gofer._cli._trace import brief, call_text, say
 from gofer._cli.common import json_option, store_option, trust_option
+from gofer._config.settings import reset
 from gofer._core.state import last_start
 from gofer._project import trust
-from gofer._terminal import plain
-from gofer._textfile import json_object
+from gofer._util.terminal import plain
+from gofer._util.textfile import json_object
 from gofer.errors import UsageError
 from gofer.events import CallAnswered, SessionStarted
 
@@ -123,7 +124,7 @@ def _settle(
 
 
 def _go_on(
-    driver: Driver, id: str, launch: Launch, agent: Agent[Any], as_json: bool, retry: bool
+    driver: TerminalRunner, id: str, launch: Launch, agent: Agent[Any], as_json: bool, retry: bool
 ) -> None:
     session = open_session(launch, agent, driver.store, id)
     driver.wait(record(session, launch))
@@ -137,7 +138,7 @@ def _fitting(id: str, pending: list[Pending], kind: str | None, only_one: bool) 
     return ids or [question.id for question in pending[:1]]  # the session says what it needs
 
 
-async def _events(driver: Driver, id: str) -> list[Event]:
+async def _events(driver: TerminalRunner, id: str) -> list[Event]:
     session: Session[Any] = await Session.load(id, driver.store)
     events = await session.events()
     if parent := getattr(events[0], "parent", None):
@@ -183,5 +184,5 @@ def _move_to(launch: Launch) -> None:
     except OSError as error:
         problem = f"This session works in {launch.folder}: {error.strerror}."
         raise UsageError(f"{problem} Restore that folder to go on.") from None
-    _settings.reset()
+    reset()
     trust.enter(launch.trust)

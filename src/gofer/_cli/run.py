@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from gofer import Agent, Media
-from gofer._cli._driving import driving
-from gofer._cli._launch import begin, launch_options, read_schema, record, session_options
-from gofer._cli._piped import read_piped
+from gofer._cli._run_flags import begin, launch_options, read_schema, record, session_options
+from gofer._cli._stdin import read_piped
+from gofer._cli._terminal_runner import driving
 from gofer._cli.common import json_option, store_option, trust_option
 from gofer._project.folders import agent_folders
 from gofer.errors import UsageError
@@ -80,6 +80,6 @@ def _split(words: tuple[str, ...]) -> tuple[str | None, str]:
 def _scheduled_prompt(agent: Agent[Any]) -> str:
     if not agent.schedule:
         return ""
-    from gofer._schedule.phrases import check_schedule
+    from gofer._config.time_phrases import check_schedule
 
     return check_schedule(agent.schedule).prompt

@@ -11,9 +11,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from gofer import GoferError, Runner, Session, Store, _settings
+from gofer import GoferError, Runner, Session, Store
 from gofer._cli import serve
-from gofer._cli._driving import driving
+from gofer._cli._daemon import hosted_agents
+from gofer._cli._terminal_runner import driving
 from gofer._cli.common import (
     command_store,
     json_option,
@@ -22,12 +23,12 @@ from gofer._cli.common import (
     store_option,
     trust_option,
 )
-from gofer._cli.hosting import hosted_agents
-from gofer._hints import did_you_mean
+from gofer._config.settings import project_folder, section
+from gofer._config.zones import spelled, zone
 from gofer._project import trust as folder_trust
 from gofer._schedule import reminders
 from gofer._schedule.jobs import Job, Ledger, configured_jobs
-from gofer._schedule.zones import spelled, zone
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
 
@@ -38,7 +39,7 @@ def schedule() -> None:
 
 def _runner(store: Store) -> Runner:
     """The one that `gofer serve` would have. It is not entered, so it resumes nothing."""
-    config = _settings.section("serve", serve.Serve)
+    config = section("serve", serve.Serve)
     return serve._runner(config, hosted_agents(config.mode), store)
 
 
@@ -106,7 +107,7 @@ def run(name: str, deliver: bool, as_json: bool, store: str | None, trust: bool)
             jobs = {job.name: job for job in configured_jobs(runner.agents)}
         if name not in jobs:
             raise UsageError(f'Unknown schedule "{name}". {did_you_mean(name, jobs)}')
-        os.chdir(_settings.project_folder())
+        os.chdir(project_folder())
         session = driver.wait(_claim(Ledger(runner), jobs[name], here=not deliver))
         if not deliver:
             sys.exit(driver.finish(session, None, as_json))

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import click
 from msgspec import Meta, Struct, structs
 
-from gofer import _settings
+from gofer._cli._daemon import MODES, hosted_agents, log_to_stderr, until_stopped
 from gofer._cli.common import command_store, store_option, trust_option
-from gofer._cli.hosting import MODES, hosted_agents, log_to_stderr, until_stopped
-from gofer._hints import missing_extra
+from gofer._config.settings import project_folder, section, variable
 from gofer._project import trust as trusting
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def serve(store: str | None, trust: bool, mcp: bool, **flags: Any) -> None:
     log_to_stderr()
     trusting.enter(trust)
     given = {name: value for name, value in flags.items() if value not in (None, "")}
-    config = structs.replace(_settings.section("serve", Serve), **given)
+    config = structs.replace(section("serve", Serve), **given)
     if mcp and (extra := sorted(given.keys() - {"mode"})):
         raise UsageError(f"--mcp speaks on standard input and output. Leave out --{extra[0]}.")
     if config.temporal and config.mode and not mcp:
@@ -66,15 +66,15 @@ def serve(store: str | None, trust: bool, mcp: bool, **flags: Any) -> None:
         asyncio.run(_offer(agents, sessions))
     else:
         # Sessions go on after a restart, so their workspace must not depend on where that began.
-        os.chdir(_settings.project_folder())
+        os.chdir(project_folder())
         asyncio.run(_host(config, agents, sessions))
 
 
 async def _offer(agents: Mapping[str, "Agent[Any]"], store: "Store") -> None:
     from gofer._project.registry import drop_ins
-    from gofer.mcp import _serving
+    from gofer.mcp import _server
 
-    await _serving.serve(agents, [*drop_ins()], store)
+    await _server.serve(agents, [*drop_ins()], store)
 
 
 async def _host(config: Serve, agents: Mapping[str, "Agent[Any]"], store: "Store") -> None:
@@ -103,7 +103,7 @@ def _runner(config: Serve, agents: Mapping[str, "Agent[Any]"], store: "Store") -
         return TemporalRunner(agents, store, address=config.temporal, name=config.name or "gofer")
     from gofer import Runner
 
-    folder = os.fsencode(os.path.realpath(_settings.project_folder()))
+    folder = os.fsencode(os.path.realpath(project_folder()))
     name = config.name or f"serve-{hashlib.sha256(folder).hexdigest()[:12]}"
     return Runner(agents, store, name=name, max_runs=config.max_runs)
 
@@ -119,7 +119,7 @@ def _http(
     from gofer.server import create_app
     from gofer.server._listen import bind, listening
 
-    token = _settings.variable("GOFER_TOKEN")
+    token = variable("GOFER_TOKEN")
     hosts = [*config.hosts, config.host]
     app = create_app(
         runner, token=token, hosts=hosts, origins=config.origins, max_body=config.max_body
@@ -138,7 +138,7 @@ async def _start(
     runner: "Runner", http: AbstractAsyncContextManager[None] | None, stack: AsyncExitStack
 ) -> None:
     from gofer._schedule.scheduler import Scheduler
-    from gofer._threads import in_thread
+    from gofer._util.threads import in_thread
     from gofer.channels import ChannelHost, configured_channels
 
     # A platform's library takes seconds to import, which would hold up runs and signals.

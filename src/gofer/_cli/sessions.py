@@ -12,13 +12,14 @@ from typing import Any, get_args
 import click
 from msgspec.structs import asdict
 
-from gofer import Event, Media, Session, Store, _codec, run_sync
+from gofer import Event, Media, Session, Store, run_sync
 from gofer import events as ev
 from gofer._cli._trace import brief, call_text, dollars
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
-from gofer._prices import cost_of
+from gofer._config.prices import cost_of
+from gofer._core import codec
 from gofer._project.trust import enter
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.stores import SessionInfo
 
@@ -85,8 +86,8 @@ def show(id: str, as_json: bool, **place: Any) -> None:
     info, cost = SessionInfo(id), cost_of(events)
     info.add(events)
     if as_json:
-        data = {"cost": cost, "pending": pending, "events": [*map(_codec.to_data, events)]}
-        click.echo(json.dumps(json.loads(_codec.dumps({**asdict(info), **data})), indent=2))
+        data = {"cost": cost, "pending": pending, "events": [*map(codec.to_data, events)]}
+        click.echo(json.dumps(json.loads(codec.dumps({**asdict(info), **data})), indent=2))
         return
     for event in events:
         label, text = _describe(event)
@@ -124,8 +125,8 @@ def _describe(event: Event) -> tuple[str, str]:
             )
         case ev.RunEnded():
             return event.status, brief(event.reason)
-    data = {k: v for k, v in _codec.to_data(event).items() if k not in ("type", "seq", "at")}
-    return event.type, brief(_codec.dumps(data).decode())
+    data = {k: v for k, v in codec.to_data(event).items() if k not in ("type", "seq", "at")}
+    return event.type, brief(codec.dumps(data).decode())
 
 
 @_subcommand("fork")
@@ -154,7 +155,7 @@ def rewind(id: str, to: int, **place: Any) -> None:
 def export(id: str, output: str | None, **place: Any) -> None:
     """Write a session's log as JSON lines, which gofer.testing.replay takes."""
     events = run_sync(_load(id, **place).events())
-    data = b"".join(_codec.encode(event) + b"\n" for event in events)
+    data = b"".join(codec.encode(event) + b"\n" for event in events)
     if output in (None, "-"):
         click.echo(plain(data.decode()) if sys.stdout.isatty() else data, nl=False)
         return

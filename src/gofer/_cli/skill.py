@@ -9,17 +9,17 @@ import click
 import msgspec
 
 from gofer._cli.common import json_option, print_rows, trust_option
-from gofer._hints import did_you_mean
 from gofer._project import scaffold
 from gofer._project import trust as folder_trust
 from gofer._project.folders import agent_folders, own_folders
-from gofer._terminal import plain
-from gofer._textfile import shown
+from gofer._util.hints import did_you_mean
+from gofer._util.terminal import plain
+from gofer._util.textfile import shown
 from gofer.errors import UsageError
 from gofer.skills import Skill, Skills
-from gofer.skills._finding import shared_folders
-from gofer.skills._review import PORTABLE_NAME, review
+from gofer.skills._discovery import shared_folders
 from gofer.skills._tools import other_files
+from gofer.skills._validation import PORTABLE_NAME, review
 
 _agent_option = click.option("--agent", metavar="NAME", help="Only the skills that this agent has.")
 

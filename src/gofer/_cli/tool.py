@@ -10,16 +10,17 @@ from typing import Any
 import click
 
 from gofer import Agent, Context, GoferError, Tool, ToolResult, _plugins
+from gofer._agent import resolve_tool
 from gofer._cli.common import json_option, print_rows, prints_aside, trust_option
-from gofer._core.executing import call_alone
-from gofer._hints import did_you_mean
+from gofer._core.tool_exec import call_alone
+from gofer._core.toolbox import Toolbox
 from gofer._project import trust as folder_trust
 from gofer._project.agents import load_agent, summary
 from gofer._project.folders import BUILT_IN, agent_folders, own_folders
 from gofer._project.registry import drop_ins, mcp_servers, with_files
-from gofer._terminal import plain
-from gofer._textfile import decode, json_object, shown, warn
-from gofer._toolbox import Toolbox
+from gofer._util.hints import did_you_mean
+from gofer._util.terminal import plain
+from gofer._util.textfile import decode, json_object, shown, warn
 from gofer.errors import InvalidValue, UsageError
 
 _agent_option = click.option(
@@ -109,7 +110,7 @@ async def _tools(agent: Agent[Any] | None) -> AsyncGenerator[tuple[Tool, str], N
             yield pair
         servers = mcp_servers().values()
     else:
-        box = Toolbox(agent.tools)
+        box = Toolbox(resolve_tool, agent.tools)
         for found in box.tools.values():
             yield found, agent.name
         servers = [entry for entry in box.extensions if type(entry).__name__ == "Server"]
@@ -127,7 +128,7 @@ def _local_tools() -> Iterator[tuple[Tool, str]]:
     yield from with_files(drop_ins())
     for name in _plugins.names("tools"):
         try:
-            tools = Toolbox([name]).tools.values()
+            tools = Toolbox(resolve_tool, [name]).tools.values()
         except UsageError as error:
             warn(str(error))
             continue

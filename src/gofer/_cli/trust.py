@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from gofer._cli.common import json_option, print_rows
+from gofer._config.settings import project_folder
 from gofer._project.trust import guarded, set_trusted, trusted_folders
-from gofer._settings import project_folder
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 from gofer.errors import UsageError
 
 

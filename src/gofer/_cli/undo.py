@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gofer._cli.common import command_store, store_option, trust_option
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ async def _undo(store: "Store", id: str | None, force: bool, keep: bool) -> str:
 
 async def _latest(store: "Store") -> str:
     """Sessions that are wholly undone are passed over, so that undoing again goes further back."""
-    from gofer._cli._launch import launch_of
+    from gofer._cli._run_flags import launch_of
     from gofer._core.state import last_start
     from gofer.tools._undo import last_turn
 

@@ -4,10 +4,10 @@ import asyncio
 
 import click
 
-from gofer import _settings
+from gofer._cli._daemon import MODES, hosted_agents, log_to_stderr, until_stopped
 from gofer._cli.common import command_store, store_option, trust_option
-from gofer._cli.hosting import MODES, hosted_agents, log_to_stderr, until_stopped
 from gofer._cli.serve import Serve
+from gofer._config.settings import section
 from gofer._project.trust import enter
 from gofer.errors import UsageError
 
@@ -31,7 +31,7 @@ def worker(
 ) -> None:
     """Run this folder's agents for a Temporal cluster, until SIGTERM or Ctrl-C."""
     enter(trust)
-    served = _settings.section("serve", Serve)
+    served = section("serve", Serve)
     queue = name or served.name or "gofer"
     if not (server := address or served.temporal or ""):
         raise UsageError("Name the server: --temporal HOST:PORT, or temporal in [serve].")

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gofer import _plugins
+from gofer._config.settings import settings
 from gofer._secrets import looks_secret, mask, remember
-from gofer._settings import settings
+from gofer.credentials import find_local
 from gofer.events import Event, ToolOutputDelta
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class _Config(Mapping[str, Any]):
             if isinstance(value, str) and looks_secret(key):
                 remember(value)
             return value
-        if (secret := _plugins.find("parts", "find_credential")(key)) is None:
+        if (secret := find_local(key)) is None:
             raise KeyError(
                 f"{key} (set it in the settings under [tools], or as {key.upper()}; "
                 "for a user's own, await credentials.require)"

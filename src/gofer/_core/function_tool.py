@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
 
-from gofer import _threads
-from gofer._core.checks import names_its_keywords
 from gofer._core.context import Context
 from gofer._core.tool import Tool, ToolResult, check_tool
+from gofer._util import threads
+from gofer._util.validate import names_its_keywords
 from gofer.errors import UsageError
 from gofer.events import Effect
 from gofer.schema._shape import Signature
@@ -67,7 +67,7 @@ class FunctionTool(Tool, Generic[P, R]):
         if self._is_async:
             value = await self._function(**input)
         else:
-            value = await _threads.call(self._function, **input)
+            value = await threads.call(self._function, **input)
         return value if isinstance(value, ToolResult) else ToolResult.success(value)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from gofer import events as ev
 from gofer._core import inputs
 from gofer._core.journal import Journal
+from gofer._core.poller import Watching
 from gofer._core.subscribers import Feed
-from gofer._core.watch import Watching
 from gofer.errors import SessionNotFound
 from gofer.events import Event, Pending
 from gofer.messages import Input, Message

@@ -5,13 +5,13 @@ from typing import Any
 from msgspec import to_builtins
 
 from gofer import events as ev
-from gofer._codec import storable
-from gofer._core.calling import close_calls
-from gofer._core.checks import expect
-from gofer._core.driving import holding
+from gofer._core.codec import storable
+from gofer._core.driver import holding
 from gofer._core.journal import Journal
 from gofer._core.state import State
+from gofer._core.tool_step import close_calls
 from gofer._secrets import mask
+from gofer._util.validate import expect
 from gofer.errors import InvalidValue, UsageError
 from gofer.events import Event
 from gofer.messages import Input, Media, Message, Text

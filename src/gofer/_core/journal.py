@@ -6,12 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any
 
-from gofer import _codec
-from gofer._core import watch
+from gofer._core import codec, poller
 from gofer._core.state import State
 from gofer._core.store import Store
 from gofer._core.subscribers import Subscribers
-from gofer._threads import spawn
+from gofer._util.threads import spawn
 from gofer.errors import Conflict, GoferError, SessionNotFound, UsageError
 from gofer.events import Delta, Event, SessionStarted
 
@@ -105,9 +104,9 @@ class Journal:
                 raise SessionNotFound(f'The session "{self.id}" has been deleted.') from None
             self._take(found)
             # A store that lost its connection and tried again meets its own first try.
-            return list(map(_codec.encode, found[: len(batch)])) == list(map(_codec.encode, batch))
+            return list(map(codec.encode, found[: len(batch)])) == list(map(codec.encode, batch))
         self._take(batch)
-        watch.announce(self)
+        poller.announce(self)
         return True
 
     def _take(self, events: Events) -> None:
@@ -130,7 +129,7 @@ class Journal:
         if isinstance(event, Delta):
             self.soon(lambda: self.subscribers.publish(event))
         else:
-            self._outbox.append(_codec.storable(event))
+            self._outbox.append(codec.storable(event))
             self.soon(lambda: spawn(self._quietly(self.flush)))
         return _Flush(self)
 
@@ -162,7 +161,7 @@ class Journal:
         if here is self.loop:
             return False
         if self.loop is not None:
-            if self.loop.is_running() and (watch.is_watched(self) or self._lock.locked()):
+            if self.loop.is_running() and (poller.is_watched(self) or self._lock.locked()):
                 return True
             self._lock = asyncio.Lock()
         self.loop = here

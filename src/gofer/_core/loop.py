@@ -1,9 +1,9 @@
 """The one loop: look at the state, and do what is missing."""
 
-from gofer._core.asking import Asker
-from gofer._core.calling import Caller, close_calls
+from gofer._core.model_step import Asker
 from gofer._core.run import Run
 from gofer._core.state import LAST, AskModel, RunTools, Stop
+from gofer._core.tool_step import Caller, close_calls
 from gofer.events import Event, RunEnded, RunStarted, Status
 
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gofer._threads import spawn
+from gofer._util.threads import spawn
 from gofer.errors import UsageError
 from gofer.events import Event, TextDelta, ThinkingDelta
 

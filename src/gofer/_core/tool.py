@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import msgspec
 
-from gofer._codec import dumps
-from gofer._core.checks import expect, seconds
-from gofer._hints import did_you_mean
+from gofer._core.result_text import result_text
+from gofer._util.hints import did_you_mean
+from gofer._util.validate import expect, seconds
 from gofer.errors import UsageError
 from gofer.events import Effect, Outcome, Pending
 from gofer.messages import Media
@@ -40,9 +40,9 @@ class ToolResult(msgspec.Struct, frozen=True):
         if isinstance(content, Media):
             return cls("completed", "", (content, *media))
         if isinstance(content, list | tuple) and any(isinstance(item, Media) for item in content):
-            text = "\n".join(_text(item) for item in content if not isinstance(item, Media))
+            text = "\n".join(result_text(item) for item in content if not isinstance(item, Media))
             return cls("completed", text, (*(i for i in content if isinstance(i, Media)), *media))
-        return cls("completed", _text(content), media)
+        return cls("completed", result_text(content), media)
 
     @classmethod
     def failure(cls, message: str) -> Self:
@@ -61,24 +61,6 @@ class ToolResult(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, **changes)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None:
-        return ""
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    try:
-        return dumps(value).decode()
-    except RecursionError:
-        return "The call succeeded, but its result contains itself or nests too deeply to show."
-    except (TypeError, ValueError):
-        try:
-            return dumps(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)).decode()
-        except (TypeError, ValueError, RecursionError):
-            return str(value)
-
-
 def check_tool(tool: "Tool") -> None:
     """Raise `UsageError` if an attribute is wrong."""
     if not tool.name or not isinstance(tool.name, str):
@@ -88,10 +70,6 @@ def check_tool(tool: "Tool") -> None:
         raise UsageError(f'Unknown effect "{tool.effect}" of {tool.name}. {hint}')
     seconds(tool.timeout, f"The timeout of {tool.name}")
     expect(tool.input_schema, dict, f"The input_schema of {tool.name}", "a JSON Schema in a dict")
-
-
-def _plain(value: Any) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
 class Tool:

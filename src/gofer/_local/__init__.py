@@ -4,7 +4,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from gofer._core.model import Model
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 
 

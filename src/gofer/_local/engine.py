@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gofer._config.settings import variable
 from gofer._secrets import looks_secret
-from gofer._settings import variable
 from gofer.errors import GoferError, UsageError
 
 _CONTEXT = 8192

@@ -20,7 +20,7 @@ _ONNX = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 Choice = Callable[[Collection[str]], list[str]]
 
 
-class Refused(UsageError):
+class HubRefused(UsageError):
     """The hub has no such repository, or will not serve it."""
 
 
@@ -49,7 +49,7 @@ def _default() -> list[Path]:
     if not _converted_path(FALLBACK).exists():
         try:
             return _fetch(DEFAULT, _choose)
-        except Refused:
+        except HubRefused:
             pass
     logger.warning("The hub refused %s, so the embedded model is %s.", DEFAULT, FALLBACK)
     return [_converted(FALLBACK)]
@@ -120,7 +120,7 @@ def _hub_errors(repository: str) -> Iterator[None]:
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):
             fix = "Check the name; for a gated model, set HF_TOKEN."
-            raise Refused(f"The hub refused {repository} (HTTP {status}). {fix}") from None
+            raise HubRefused(f"The hub refused {repository} (HTTP {status}). {fix}") from None
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         fix = "Run it again, or name a file: local:FILE.gguf"
         raise GoferError(f"Cannot download {repository}: {cause}. {fix}") from None

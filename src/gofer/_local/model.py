@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from gofer._core.model import Model, Prompt, Request
-from gofer._local import hub, prompting
+from gofer._local import hub, tool_prompts
 from gofer._local.engine import Engine
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
 from gofer.errors import BadRequest, UsageError
 from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import Media, Message, Reply, Text, Usage
@@ -45,14 +45,14 @@ class LocalModel(Model):
         request = request.replace(options={"chat_template_kwargs": thinking, **options})
         if not engine.knows_tools:
             if request.tools and request.messages and request.messages[-1].role != "tool":
-                choice = await client.complete(prompting.choosing(request))
-                if call := prompting.chosen(choice.text, request.tools):
+                choice = await client.complete(tool_prompts.choosing(request))
+                if call := tool_prompts.chosen(choice.text, request.tools):
                     message = Message("assistant", (call,), self.name)
                     cut = choice.stop_reason == "length"
                     yield Reply(message, "length" if cut else "tool_calls", choice.usage)
                     return
                 spent = choice.usage
-            request, opening = prompting.answering(request), prompting.opening(request)
+            request, opening = tool_prompts.answering(request), tool_prompts.opening(request)
         unsaid = opening  # the server sends only what follows it
         async for item in client.stream(request):
             if isinstance(item, Reply):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 
 _MAX_TOKENS = 256

@@ -1,19 +1,18 @@
 """Agents by name. Listing them imports little and runs none of their code."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from gofer._hints import did_you_mean
+from gofer._config.settings import project_folder, settings
 from gofer._project import trust
-from gofer._project.definition import add_up, file_layer, settings_layers
+from gofer._project.definition import add_up, file_layer, settings_layers, summary
 from gofer._project.folders import AGENT_FOLDERS, Folder, agent_folders, folder_at, literals
-from gofer._settings import project_folder, settings
-from gofer._textfile import read_prose, read_text, warn
+from gofer._util.hints import did_you_mean
+from gofer._util.textfile import read_prose, read_text, warn
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def load_agent(
 
     The override `mode` is the command's `--mode`: rules stay, and so does being read-only.
     """
-    from gofer._project.loading import build
+    from gofer._project.loader import build
 
     folders = agent_folders()
     _warn_of_typos(folders)
@@ -97,13 +96,6 @@ def _row(folder: Folder) -> AgentRow:
     )
 
 
-def summary(instructions: object) -> str:
-    """The first sentence of a prompt, for an agent with no description."""
-    lines = [line.strip() for line in str(instructions or "")[:2000].split("\n")]
-    first = next((line for line in lines if line and not line.startswith(("#", "---"))), "")
-    return re.split(r"(?<=[.!?])\s", first)[0][:200]
-
-
 def default_agent(agents: Mapping[str, "Agent[Any]"]) -> str:
     """Whom a channel or a schedule means if it names nobody."""
     own = list(agents)
@@ -126,7 +118,7 @@ class _AgentMap(Mapping[str, "Agent[Any]"]):
         self._loaded: dict[str, Agent[Any]] = {}
 
     def __getitem__(self, name: str) -> "Agent[Any]":
-        from gofer._project.loading import build
+        from gofer._project.loader import build
 
         if name not in self._loaded:
             self._loaded[name] = build(self._folders[name], self._folders, *self._given)

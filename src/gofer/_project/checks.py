@@ -8,8 +8,8 @@ from gofer._project.definition import file_layer
 from gofer._project.folders import folder_at, own_folders
 from gofer._project.modules import explain
 from gofer._project.registry import python_files
-from gofer._textfile import read_bytes, read_prose
-from gofer.skills._review import review
+from gofer._util.textfile import read_bytes, read_prose
+from gofer.skills._validation import review
 
 
 @tool(effect="read")

@@ -1,12 +1,13 @@
 """What agent.toml and `[agents.NAME]` may say, and how such layers add up."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from gofer._settings import Table, check, merge, origins
-from gofer._textfile import read_toml, shown
+from gofer._config.settings import Table, check, merge, origins
+from gofer._util.textfile import read_toml, shown
 
 Layer = tuple[str, Table]  # where the values come from, and the values
 _Count = Annotated[int, Meta(ge=1)]
@@ -92,3 +93,10 @@ def _combine(key: str, lower: Any, upper: Any) -> Any:
         return merged["mode"] if merged.keys() == {"mode"} else merged
     tables = isinstance(lower, dict) and isinstance(upper, dict)
     return merge(lower, upper) if tables and key not in ("output", "schedule") else upper
+
+
+def summary(instructions: object) -> str:
+    """The first sentence of a prompt, for an agent with no description."""
+    lines = [line.strip() for line in str(instructions or "")[:2000].split("\n")]
+    first = next((line for line in lines if line and not line.startswith(("#", "---"))), "")
+    return re.split(r"(?<=[.!?])\s", first)[0][:200]

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gofer._settings import home, project_folder, project_root, settings
-from gofer._textfile import entries
+from gofer._config.settings import home, project_folder, project_root, settings
+from gofer._util.textfile import entries
 
 AGENT_FOLDERS = ("agents", "app/agents")
 BUILT_IN = Path(__file__).parents[1] / "agents"

@@ -11,8 +11,8 @@ from importlib.util import find_spec, module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 
-from gofer._settings import project_root
-from gofer._textfile import shown
+from gofer._config.settings import project_root
+from gofer._util.textfile import shown
 from gofer.errors import GoferError, UsageError
 
 _lock = threading.RLock()

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gofer import Tool
-from gofer._hints import did_you_mean
+from gofer._agent import resolve_tool
+from gofer._config.settings import home, project_root, settings
+from gofer._core.toolbox import Toolbox
 from gofer._project.folders import AGENT_FOLDERS
 from gofer._project.modules import explain, import_file
-from gofer._settings import home, project_root, settings
-from gofer._textfile import entries, shown, warn
-from gofer._toolbox import Toolbox
+from gofer._util.hints import did_you_mean
+from gofer._util.textfile import entries, shown, warn
 from gofer.errors import UsageError
 from gofer.schema import Shape
 
@@ -29,7 +30,7 @@ class ToolRegistry:
 
     def register(self, entry: T) -> T:
         """Add a function, a `Tool` or its class, or a built-in's name. Also a decorator."""
-        self._tools = Toolbox([*self._tools.values(), entry]).tools
+        self._tools = Toolbox(resolve_tool, [*self._tools.values(), entry]).tools
         return entry
 
     def get(self, name: str) -> Tool:
@@ -118,7 +119,7 @@ def _tools_in(file: Path) -> tuple[list[Tool], dict[str, list[Any]]]:
             if kind.__module__ == module.__name__ and not used and not is_base:
                 tools.append(kind())
         services = _services_in(module.__name__, values)
-        tools = [*Toolbox([*tools, *services.values()]).tools.values()]
+        tools = [*Toolbox(resolve_tool, [*tools, *services.values()]).tools.values()]
         for tool in tools:
             if not callable(tool):  # a function's schema is made by us
                 Shape(tool.input_schema).check()

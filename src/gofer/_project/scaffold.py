@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from gofer._config.settings import project_folder
 from gofer._project.folders import AGENT_FOLDERS
-from gofer._settings import project_folder
-from gofer._textfile import shown
+from gofer._util.textfile import shown
 from gofer.errors import UsageError
 
 _AGENT = """\

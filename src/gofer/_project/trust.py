@@ -6,10 +6,10 @@ Trust covers one folder and not those below it, where a repository may be cloned
 import os
 from pathlib import Path
 
-from gofer import _settings
-from gofer._atomic import write_atomically
+from gofer._config.settings import home, pin, project_folder, project_root, trusts_all
 from gofer._project.folders import AGENT_FOLDERS, Folder
-from gofer._textfile import entries, read_text, warn
+from gofer._util.atomic import write_atomically
+from gofer._util.textfile import entries, read_text, warn
 from gofer.errors import UsageError
 
 FIX = "Read what it holds, then run: gofer trust (or pass --trust for this once)"
@@ -17,9 +17,9 @@ FIX = "Read what it holds, then run: gofer trust (or pass --trust for this once)
 
 def enter(trust: bool = False) -> None:
     """Every subcommand calls this first: from here on, an untrusted folder is ignored."""
-    folder = _settings.project_folder()
+    folder = project_folder()
     trusted = trust or is_trusted(folder)
-    _settings.pin(trusted, trusts_all=trust)
+    pin(trusted, trusts_all=trust)
     if not trusted and (found := guarded(folder)):
         names = ", ".join(found[:3]) + (" and more" if found[3:] else "")
         warn(f"This folder is not trusted, so gofer ignores {names}. {FIX}")
@@ -27,13 +27,13 @@ def enter(trust: bool = False) -> None:
 
 def require(agent: Folder) -> None:
     """Refuse an agent that brings code or settings from a folder that is not trusted."""
-    path, root = agent.path, _settings.project_root()
-    if path is None or agent.built_in or path.parent == _settings.home() / "agents":
+    path, root = agent.path, project_root()
+    if path is None or agent.built_in or path.parent == home() / "agents":
         return
     owners = [
         path.parents[place.count("/") + 1] for place in AGENT_FOLDERS if path.parent.match(place)
     ]
-    if _settings.trusts_all() or root in owners:
+    if trusts_all() or root in owners:
         return
     # Instructions alone do nothing, unless they are a link to one of the user's own files.
     linked = any(os.path.islink(file) for file in agent.files.values())
@@ -41,7 +41,7 @@ def require(agent: Folder) -> None:
     if linked or has_scripts or agent.files.keys() & {"agent.toml", "agent.py", "tools"}:
         if not any(is_trusted(folder) for folder in (path, *owners)):
             owner = owners[-1] if owners else path
-            fix = FIX if owner == _settings.project_folder() else f"Run: gofer trust {owner}"
+            fix = FIX if owner == project_folder() else f"Run: gofer trust {owner}"
             raise UsageError(f'The agent "{agent.name}" is in a folder that is not trusted. {fix}')
 
 
@@ -49,7 +49,7 @@ def guarded(folder: Path) -> list[str]:
     """What trusting this folder would bring into force."""
     files = entries(folder)
     found = [files.get(name, "") for name in ("gofer.toml", ".env", ".mcp.json")]
-    tools = [folder / ".gofer" / "tools"] if folder / ".gofer" != _settings.home() else []
+    tools = [folder / ".gofer" / "tools"] if folder / ".gofer" != home() else []
     for place in AGENT_FOLDERS:
         for agent in entries(folder / place).values():
             files = entries(agent)
@@ -68,7 +68,7 @@ def is_bare(folder: Path) -> bool:
     inside = [folder / parent / "skills" for parent in (".gofer", ".agents", ".claude")]
     inside += [Path(files["skills"]) for files in own if "skills" in files]
     linked = any(os.path.islink(file) for files in own for file in files.values())
-    texts = (_is_text(path) for path in inside if path.parent != _settings.home())
+    texts = (_is_text(path) for path in inside if path.parent != home())
     return not guarded(folder) and not linked and all(texts)
 
 
@@ -80,7 +80,7 @@ def _is_text(folder: Path) -> bool:
 
 
 def trusted_folders() -> list[str]:
-    path = _settings.home() / "trusted"
+    path = home() / "trusted"
     return [line for line in read_text(path).split("\n") if line] if os.path.exists(path) else []
 
 
@@ -89,7 +89,7 @@ def is_trusted(folder: Path) -> bool:
 
 
 def set_trusted(folder: Path, trusted: bool) -> None:
-    line, path = _line(folder), _settings.home() / "trusted"
+    line, path = _line(folder), home() / "trusted"
     lines = [other for other in trusted_folders() if other != line] + [line] * trusted
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from gofer._hints import did_you_mean
 from gofer._sandbox.paths import is_secret, is_within, program
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
 _ISOLATION = (

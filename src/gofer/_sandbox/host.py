@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gofer._config.settings import home, project_folder
 from gofer._sandbox.paths import is_within, program
-from gofer._settings import home, project_folder
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /sys /home/linuxbrew"
 _SYSTEM_SECRETS = "shadow shadow- gshadow gshadow- ssl/private sudoers sudoers.d krb5.keytab"

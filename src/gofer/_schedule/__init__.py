@@ -1,1 +1,1 @@
-"""Jobs and reminders. Loading an agent imports `phrases`, so nothing is imported here."""
+"""Jobs and reminders."""

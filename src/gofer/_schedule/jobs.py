@@ -11,12 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gofer import Agent, GoferError, Runner, Session
-from gofer._hints import did_you_mean
+from gofer._config.settings import check, origins, settings
+from gofer._config.time_phrases import Recurrence, Schedule, check_schedule, rule
+from gofer._config.zones import spelled
 from gofer._project.agents import default_agent, list_agents
-from gofer._schedule.phrases import Rule, Schedule, check_schedule, rule
-from gofer._schedule.zones import spelled
-from gofer._settings import check, origins, settings
-from gofer._textfile import warn
+from gofer._util.hints import did_you_mean
+from gofer._util.textfile import warn
 from gofer.errors import UsageError
 
 Agents = Mapping[str, Agent[Any]]
@@ -30,7 +30,7 @@ class Job(Struct, frozen=True):
     name: str
     agent: str
     schedule: Schedule
-    rule: Rule
+    rule: Recurrence
 
     @classmethod
     def of(cls, name: str, agent: str, value: Any) -> Self:

@@ -9,10 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gofer import Context, GoferError, Runner, Store, ToolResult, tool
-from gofer._schedule.phrases import first_time, rule
-from gofer._schedule.zones import spelled, zone
+from gofer._config.settings import section
+from gofer._config.time_phrases import first_time, rule
+from gofer._config.zones import spelled, zone
 from gofer._secrets import mask
-from gofer._settings import section
 from gofer.errors import UsageError
 from gofer.events import SessionStarted
 
@@ -25,7 +25,7 @@ _LONGEST_QUIET = 60
 _MOST, _LONGEST = 100, 2000
 
 
-class Options(Struct, frozen=True, forbid_unknown_fields=True):
+class ReminderSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """The table `[tools.reminders]`."""
 
     timezone: str | None = None
@@ -61,7 +61,7 @@ async def remove(store: Store, id: str) -> None:
         await store.swap(_SPACE, id, data, None)
 
 
-class Sender:
+class ReminderSender:
     """Reads the reminders only when one is due or new, since there may be many."""
 
     def __init__(self, runner: Runner, host: "ChannelHost") -> None:
@@ -145,7 +145,7 @@ async def set_reminder(
         timezone: Such as Europe/Berlin. Leave it out unless the user has named one.
     """
     store, own, id = _store(context), await _own(context), context.call_key[:12]
-    options, (chat, runner) = section("tools.reminders", Options), _origin(context)
+    options, (chat, runner) = section("tools.reminders", ReminderSettings), _origin(context)
     if id not in own:
         if not 0 < len(text.strip()) <= _LONGEST:
             return ToolResult.failure(f"A reminder has 1 to {_LONGEST:,} characters.")
@@ -174,7 +174,7 @@ async def set_reminder(
 @tool(effect="read")
 async def list_reminders(context: Context) -> str:
     """The user's reminders with their ids, and the present date and time."""
-    now = spelled(time.time(), zone(section("tools.reminders", Options).timezone))
+    now = spelled(time.time(), zone(section("tools.reminders", ReminderSettings).timezone))
     lines = [f"[{id}] {reminder}" for id, reminder in (await _own(context)).items()]
     return "\n".join([f"It is {now}.", *(lines or ["There are no reminders."])])
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from gofer import GoferError, Runner, Session
+from gofer._config.zones import spelled
 from gofer._schedule import reminders
 from gofer._schedule.jobs import Job, Ledger, Slot, configured_jobs
-from gofer._schedule.zones import spelled
 from gofer.channels import ChannelHost
 from gofer.errors import UsageError
 from gofer.events import RunEnded
@@ -37,7 +37,7 @@ class Scheduler:
         self._runner = runner
         self._host = host
         self._ledger = Ledger(runner)
-        self._reminders = reminders.Sender(runner, host)
+        self._reminders = reminders.ReminderSender(runner, host)
         self._poll_seconds = poll_seconds
         self._clock = clock
         self._problems: dict[str, str] = {}

@@ -1,7 +1,6 @@
 """Where people talk to an agent: Telegram, Discord, Slack, or a channel of your own."""
 
-from gofer.channels._config import configured_channels
-from gofer.channels._contract import (
+from gofer.channels._channel import (
     Attachment,
     Channel,
     ChannelError,
@@ -9,6 +8,7 @@ from gofer.channels._contract import (
     IncomingMessage,
     OutgoingMessage,
 )
+from gofer.channels._config import configured_channels
 from gofer.channels._host import ChannelHost
 
 __all__ = [

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gofer import Media
 from gofer._secrets import mask
-from gofer.channels._contract import Channel, ChannelError, OutgoingMessage
+from gofer.channels._channel import Channel, ChannelError, OutgoingMessage
 from gofer.channels._records import Address, Due, Records
 from gofer.channels._split import split
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from msgspec import Struct, structs
 
 from gofer import _plugins
-from gofer._hints import did_you_mean
-from gofer._settings import check, project_root, settings
-from gofer.channels._contract import Channel
+from gofer._config.settings import check, project_root, settings
+from gofer._util.hints import did_you_mean
+from gofer.channels._channel import Channel
 from gofer.errors import UsageError
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from gofer import GoferError, Pending, Runner, Session, Usage
 from gofer import events as ev
-from gofer.channels import _wording
-from gofer.channels._contract import Channel, Ids, IncomingMessage
+from gofer.channels import _phrases
+from gofer.channels._channel import Channel, Ids, IncomingMessage
 from gofer.channels._files import take_in
 from gofer.channels._outbox import Outbox
 from gofer.channels._records import Address, Chat, digest
@@ -131,7 +131,7 @@ class Conversation:
                 return await self._status(session)
             case "approve" | "reject":
                 return await self._decide(session, name == "approve", rest)
-        return _wording.HELP
+        return _phrases.HELP
 
     async def _new(self, session: Session[Any]) -> str:
         if await session.cancel(by=self._by):
@@ -157,7 +157,7 @@ class Conversation:
             f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out",
         ]
         for asker, question in await self._questions(session):
-            how = f"/approve {_wording.code_for(asker.id, question.id)}"
+            how = f"/approve {_phrases.code_for(asker.id, question.id)}"
             lines.append(
                 f"`{question.name}` waits for {how if question.kind == 'approval' else 'an answer'}"
             )
@@ -168,7 +168,7 @@ class Conversation:
         if deciders and not listed(self._message.user, deciders):
             return f"`{self._by}` may not approve or reject calls."
         asked = {
-            _wording.code_for(session.id, question.id): (session, question)
+            _phrases.code_for(session.id, question.id): (session, question)
             for session, question in await self._questions(current)
             if question.kind == "approval" or not approved
         }

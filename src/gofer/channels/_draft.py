@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from gofer._secrets import mask
+from gofer.channels._channel import OutgoingMessage
 from gofer.channels._claim import Claim, describe
-from gofer.channels._contract import OutgoingMessage
 from gofer.channels._split import split
 
 logger = logging.getLogger("gofer.channels")

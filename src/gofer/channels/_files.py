@@ -10,11 +10,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from gofer import Context, Event, Extension, GoferError, Media, Run, Session, tool
-from gofer._atomic import write_atomically
 from gofer._secrets import mask
-from gofer._threads import in_thread
+from gofer._util.atomic import write_atomically
+from gofer._util.threads import in_thread
+from gofer.channels._channel import Attachment
 from gofer.channels._claim import describe
-from gofer.channels._contract import Attachment
 from gofer.channels._records import digest
 from gofer.errors import UsageError
 from gofer.events import SessionStarted

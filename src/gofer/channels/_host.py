@@ -14,10 +14,10 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from gofer import Runner, Session
-from gofer._hints import did_you_mean
 from gofer._secrets import mask
+from gofer._util.hints import did_you_mean
+from gofer.channels._channel import Channel, ChannelError, IncomingMessage
 from gofer.channels._claim import describe
-from gofer.channels._contract import Channel, ChannelError, IncomingMessage
 from gofer.channels._conversation import Conversation, listed
 from gofer.channels._outbox import Outbox
 from gofer.channels._platform import CatchingUp

@@ -11,9 +11,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from gofer import GoferError, Runner, Session
+from gofer.channels._channel import Channel
 from gofer.channels._claim import Claim, ClaimLost, describe
-from gofer.channels._contract import Channel
-from gofer.channels._courier import Courier
+from gofer.channels._delivery import Delivery
 from gofer.channels._records import UNPLACED, Address, Due, Records, digest
 
 logger = logging.getLogger("gofer.channels")
@@ -147,7 +147,7 @@ class Outbox:
     async def _deliver(self, claim: Claim, listening: asyncio.Event) -> None:
         keeper = asyncio.create_task(claim.keep())
         try:
-            await Courier(self._runner, claim, listening).run()
+            await Delivery(self._runner, claim, listening).run()
         except ClaimLost:
             pass
         except asyncio.CancelledError:

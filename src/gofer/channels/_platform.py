@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from gofer import credentials
-from gofer._hints import missing_extra
 from gofer._secrets import remember
-from gofer.channels._contract import Channel
+from gofer._util.hints import missing_extra
+from gofer.channels._channel import Channel
 from gofer.channels._records import Bookmark
 from gofer.errors import UsageError
 

@@ -12,8 +12,8 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from gofer._http import connector, proxy_for
-from gofer.channels._contract import (
+from gofer._util.http import connector, proxy_for
+from gofer.channels._channel import (
     Attachment,
     ChannelError,
     Handler,

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from gofer import _http
+from gofer._util import http
 from gofer.channels import _mrkdwn
-from gofer.channels._contract import (
+from gofer.channels._channel import (
     Attachment,
     Channel,
     ChannelError,
@@ -67,9 +67,9 @@ class Slack(Channel):
             raise UsageError("Slack's bot token begins with xoxb-, and its app token with xapp-.")
         # The library would post again after a lost reply; the host decides on retries.
         self._web = AsyncWebClient(
-            token, self._base_url, ssl=_http.certificates(), retry_handlers=[]
+            token, self._base_url, ssl=http.certificates(), retry_handlers=[]
         )
-        self._web.session, self._web.proxy = await _http.client(), _http.proxy_for(self._base_url)
+        self._web.session, self._web.proxy = await http.client(), http.proxy_for(self._base_url)
 
     async def check(self) -> str:
         async with _translated():
@@ -153,8 +153,8 @@ class Slack(Channel):
         # A file that is only linked lies on another's server, which must not get the token.
         if place.scheme != api.scheme or place.netloc not in (api.netloc, f"files.{api.netloc}"):
             raise ChannelError("The file is not kept by Slack.")
-        headers, http = {"Authorization": f"Bearer {self._web.token}"}, await _http.client()
-        async with http.get(url, headers=headers, proxy=self._web.proxy) as reply:
+        headers, client = {"Authorization": f"Bearer {self._web.token}"}, await http.client()
+        async with client.get(url, headers=headers, proxy=self._web.proxy) as reply:
             if reply.status != 200 or (reply.content_type == "text/html" != media_type):
                 raise ChannelError("Slack withholds it. The app needs the scope files:read.")
             return await reply.read()

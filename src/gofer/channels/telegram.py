@@ -9,9 +9,9 @@ from typing import Any
 
 import aiohttp
 
-from gofer._http import connector, proxy_for
 from gofer._secrets import remember
-from gofer.channels._contract import (
+from gofer._util.http import connector, proxy_for
+from gofer.channels._channel import (
     Attachment,
     Channel,
     ChannelError,

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from gofer import _plugins
-from gofer._core.acting import Acting, acting
-from gofer._core.store import Store
 from gofer._secrets import remember
 from gofer.credentials._chain import add_source, find, remove_source, require
 from gofer.credentials._chain import find_local as find_local  # for gofer's own use
 from gofer.credentials._config import checked_name
+from gofer.credentials._current_user import Acting, acting
 from gofer.credentials._vaults import current_vault, put
 from gofer.errors import UsageError
 
@@ -40,9 +38,9 @@ def acting_as(user: str, store: Any) -> Iterator[None]:
         raise UsageError(
             'acting_as takes a user\'s id as text and a store: ("7", "sqlite:///a.db").'
         )
-    if not isinstance(store, Store):
-        store = _plugins.find("parts", "open_store")(store)
-    token = acting.set(Acting(user, store))
+    from gofer.stores import open_store
+
+    token = acting.set(Acting(user, open_store(store)))
     try:
         yield
     finally:

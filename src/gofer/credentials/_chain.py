@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gofer import _settings, _threads
-from gofer._core.acting import Acting, acting
-from gofer._hints import did_you_mean
+from gofer._config import settings
 from gofer._secrets import remember
+from gofer._util import threads
+from gofer._util.hints import did_you_mean
 from gofer.credentials._config import ORDER, checked_name, config, plain_name
+from gofer.credentials._current_user import Acting, acting
 from gofer.credentials._vaults import (
     File,
     Grant,
-    Records,
+    StoreVault,
     Vault,
     kept_by_users,
     last_kept_by_users,
@@ -130,12 +131,16 @@ async def find(name: str) -> str | None:
         return None
     secret = found.secret
     if not isinstance(secret, str):
-        from gofer.credentials._oauth import fresh_token
+        from gofer.credentials._oauth_tokens import fresh_token
 
         assert found.vault
-        secret = await fresh_token(found.vault, plan.name, secret)
+        secret = await fresh_token(found.vault, plan.name, secret, look_up)
     remember(secret, False)
     return secret
+
+
+async def look_up(name: str, required: bool) -> str | None:
+    return await (require(name) if required else find(name))
 
 
 async def require(name: str) -> str:
@@ -187,7 +192,7 @@ async def _locate(plan: _Plan) -> Found | None:
 
 async def _own(plan: _Plan, who: Acting, kept: bool) -> Found | None:
     assert who.user is not None
-    name, vault = plan.name, Records(who.user, who.store)
+    name, vault = plan.name, StoreVault(who.user, who.store)
     # The list of what users keep may be a moment old, and a user who has just logged in waits.
     entry = await vault.get(name) if kept or name in config().per_user else None
     for source in plan.order:
@@ -214,8 +219,8 @@ def _stamp(plan: _Plan) -> object:
     raw = getattr(os.environ, "_data", None)  # going through os.environ takes 20 times as long
     if raw is None:
         return object()
-    settings = _settings._seen, _settings._configured
-    return raw.get(plan.variable), raw.get(_HOME), settings, File.writes
+    in_force = settings._seen, settings._configured
+    return raw.get(plan.variable), raw.get(_HOME), in_force, File.writes
 
 
 def _new_plan(name: str) -> _Plan:
@@ -236,7 +241,7 @@ def _new_plan(name: str) -> _Plan:
 
 
 def _at_hand(source: str, name: str) -> Found | None:
-    if source == "environment" and (value := _settings.variable(name.upper())):
+    if source == "environment" and (value := settings.variable(name.upper())):
         remember(value)
         return Found(source, value)
     if source in ("file", "oauth"):
@@ -250,7 +255,7 @@ def _at_hand(source: str, name: str) -> Found | None:
 async def _ask(source: str, name: str, *user: str) -> Found | None:
     """A source that fails stops the search: going on could end at someone else's secret."""
     try:
-        value = await _threads.call(_sources[source].lookup, name, *user)
+        value = await threads.call(_sources[source].lookup, name, *user)
     except GoferError:
         raise
     except Exception as error:

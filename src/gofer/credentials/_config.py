@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from gofer import _settings
+from gofer._config.settings import section, settings
 from gofer.errors import UsageError
 
 ORDER = ("environment", "file", "resolver", "database", "oauth")
@@ -36,9 +36,9 @@ _checked: tuple[object, Config] = (None, Config())
 
 def config() -> Config:
     global _checked
-    settings = _settings.settings()
-    if _checked[0] is not settings:
-        _checked = settings, _load()
+    in_force = settings()
+    if _checked[0] is not in_force:
+        _checked = in_force, _load()
     return _checked[1]
 
 
@@ -55,7 +55,7 @@ def checked_name(name: str) -> str:
 
 
 def _load() -> Config:
-    found = _settings.section("credentials", Config)
+    found = section("credentials", Config)
     found.order = found.order and [name.strip().lower() for name in found.order]
     found.per_user = list(map(checked_name, found.per_user))
     found.shared = list(map(checked_name, found.shared))

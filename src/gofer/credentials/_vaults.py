@@ -7,20 +7,23 @@ import time
 from collections.abc import Iterator, Set
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Struct
 
-from gofer import _textfile
-from gofer._atomic import write_atomically
-from gofer._core.acting import acting
-from gofer._core.store import Store
+from gofer._config.settings import home
 from gofer._secrets import remember
-from gofer._settings import home
-from gofer._threads import in_thread
+from gofer._util import textfile
+from gofer._util.atomic import write_atomically
+from gofer._util.threads import in_thread
 from gofer.credentials._config import Style, plain_name
+from gofer.credentials._current_user import acting
 from gofer.errors import StoreError, UsageError
+
+if TYPE_CHECKING:
+    from gofer._core.store import Store
 
 _RECHECK = 2.0  # seconds until the first user's token that another process saved is noticed
 
@@ -71,7 +74,7 @@ class File:
         stamp = (info.st_ino, info.st_mtime_ns, info.st_size)
         if stamp != self._seen[0]:
             if info.st_mode & 0o077 and os.name != "nt":
-                _textfile.warn(f"Others can read your secrets. Run: chmod 600 {self.path}")
+                textfile.warn(f"Others can read your secrets. Run: chmod 600 {self.path}")
             self._seen = stamp, self._read()
         return self._seen[1]
 
@@ -85,7 +88,7 @@ class File:
             raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
 
     def _read(self) -> dict[str, Entry]:
-        text = _textfile.read_prose(self.path).strip() or "{}"
+        text = textfile.read_prose(self.path).strip() or "{}"
         try:
             found = msgspec.json.decode(text, type=dict[str, Entry])
         except msgspec.DecodeError as error:
@@ -135,10 +138,10 @@ def _locked(path: str) -> Iterator[None]:
         os.close(handle)
 
 
-class Records:
+class StoreVault:
     """One user's secrets in a store. They are read anew each time, so a logout counts at once."""
 
-    def __init__(self, user: str, store: Store) -> None:
+    def __init__(self, user: str, store: "Store") -> None:
         self._store = store
         self._user = user
 
@@ -161,7 +164,7 @@ class Records:
         return f"{name} {self._user!a}"
 
 
-Vault = File | Records
+Vault = File | StoreVault
 
 
 class _Kept(Struct):
@@ -169,10 +172,10 @@ class _Kept(Struct):
     until: float = 0.0
 
 
-_kept: WeakKeyDictionary[Store, _Kept] = WeakKeyDictionary()
+_kept: WeakKeyDictionary["Store", _Kept] = WeakKeyDictionary()
 
 
-async def kept_by_users(store: Store) -> Set[str]:
+async def kept_by_users(store: "Store") -> Set[str]:
     """The credentials that any user has ever saved there."""
     kept = _kept_in(store)
     if kept.until <= time.monotonic():
@@ -181,11 +184,11 @@ async def kept_by_users(store: Store) -> Set[str]:
     return kept.names
 
 
-def last_kept_by_users(store: Store) -> Set[str]:
+def last_kept_by_users(store: "Store") -> Set[str]:
     return _kept_in(store).names
 
 
-def _kept_in(store: Store) -> _Kept:
+def _kept_in(store: "Store") -> _Kept:
     return _kept.get(store) or _kept.setdefault(store, _Kept())
 
 
@@ -201,7 +204,7 @@ def _file(place: object) -> File:
 
 def current_vault() -> Vault:
     who = acting.get()
-    return owners_file() if who is None or who.user is None else Records(who.user, who.store)
+    return owners_file() if who is None or who.user is None else StoreVault(who.user, who.store)
 
 
 async def put(vault: Vault, name: str, new: Entry | None) -> bool:

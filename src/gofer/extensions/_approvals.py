@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gofer import Ask, Context, Denied, Extension, Pending, Run, Tool, ToolUse
-from gofer._hints import did_you_mean
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.events import CallAnswered, CallWaiting
 

@@ -4,7 +4,8 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gofer import Event, Extension, Run, _codec
+from gofer import Event, Extension, Run
+from gofer._core import codec
 from gofer.errors import UsageError
 from gofer.events import RunEnded, RunStarted
 from gofer.extensions._logging import record
@@ -43,7 +44,7 @@ class Audit(Extension):
     def _line(self, run: Run, event: Event) -> bytes:
         time = datetime.fromtimestamp(event.at, UTC).isoformat(timespec="milliseconds")
         about = {"time": time, "session": run.session_id, "agent": run.agent.name, "user": run.user}
-        return _codec.dumps({**about, "event": record(event)}) + b"\n"
+        return codec.dumps({**about, "event": record(event)}) + b"\n"
 
     def _append(self, lines: bytes) -> None:
         # Opened each time, so that the file can be rotated; one write keeps processes apart.

@@ -8,8 +8,9 @@ from itertools import takewhile
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, Usage, _prices
+from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, Usage
 from gofer import events as ev
+from gofer._config import prices
 from gofer._core.extension import NextModel, NextTool
 from gofer.errors import LimitReached, UsageError
 from gofer.extensions._checks import positive
@@ -126,7 +127,7 @@ def _least(unit: str, run: Run, request: Request) -> float:
     tokens = sum(len(message.text) for message in new) // _CHARACTERS_A_TOKEN
     if unit == "tokens":
         return tokens
-    return _prices.cost((request.model or run.model).name, Usage(tokens)) or 0
+    return prices.cost((request.model or run.model).name, Usage(tokens)) or 0
 
 
 class _Ledger:
@@ -155,7 +156,7 @@ class _Ledger:
         while unit == "usd" and self._unpriced:
             charge = self._unpriced[-1]
             _require_price(charge.model)
-            self._sums["usd"] += _prices.cost(charge.model, charge.usage, charge.at) or 0
+            self._sums["usd"] += prices.cost(charge.model, charge.usage, charge.at) or 0
             self._unpriced.pop()
         running = time.time() - self._working_since if self._working_since else 0
         return self._sums[unit] + (running if unit == "seconds" else 0)
@@ -178,7 +179,7 @@ _sessions: WeakKeyDictionary[object, _Ledger] = WeakKeyDictionary()
 
 
 def _require_price(model: str) -> None:
-    if not _prices.is_known(model):
+    if not prices.is_known(model):
         raise UsageError(
             f"The budget caps money, but the price of {model} is unknown. Cap tokens instead, or "
             f'give dollars per million tokens in the settings: [prices] "{model}" = '

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from gofer import Extension, Message, Model, Reply, Request, Run, _threads
+from gofer import Extension, Message, Model, Reply, Request, Run
+from gofer._config.settings import settings
 from gofer._core.extension import NextModel
-from gofer._settings import settings
+from gofer._util import threads
 from gofer.errors import ContextTooLong
 from gofer.events import Compacted, ModelReplied
 from gofer.extensions._checks import model_or_name, positive
@@ -48,7 +49,7 @@ class Compactor(Extension):
 
     async def compact(self, messages: list[Message], tokens: int, run: Run) -> Sequence[Message]:
         """A history of about `tokens` tokens to use in place of `messages`."""
-        from gofer.extensions._shortening import shorten
+        from gofer.extensions._summary import shorten
 
         model = resolve(self.model or run.model)
         window = await model.context_window() if self.model else None
@@ -86,13 +87,13 @@ class Compactor(Extension):
         return await proceed(shorter)
 
     async def _shrink(self, run: Run, request: Request, size: int, limit: int) -> Request | None:
-        from gofer.extensions._mending import mend
+        from gofer.extensions._history_repair import mend
 
         messages, fixed = run.messages(), overhead(request)
         limit = int(limit * min((size_of(messages) + fixed) / size, 1))  # in the estimate's units
         # Half of the room, so that the prefix then stays the same for many turns.
         tokens = max((limit - fixed) // 2, limit // 8)
-        proposed = await _threads.call(self.compact, messages.copy(), tokens, run)
+        proposed = await threads.call(self.compact, messages.copy(), tokens, run)
         history = mend(proposed, messages, type(self).__name__)
         if history == messages:
             return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from gofer import Denied, Event, Extension, Message, Model, Reply, Request, Run
 from gofer import events as ev
-from gofer._codec import dumps
+from gofer._core.codec import dumps
 from gofer._secrets import mask
 from gofer.errors import LimitReached, StoreError, UsageError
 from gofer.extensions._checks import model_or_name, positive

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gofer import Ask, Denied, Extension, Reply, Request, Run, ToolResult, ToolUse, _threads
+from gofer import Ask, Denied, Extension, Reply, Request, Run, ToolResult, ToolUse
 from gofer._core.extension import NextModel, NextTool
-from gofer._hints import did_you_mean
+from gofer._util import threads
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
 _ARGUMENTS = {
@@ -43,7 +44,7 @@ class _Hook:
 
     async def __call__(self, run: Run, *values: Any) -> Any:
         named = {"run": run} if self._wants_run else {}
-        return await _threads.call(self._function, *values[: self._count], **named)
+        return await threads.call(self._function, *values[: self._count], **named)
 
 
 class Hooks(Extension):

@@ -3,8 +3,9 @@
 import logging
 from typing import Any
 
-from gofer import Event, Extension, Run, _codec
+from gofer import Event, Extension, Run
 from gofer import events as ev
+from gofer._core import codec
 from gofer._secrets import MASK, looks_secret, mask
 
 logger = logging.getLogger("gofer.run")
@@ -18,9 +19,7 @@ class Logging(Extension):
         if outline := _outline(event):
             logger.info("%r: %s", run.session_id, mask(outline), extra=extra)
         if logger.isEnabledFor(logging.DEBUG):
-            logger.debug(
-                "%r: %s", run.session_id, _codec.dumps(record(event)).decode(), extra=extra
-            )
+            logger.debug("%r: %s", run.session_id, codec.dumps(record(event)).decode(), extra=extra)
 
 
 def _outline(event: Event) -> str:
@@ -41,7 +40,7 @@ def _outline(event: Event) -> str:
 
 def record(event: Event) -> dict[str, Any]:
     """An event as JSON data, without secrets and without the bytes of media."""
-    data: dict[str, Any] = cleaned(_codec.to_data(event))
+    data: dict[str, Any] = cleaned(codec.to_data(event))
     return data
 
 

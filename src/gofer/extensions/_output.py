@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gofer import Extension, Reply, Request, Run
-from gofer._codec import dumps
+from gofer._core.codec import dumps
 from gofer._core.extension import NextModel
 from gofer.errors import BadRequest, ContextTooLong, InvalidValue, UsageError
 from gofer.events import Feedback

@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from gofer import Extension, GoferError, Reply, Request, Run, ToolResult, ToolUse
+from gofer._config.settings import settings
 from gofer._core.extension import NextModel, NextTool
-from gofer._settings import settings
 from gofer.errors import NothingHappened
 from gofer.extensions._models import with_retries
 

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from gofer import Tool, ToolUse
-from gofer._hints import did_you_mean, nearest
-from gofer._textfile import warn
+from gofer._util.hints import did_you_mean, nearest
+from gofer._util.textfile import warn
 from gofer.errors import UsageError
 from gofer.extensions._shell import UNKNOWN, Script
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gofer import Media, Message, Request, Run
-from gofer._codec import dumps
+from gofer._core.codec import dumps
 from gofer.messages import ToolCall, ToolOutput
 
 BYTES_PER_TOKEN = 3  # prose takes about 4, and code and JSON about 3

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from gofer import Agent, Extension
-from gofer._hints import did_you_mean
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.extensions._approvals import Approvals
 from gofer.extensions._compactor import STANDARD, Compactor

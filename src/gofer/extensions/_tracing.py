@@ -4,7 +4,7 @@ from typing import Any
 
 from gofer import Event, Extension, Reply, Request, Run, ToolResult, ToolUse
 from gofer._core.extension import NextModel, NextTool
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 from gofer.events import RunEnded
 

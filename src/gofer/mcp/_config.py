@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import structs
 
-from gofer._settings import check, project_root, settings
-from gofer._textfile import entries, read_prose, shown, warn
+from gofer._config.settings import check, project_root, settings
+from gofer._util.textfile import entries, read_prose, shown, warn
 from gofer.errors import UsageError
-from gofer.mcp._connection import Address
+from gofer.mcp._connection import ServerAddress
 from gofer.mcp._tools import Server
 
 _TABLES = ("mcpservers", "mcp_servers", "servers")
@@ -24,7 +24,7 @@ def configured_servers() -> list[Server]:
     path = entries(root).get(".mcp.json") if root else None
     addresses = _from_file(path) if path else {}
     for name, table in settings().mcp.items():
-        addresses[name] = check(table, Address, f"[mcp.{name}]")
+        addresses[name] = check(table, ServerAddress, f"[mcp.{name}]")
     found = []
     for name, address in addresses.items():
         values = structs.asdict(address)
@@ -39,7 +39,7 @@ def configured_servers() -> list[Server]:
     return found
 
 
-def _from_file(path: str) -> dict[str, Address]:
+def _from_file(path: str) -> dict[str, ServerAddress]:
     """The file is other products' too, so what gofer cannot use is passed over with a warning."""
     where = shown(path)
     try:
@@ -63,7 +63,7 @@ def _from_file(path: str) -> dict[str, Address]:
     return addresses
 
 
-def _address(given: Any, where: str) -> Address | None:
+def _address(given: Any, where: str) -> ServerAddress | None:
     entry = {key.lower(): value for key, value in check(given, dict[str, Any], where).items()}
     disabled, enabled = (
         check(entry.get(key), bool, f'{where}: "{key}"') if entry.get(key) is not None else None
@@ -74,13 +74,15 @@ def _address(given: Any, where: str) -> Address | None:
     if entry.get("type") == "sse":
         raise UsageError(f"{where} uses the old SSE transport. Give its HTTP url.")
     entry.pop("timeout", None)  # seconds in some products, milliseconds in others
-    known = {key: entry[key] for key in Address.__struct_fields__ if entry.get(key) is not None}
+    known = {
+        key: entry[key] for key in ServerAddress.__struct_fields__ if entry.get(key) is not None
+    }
     for key in ("env", "headers"):
         if isinstance(table := known.get(key), dict):
             known[key] = {name: _text(value) for name, value in table.items() if value is not None}
     if isinstance(args := known.get("args"), list):
         known["args"] = list(map(_text, args))
-    return check(known, Address, where)
+    return check(known, ServerAddress, where)
 
 
 def _text(value: Any) -> Any:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from gofer import credentials
 from gofer._secrets import looks_secret, mask_url, remember
-from gofer._threads import in_thread, spawn
+from gofer._util.threads import in_thread, spawn
 from gofer.errors import GoferError, UsageError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _open: set["Connection"] = set()
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
-class Address(Struct, frozen=True, forbid_unknown_fields=True):
+class ServerAddress(Struct, frozen=True, forbid_unknown_fields=True):
     command: str = ""
     args: list[str] = []
     env: dict[str, str] = {}
@@ -40,7 +40,7 @@ class Address(Struct, frozen=True, forbid_unknown_fields=True):
 class Connection:
     """The library's contexts must be left by the task that entered them, so one task holds them."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ServerAddress) -> None:
         self.address = address
         self.tools: list[mcp.types.Tool] = []
         self.loop = asyncio.get_running_loop()

@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gofer import Context, Extension, GoferError, Media, Reply, Request, Run, Tool, ToolResult
-from gofer._hints import missing_extra
+from gofer._config.settings import check
 from gofer._secrets import mask
-from gofer._settings import check
-from gofer._terminal import plain
-from gofer._threads import spawn
+from gofer._util.hints import missing_extra
+from gofer._util.terminal import plain
+from gofer._util.threads import spawn
 from gofer.errors import UsageError
 from gofer.mcp import _search
-from gofer.mcp._connection import Address, Connection
+from gofer.mcp._connection import Connection, ServerAddress
 
 if TYPE_CHECKING:
     import mcp
@@ -52,7 +52,7 @@ class Server(Extension):
         self.name = name
         given = {"command": command, "args": args, "cwd": cwd, "url": url, "timeout": timeout}
         tables = {"env": dict(env or {}), "headers": dict(headers or {})}
-        self._address = check(given | tables, Address, f'The MCP server "{name}"')
+        self._address = check(given | tables, ServerAddress, f'The MCP server "{name}"')
         self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
         self._tools: tuple[Connection | None, list[Tool]] = None, []
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
 
-from gofer.memory._shelf import Changes, Entry
+from gofer.memory._records import Changes, Entry
 
 _INSERT = "INSERT INTO words (rowid, text) VALUES (?, ?)"
 _MOST_WORDS = 32

@@ -14,12 +14,12 @@ from msgspec import Meta, Struct, field
 
 import gofer
 from gofer import GoferError, Model
+from gofer._config.settings import section
 from gofer._secrets import mask
-from gofer._settings import section
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
 from gofer.errors import UsageError
 from gofer.memory._index import Index, with_vector
-from gofer.memory._shelf import Entry, Shelf
+from gofer.memory._records import Entry, MemoryRecords
 from gofer.stores import open_store
 
 logger = logging.getLogger("gofer.memory")
@@ -29,7 +29,7 @@ _CACHED_USERS = 64
 _EMBED_SECONDS = 60
 
 
-class Options(Struct, frozen=True, forbid_unknown_fields=True):
+class MemorySettings(Struct, frozen=True, forbid_unknown_fields=True):
     """The table `[memory]`."""
 
     embedding_model: str | None = None
@@ -59,8 +59,8 @@ class Memory:
         self, store: Any, user: str | None = None, *, embedding_model: str | Model | None = None
     ) -> None:
         self._store, self._user = open_store(store), user
-        self._shelf = Shelf(self._store, user)
-        self._model = embedding_model or section("memory", Options).embedding_model
+        self._records = MemoryRecords(self._store, user)
+        self._model = embedding_model or section("memory", MemorySettings).embedding_model
 
     async def remember(self, *texts: str) -> list[Note]:
         """Keep each text. One that is kept already, in any letter case, stays as it is."""
@@ -68,10 +68,10 @@ class Memory:
         notes = []
         for start in range(0, len(entries), _BATCH):
             batch = await self._embedded(entries[start : start + _BATCH])
-            await self._shelf.swap({_id(entry.text): (None, entry) for entry in reversed(batch)})
+            await self._records.swap({_id(entry.text): (None, entry) for entry in reversed(batch)})
             for entry in batch:
                 id = _id(entry.text)
-                notes.append(_note(id, await self._shelf.get(id) or entry))
+                notes.append(_note(id, await self._records.get(id) or entry))
         return notes
 
     async def recall(self, query: str, limit: int = 5) -> list[Note]:
@@ -97,8 +97,8 @@ class Memory:
         for start in range(0, len(ids), _BATCH):
             batch = ids[start : start + _BATCH]
             # Another process may give one a vector meanwhile.
-            while found := {id: (e, None) for id in batch if (e := await self._shelf.get(id))}:
-                count += await self._shelf.swap(found)
+            while found := {id: (e, None) for id in batch if (e := await self._records.get(id))}:
+                count += await self._records.swap(found)
         return count
 
     @asynccontextmanager
@@ -110,7 +110,7 @@ class Memory:
             _cache.popitem(last=False)
         async with cached.lock:
             index, cached.index = cached.index or Index(), None
-            version, changes, whole = await self._shelf.since(index.version)
+            version, changes, whole = await self._records.since(index.version)
             index = Index() if whole else index
             if changes:
                 await in_thread(index.apply, changes)
@@ -123,7 +123,7 @@ class Memory:
         async with self._index() as index:
             old = index.unlike(query, _BATCH)
         if old and (new := await self._embedded(list(old.values())))[0].model == query.model:
-            await self._shelf.swap({id: (old[id], e) for id, e in zip(old, new, strict=True)})
+            await self._records.swap({id: (old[id], e) for id, e in zip(old, new, strict=True)})
 
     async def _embedded(self, entries: Sequence[Entry]) -> Sequence[Entry]:
         """With vectors, if there is a model and it answers. Words alone must always work."""

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 
 from gofer import Context, Extension, GoferError, Run, ToolResult, tool
-from gofer._settings import section
+from gofer._config.settings import section
 from gofer.errors import UsageError
-from gofer.memory._memory import Memory, Note, Options
+from gofer.memory._memory import Memory, MemorySettings, Note
 
 _MOST = 50
 _HEADING = (
@@ -56,7 +56,7 @@ class _Latest(Extension):
     """Shows only what is older than the session, so that remembering leaves the prompt as it is."""
 
     async def start(self, run: Run) -> None:
-        if count := section("memory", Options).in_prompt:
+        if count := section("memory", MemorySettings).in_prompt:
             memory = Memory(run.store, run.user)
             if notes := await memory.latest(count, before=run.state.events[0].at):
                 run.add_system_context(f"{_HEADING}\n{_listed(notes)}")

@@ -7,9 +7,10 @@ from importlib import import_module
 
 from msgspec import structs
 
-from gofer import _plugins, _settings, credentials
+from gofer import _plugins, credentials
+from gofer._config.settings import check, settings, variable
 from gofer._core.model import Model
-from gofer._hints import did_you_mean, missing_extra
+from gofer._util.hints import did_you_mean, missing_extra
 from gofer.errors import UsageError
 from gofer.providers._vendors import (
     ALIASES,
@@ -52,12 +53,12 @@ def model(name: str | None = None, *, provider: str | None = None) -> Model:
     """
     if not isinstance(name, str | None):
         raise UsageError(f"A model is a name or a gofer.Model, not {type(name).__name__}.")
-    settings = _settings.settings()
+    in_force = settings()
     name, provider = (name or "").strip(), (provider or "").strip().lower()
     if not name and not provider:
-        name = settings.default_model or ""
-        provider = "" if name else settings.default_provider or _available()
-    name = settings.aliases.get(name, name)
+        name = in_force.default_model or ""
+        provider = "" if name else in_force.default_provider or _available()
+    name = in_force.aliases.get(name, name)
     provider, name = _locate(name, provider)
     name = ALIASES.get(name.lower(), name) if provider == "anthropic" else name
     factory = _factory(provider)
@@ -79,14 +80,14 @@ def _locate(name: str, provider: str) -> tuple[str, str]:
     family = "anthropic" if name.lower() in ALIASES else family_of(name)
     if (colon or not family) and _factory(prefix):
         return prefix, rest.strip()
-    chosen = (_settings.settings().default_provider or "").lower()
+    chosen = (settings().default_provider or "").lower()
     if family and (name.lower() in ALIASES or (family in _EXCLUSIVE and chosen in _OWN_MODELS)):
         return family, name
     if chosen := chosen or family or "":
         return chosen, name
     if colon:
         return prefix, rest
-    known = did_you_mean(name, [*_names(), *ALIASES, *_settings.settings().aliases])
+    known = did_you_mean(name, [*_names(), *ALIASES, *settings().aliases])
     raise UsageError(
         f'Cannot tell the provider of the model "{name}". '
         f"Write it as PROVIDER:{name}, or set default_provider. {known}"
@@ -96,23 +97,23 @@ def _locate(name: str, provider: str) -> tuple[str, str]:
 def _factory(provider: str) -> _Factory | None:
     if provider in _registered:
         return _registered[provider]
-    if provider in VENDORS or provider in _settings.settings().providers:
+    if provider in VENDORS or provider in settings().providers:
         return partial(_built_in, provider)
     found: _Factory | None = _plugins.find("providers", provider)
     return found
 
 
 def _names() -> list[str]:
-    return [*_registered, *VENDORS, *_settings.settings().providers, *_plugins.names("providers")]
+    return [*_registered, *VENDORS, *settings().providers, *_plugins.names("providers")]
 
 
 def _vendor(provider: str) -> Vendor:
     """The table's row, under the environment's base URL, under the settings."""
     row = structs.asdict(VENDORS.get(provider) or Vendor())
-    row["base_url"] = (_settings.variable(_url_variable(provider)) or "").strip() or row["base_url"]
-    table = _settings.settings().providers.get(provider, {})
+    row["base_url"] = (variable(_url_variable(provider)) or "").strip() or row["base_url"]
+    table = settings().providers.get(provider, {})
     where = f"[providers.{provider}]"
-    vendor = _settings.check({**row, **table} if isinstance(table, dict) else table, Vendor, where)
+    vendor = check({**row, **table} if isinstance(table, dict) else table, Vendor, where)
     windows = vendor.context_window
     sizes = windows.values() if isinstance(windows, dict) else [windows]
     if not vendor.timeout > 0 or vendor.retries < 0 or any(size <= 0 for size in sizes):
@@ -144,7 +145,7 @@ def _available() -> str:
     from importlib.util import find_spec
 
     log = logging.getLogger(__name__)
-    for provider in dict.fromkeys([*VENDORS, *_settings.settings().providers]):
+    for provider in dict.fromkeys([*VENDORS, *settings().providers]):
         vendor = _vendor(provider)
         if vendor.default_model and credentials.find_local(credential_of(provider, vendor)):
             log.info("No model was named. Using %s:%s.", provider, vendor.default_model)

@@ -24,8 +24,8 @@ from gofer.providers import _schemas
 from gofer.providers._client import Client
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode
-from gofer.providers._reading import Deltas, Reader
-from gofer.providers._writing import (
+from gofer.providers._reply_parts import Deltas, Reader
+from gofer.providers._request_body import (
     Writer,
     base64,
     is_image,

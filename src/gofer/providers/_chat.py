@@ -8,7 +8,7 @@ from gofer.providers import _schemas
 from gofer.providers._chat_reply import ChatReader
 from gofer.providers._json import Json, encode
 from gofer.providers._openai import OpenAIClient
-from gofer.providers._writing import (
+from gofer.providers._request_body import (
     Writer,
     content_of,
     is_image,

@@ -9,7 +9,7 @@ from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import Part, Reply, StopReason, Text, Thinking, Usage
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode
-from gofer.providers._reading import Deltas, Reader
+from gofer.providers._reply_parts import Deltas, Reader
 
 _REASONS: dict[str, StopReason] = {
     "stop": "end",

@@ -12,18 +12,19 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from gofer import _http, credentials
+from gofer import credentials
 from gofer._core.model import Model, Prompt, Request
 from gofer._secrets import looks_secret, mask, mask_url, remember
+from gofer._util import http
 from gofer.errors import BadRequest, GoferError, ProviderError, Unreachable, UsageError
 from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import Reply
 from gofer.providers import _json, _retry
 from gofer.providers._failures import Refused
-from gofer.providers._reading import Reader
+from gofer.providers._reply_parts import Reader
+from gofer.providers._request_body import Writer
 from gofer.providers._sse import Events
 from gofer.providers._vendors import VENDORS, Vendor, credential_of, known_window
-from gofer.providers._writing import Writer
 
 _wire = logging.getLogger("gofer.wire")
 _LARGEST_REPLY = 256 << 20
@@ -49,7 +50,7 @@ class Client(Model):
         self._writer = self.writer(provider, model)
         address, mark, query = vendor.base_url.partition("?")
         self._base = _checked(self._base_url(address.rstrip("/")) + mark + query, provider)
-        self._proxy = _http.proxy_for(str(self._base))
+        self._proxy = http.proxy_for(str(self._base))
         self._urls = self._url(self._path(False)), self._url(self._path(True))
         self._timeouts = (
             aiohttp.ClientTimeout(total=2 * vendor.timeout, sock_connect=30),
@@ -183,7 +184,7 @@ class Client(Model):
         headers = {"Content-Type": "application/json", **self._headers(key), **self._vendor.headers}
         if _wire.isEnabledFor(logging.DEBUG):
             _wire.debug("%s %s", mask_url(str(url)), mask((body or b"").decode()))
-        response = await (await _http.client()).request(
+        response = await (await http.client()).request(
             "POST" if body else "GET",
             url,
             data=io.BytesIO(body) if body and len(body) > _LARGEST_WRITE else body,

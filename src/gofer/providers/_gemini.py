@@ -25,8 +25,8 @@ from gofer.providers import _schemas
 from gofer.providers._client import Client
 from gofer.providers._failures import Refused
 from gofer.providers._json import ANY, Json, decode, encode
-from gofer.providers._reading import Deltas, Reader
-from gofer.providers._writing import Writer, base64, stops, thinking_of, wire_name
+from gofer.providers._reply_parts import Deltas, Reader
+from gofer.providers._request_body import Writer, base64, stops, thinking_of, wire_name
 
 # Gemini 3 refuses a call without a signature. Google gives this one for calls of other models.
 _UNSIGNED = "skip_thought_signature_validator"

@@ -24,8 +24,8 @@ from gofer.providers import _schemas
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode, encode
 from gofer.providers._openai import OpenAIClient
-from gofer.providers._reading import Deltas, Reader, unfinished
-from gofer.providers._writing import (
+from gofer.providers._reply_parts import Deltas, Reader, unfinished
+from gofer.providers._request_body import (
     Writer,
     content_of,
     is_image,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gofer._hints import did_you_mean
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
 Schema = dict[str, Any]

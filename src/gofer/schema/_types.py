@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, g
 import msgspec
 
 from gofer.errors import InvalidValue, UsageError
-from gofer.schema import _builder, _docstrings, _foreign
+from gofer.schema import _builder, _docstrings, _library_types
 from gofer.schema._annotations import resolve
 from gofer.schema._checker import Checker
 
@@ -78,8 +78,8 @@ class Describer:
             return {}, None
         if isinstance(kind, type | None) and kind in _SCALARS:
             return {"type": _SCALARS[kind][0]}, _SCALARS[kind][1]
-        if _foreign.is_pydantic(kind):
-            return self._adopt(*_foreign.from_pydantic(kind))
+        if _library_types.is_pydantic(kind):
+            return self._adopt(*_library_types.from_pydantic(kind))
         if origin is Annotated:
             schema, build = self.node(args[0])
             return _annotated(schema, args[1:]), build
@@ -103,11 +103,11 @@ class Describer:
             return self._named(kind, lambda: self._class(kind))
         if found := self._container(origin, args):
             return found
-        schema, build = self._adopt(*_foreign.from_msgspec(kind))
+        schema, build = self._adopt(*_library_types.from_msgspec(kind))
         return {**schema, "format": "date-time"} if kind is datetime else schema, build
 
-    def _adopt(self, generate: _foreign.Generate, build: Build) -> Node:
-        return _foreign.adopt(generate, self._definitions), build
+    def _adopt(self, generate: _library_types.Generate, build: Build) -> Node:
+        return _library_types.adopt(generate, self._definitions), build
 
     def _container(self, origin: Any, args: tuple[Any, ...]) -> Node | None:
         if origin is tuple and args and args[-1] is not ...:

@@ -1,6 +1,6 @@
 """The HTTP API and the web page, as an ASGI app."""
 
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 
 try:

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gofer import Event, GoferError, Media, Session, _codec
+from gofer import Event, GoferError, Media, Session
 from gofer import events as ev
-from gofer._settings import check
+from gofer._config.settings import check
+from gofer._core import codec
 from gofer.errors import SessionNotFound, StoreError, UsageError
-from gofer.server import _shapes as shapes
-from gofer.server._service import Endpoint, Visit, log_of
+from gofer.server import _bodies as bodies
+from gofer.server._backend import Endpoint, Visit, log_of
 from gofer.server._timeline import timeline
 from gofer.server._wire import EventStream, Refusal
 from gofer.stores import SessionInfo
@@ -19,35 +20,35 @@ from gofer.stores import SessionInfo
 _EVENT = Annotated[dict[str, Any], msgspec.Meta(description="An event: type, seq, at and more.")]
 
 
-async def health(visit: Visit) -> shapes.Health:
+async def health(visit: Visit) -> bodies.Health:
     """Say whether the store answers. It needs no token."""
     try:
         await visit.runner.store.heads(["health"])
     except StoreError:
         raise Refusal(503, "The store cannot be reached.") from None
-    return shapes.Health("ok")
+    return bodies.Health("ok")
 
 
-async def list_agents(visit: Visit) -> list[shapes.AgentInfo]:
+async def list_agents(visit: Visit) -> list[bodies.AgentInfo]:
     """List the agents."""
     found = []
     for name in visit.runner.agents:
         try:
-            found.append(shapes.AgentInfo(name, visit.runner.agents[name].description))
+            found.append(bodies.AgentInfo(name, visit.runner.agents[name].description))
         except GoferError as error:
-            found.append(shapes.AgentInfo(name, error=str(error)))
+            found.append(bodies.AgentInfo(name, error=str(error)))
     return found
 
 
-async def list_sessions(visit: Visit, query: shapes.Filter) -> list[SessionInfo]:
+async def list_sessions(visit: Visit, query: bodies.Filter) -> list[SessionInfo]:
     """List sessions, last updated first."""
     given = {key: value for key, value in msgspec.structs.asdict(query).items() if value != ""}
     return await visit.runner.store.sessions(user=visit.user, **given)
 
 
-async def list_pending(visit: Visit, query: shapes.Page) -> list[shapes.SessionState]:
+async def list_pending(visit: Visit, query: bodies.Page) -> list[bodies.SessionState]:
     """List the sessions that wait for a person and can be answered here."""
-    found: list[shapes.SessionState] = []
+    found: list[bodies.SessionState] = []
     store, seen, wanted = visit.runner.store, 0, query.offset + query.limit
     while page := await store.sessions(status="waiting", user=visit.user, offset=seen, limit=200):
         seen += len(page)
@@ -60,12 +61,12 @@ async def list_pending(visit: Visit, query: shapes.Page) -> list[shapes.SessionS
     return found[query.offset :]
 
 
-async def create_session(visit: Visit, body: shapes.NewSession) -> shapes.SessionState:
+async def create_session(visit: Visit, body: bodies.NewSession) -> bodies.SessionState:
     """Begin a session with an agent."""
     return await visit.state(await visit.begin(body.agent))
 
 
-async def read_session(visit: Visit) -> shapes.SessionState:
+async def read_session(visit: Visit) -> bodies.SessionState:
     """Read a session's status, pending calls and last answer."""
     return await visit.state(await visit.open())
 
@@ -74,21 +75,21 @@ async def delete_session(visit: Visit) -> None:
     """Cancel a session's run, and erase it and its sub-agents' sessions."""
     session = await _open_top(visit)
     await session.delete()
-    visit.service.relay(session).close()
+    visit.backend.relay(session).close()
 
 
-async def read_log(visit: Visit, query: shapes.After) -> list[dict[str, Any]]:
+async def read_log(visit: Visit, query: bodies.After) -> list[dict[str, Any]]:
     """Read the stored events."""
     session = await visit.open()
-    return [_codec.to_data(event) for event in await session.events(query.after)]
+    return [codec.to_data(event) for event in await session.events(query.after)]
 
 
-async def read_timeline(visit: Visit) -> shapes.Timeline:
+async def read_timeline(visit: Visit) -> bodies.Timeline:
     """Read each run's model and tool calls, with times, tokens, costs and sub-agents."""
     return await timeline(visit.runner.store, (await visit.open()).id)
 
 
-async def follow_events(visit: Visit, query: shapes.After) -> EventStream:
+async def follow_events(visit: Visit, query: bodies.After) -> EventStream:
     """Follow the log, then new events and deltas, as server-sent events. Stored ones have an id."""
     after = query.after
     if last := visit.request.headers.get("last-event-id"):
@@ -96,7 +97,7 @@ async def follow_events(visit: Visit, query: shapes.After) -> EventStream:
             raise UsageError(f'Last-Event-ID must be the id of an event, not "{last}".')
         after = int(last)
     session = await visit.open()
-    return EventStream(_frames(visit.service.relay(session).read(session, after)))
+    return EventStream(_frames(visit.backend.relay(session).read(session, after)))
 
 
 async def _frames(batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[bytes, None]:
@@ -110,21 +111,21 @@ async def _frames(batches: AsyncGenerator[list[Event], None]) -> AsyncGenerator[
 
 def _frame(event: Event) -> bytes:
     id = b"id: %d\n" % event.seq if event.seq else b""
-    return b"%sdata: %s\n\n" % (id, _codec.encode(event))
+    return b"%sdata: %s\n\n" % (id, codec.encode(event))
 
 
-async def send_message(visit: Visit, body: shapes.NewMessage) -> shapes.Receipt:
+async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
     """Store a message and start a run, which outlives this request. A repeated key is dropped."""
     key = body.key
     if (header := visit.request.headers.get("idempotency-key")) is not None:
-        key = check(header, shapes.Short, "Idempotency-Key")
+        key = check(header, bodies.Short, "Idempotency-Key")
     session = await visit.open_to_run()
     if await session.status() != "running" and not await _has_key(session, key):
         visit.check_room()
     media = [Media(file.media_type, file.data, name=file.name) for file in body.media]
     accepted = await session.send([body.text, *media], key=key, by=visit.user or body.by)
     await visit.start(session, body.wait)
-    return shapes.Receipt(accepted, await visit.state(session))
+    return bodies.Receipt(accepted, await visit.state(session))
 
 
 async def _has_key(session: Session[Any], key: str | None) -> bool:
@@ -132,7 +133,7 @@ async def _has_key(session: Session[Any], key: str | None) -> bool:
     return any(type(event) is ev.UserMessage and event.key == key for event in events)
 
 
-async def answer_call(visit: Visit, body: shapes.Answer) -> shapes.Receipt:
+async def answer_call(visit: Visit, body: bodies.Answer) -> bodies.Receipt:
     """Approve, reject or answer a pending call, and go on. The first answer wins."""
     if body.action != "approve" and (body.always or body.arguments is not None):
         raise UsageError('"always" and "arguments" go with the action "approve" only.')
@@ -148,18 +149,18 @@ async def answer_call(visit: Visit, body: shapes.Answer) -> shapes.Receipt:
     except UsageError as error:
         raise Refusal(409, str(error)) from None
     await visit.start(session, body.wait)
-    return shapes.Receipt(accepted, await visit.state(session))
+    return bodies.Receipt(accepted, await visit.state(session))
 
 
-async def cancel_run(visit: Visit, body: shapes.Cancel) -> shapes.Receipt:
+async def cancel_run(visit: Visit, body: bodies.Cancel) -> bodies.Receipt:
     """Stop the run, wherever it runs or waits."""
     session = await _open_top(visit)
-    return shapes.Receipt(
+    return bodies.Receipt(
         await session.cancel(by=visit.user or body.by), await visit.state(session)
     )
 
 
-async def fork_session(visit: Visit, body: shapes.Fork) -> shapes.SessionState:
+async def fork_session(visit: Visit, body: bodies.Fork) -> bodies.SessionState:
     """Copy a session up to an event. The copy runs at its next message or answer."""
     session = await visit.open_to_run()
     try:
@@ -176,23 +177,23 @@ async def _open_top(visit: Visit) -> Session[Any]:
 
 
 _ONE = "/api/sessions/{id}"
-_State = shapes.SessionState
-_Receipt = shapes.Receipt
+_State = bodies.SessionState
+_Receipt = bodies.Receipt
 ENDPOINTS = [
-    Endpoint("GET", "/health", health, shapes.Health, public=True),
-    Endpoint("GET", "/api/agents", list_agents, list[shapes.AgentInfo]),
-    Endpoint("GET", "/api/pending", list_pending, list[_State], shapes.Page),
-    Endpoint("GET", "/api/sessions", list_sessions, list[SessionInfo], shapes.Filter),
-    Endpoint("POST", "/api/sessions", create_session, _State, body=shapes.NewSession, status=201),
+    Endpoint("GET", "/health", health, bodies.Health, public=True),
+    Endpoint("GET", "/api/agents", list_agents, list[bodies.AgentInfo]),
+    Endpoint("GET", "/api/pending", list_pending, list[_State], bodies.Page),
+    Endpoint("GET", "/api/sessions", list_sessions, list[SessionInfo], bodies.Filter),
+    Endpoint("POST", "/api/sessions", create_session, _State, body=bodies.NewSession, status=201),
     Endpoint("GET", _ONE, read_session, _State),
     Endpoint("DELETE", _ONE, delete_session, status=204),
-    Endpoint("GET", f"{_ONE}/log", read_log, list[_EVENT], shapes.After),
-    Endpoint("GET", f"{_ONE}/timeline", read_timeline, shapes.Timeline),
+    Endpoint("GET", f"{_ONE}/log", read_log, list[_EVENT], bodies.After),
+    Endpoint("GET", f"{_ONE}/timeline", read_timeline, bodies.Timeline),
     Endpoint(
         "GET",
         f"{_ONE}/events",
         follow_events,
-        query=shapes.After,
+        query=bodies.After,
         header="Last-Event-ID",
         streams=True,
     ),
@@ -201,10 +202,10 @@ ENDPOINTS = [
         f"{_ONE}/messages",
         send_message,
         _Receipt,
-        body=shapes.NewMessage,
+        body=bodies.NewMessage,
         header="Idempotency-Key",
     ),
-    Endpoint("POST", f"{_ONE}/answers", answer_call, _Receipt, body=shapes.Answer),
-    Endpoint("POST", f"{_ONE}/cancel", cancel_run, _Receipt, body=shapes.Cancel),
-    Endpoint("POST", f"{_ONE}/fork", fork_session, _State, body=shapes.Fork, status=201),
+    Endpoint("POST", f"{_ONE}/answers", answer_call, _Receipt, body=bodies.Answer),
+    Endpoint("POST", f"{_ONE}/cancel", cancel_run, _Receipt, body=bodies.Cancel),
+    Endpoint("POST", f"{_ONE}/fork", fork_session, _State, body=bodies.Fork, status=201),
 ]

@@ -17,12 +17,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gofer import Agent, GoferError, Runner
+from gofer._config.settings import variable
 from gofer._secrets import remember
-from gofer._settings import variable
 from gofer.errors import UsageError
 from gofer.server import _api, _openai, _openapi
+from gofer.server._backend import Backend, Endpoint, Visit
 from gofer.server._gate import Gate, identify
-from gofer.server._service import Endpoint, Service, Visit
 from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
 
 MAX_BODY = 10_000_000
@@ -74,7 +74,7 @@ def create_app(
     if origins:
         allowed = {"allow_methods": ["*"], "allow_headers": ["*"], "allow_credentials": True}
         middleware.append(Middleware(CORSMiddleware, origins, **allowed))  # type: ignore[arg-type]
-    site = _Site(Service(runner), runner is not agents, token, user, max_body)
+    site = _Site(Backend(runner), runner is not agents, token, user, max_body)
     app = Starlette(
         routes=site.routes(),
         middleware=middleware,
@@ -82,7 +82,7 @@ def create_app(
         lifespan=site.lifespan,
     )
     app.router.redirect_slashes = False
-    app.state.token, app.state.end_streams = token, site.service.close
+    app.state.token, app.state.end_streams = token, site.backend.close
     return app
 
 
@@ -93,13 +93,13 @@ def _many(names: Sequence[str]) -> Sequence[str]:
 class _Site:
     def __init__(
         self,
-        service: Service,
+        backend: Backend,
         owns_runner: bool,
         token: str | None,
         user: Callable[[Request], Any] | None,
         max_body: int,
     ) -> None:
-        self.service = service
+        self.backend = backend
         self._owns_runner = owns_runner
         self._token = token
         self._user = user
@@ -109,22 +109,22 @@ class _Site:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        self.service.closed = False
+        self.backend.closed = False
         await self._open()
         try:
             yield
         finally:
-            self.service.close()
+            self.backend.close()
             if self._opened:
                 self._opened = False
-                await self.service.runner.__aexit__()
+                await self.backend.runner.__aexit__()
 
     async def _open(self) -> None:
         """A mounted app gets no lifespan, so the first request does this too."""
         if self._owns_runner and not self._opened:
             async with self._opening:
                 if not self._opened:
-                    await self.service.runner.__aenter__()
+                    await self.backend.runner.__aenter__()
                     self._opened = True
 
     def routes(self) -> list[Route]:
@@ -155,7 +155,7 @@ class _Site:
         if endpoint.body:
             given.append(await read_body(request, endpoint.body, self._max_body))
         await self._open()
-        value = await endpoint.handler(Visit(self.service, request, user), *given)
+        value = await endpoint.handler(Visit(self.backend, request, user), *given)
         if isinstance(value, Response):
             return value
         return Response(None, endpoint.status) if value is None else respond(value, endpoint.status)

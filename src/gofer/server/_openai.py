@@ -11,9 +11,9 @@ from starlette.responses import Response
 
 from gofer import Event, GoferError, Media, Message, Session, Usage
 from gofer import events as ev
-from gofer._codec import dumps
+from gofer._core.codec import dumps
 from gofer.errors import UsageError
-from gofer.server._service import Endpoint, Visit, log_of
+from gofer.server._backend import Endpoint, Visit, log_of
 from gofer.server._wire import EventStream, Refusal, error_body, respond
 
 # These clients repeat a failed request by themselves, which would repeat what its tools did.

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gofer.server._service import Endpoint
-from gofer.server._shapes import Error, Short
+from gofer.server._backend import Endpoint
+from gofer.server._bodies import Error, Short
 
 _REFERENCE = "#/components/schemas/{name}"
 

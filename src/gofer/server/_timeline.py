@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gofer import Event, Store, _prices
+from gofer import Event, Store
 from gofer import events as ev
-from gofer._threads import in_thread
-from gofer.server._shapes import RunSummary, Step, Timeline
+from gofer._config import prices
+from gofer._util.threads import in_thread
+from gofer.server._bodies import RunSummary, Step, Timeline
 
 _MAX_CHILDREN = 500
 _Children = dict[str, list[Timeline]]  # by the call that they served
@@ -99,7 +100,7 @@ class _Runs:
         return True
 
     def _charged(self, run: RunSummary, step: Step, charge: ev.ModelReplied | ev.Spent) -> Step:
-        step.usage, step.cost = charge.usage, _prices.cost(charge.model, charge.usage)
+        step.usage, step.cost = charge.usage, prices.cost(charge.model, charge.usage)
         run.usage += charge.usage
         run.cost = None if run.cost is None or step.cost is None else run.cost + step.cost
         return step

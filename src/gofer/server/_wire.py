@@ -9,9 +9,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from gofer._codec import dumps
+from gofer._config.settings import check
+from gofer._core.codec import dumps
 from gofer._secrets import mask
-from gofer._settings import check
 from gofer.errors import GoferError, InvalidValue, SessionNotFound, StoreError, UsageError
 
 T = TypeVar("T")

@@ -9,11 +9,12 @@ from urllib.parse import quote, unquote, urlsplit
 
 from msgspec import Struct
 
-from gofer import Extension, Tool, _settings, credentials
-from gofer._core.acting import acting
-from gofer._hints import nearest
+from gofer import Extension, Tool, credentials
+from gofer._config.settings import section, settings, variable
 from gofer._secrets import mask, remember
-from gofer._textfile import warn
+from gofer._util.hints import nearest
+from gofer._util.textfile import warn
+from gofer.credentials._current_user import acting
 from gofer.errors import UsageError
 from gofer.services._tools import tools_of
 from gofer.services._wire import UNSURE, Broken, Call, Response, ServiceError, exchange
@@ -50,23 +51,24 @@ class Service:
 
     @property
     def base_url(self) -> str:
-        variable = f"{self.NAME.upper()}_BASE_URL"
+        url_variable = f"{self.NAME.upper()}_BASE_URL"
         self._point_out_misspelt_table()
         url = (
             self._base_url
-            or _settings.section(f"tools.{self.NAME}", _Table).base_url
-            or _settings.variable(variable)
+            or section(f"tools.{self.NAME}", _Table).base_url
+            or variable(url_variable)
             or self.BASE_URL
         ).strip()
         if not re.fullmatch(r"(?i)https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[^\s?#]*)?", url):
             raise UsageError(
-                f"base_url under [tools.{self.NAME}], or {variable}, must be like {self.BASE_URL}."
+                f"base_url under [tools.{self.NAME}], or {url_variable}, "
+                f"must be like {self.BASE_URL}."
             )
         return url.rstrip("/").removesuffix(self.PREFIX) + self.PREFIX
 
     def _point_out_misspelt_table(self) -> None:
         """It would be passed over, and the token would go to the default host."""
-        tables = _settings.settings().tools
+        tables = settings().tools
         if self._base_url is None and self.NAME not in tables:
             others = {name.lower(): name for name, table in tables.items() if "base_url" in table}
             if near := nearest(self.NAME, others, 0.8):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 from msgspec import Meta
 
 from gofer import Context, Extension, Run, Tool, tool
-from gofer._terminal import plain
+from gofer._util.terminal import plain
 from gofer.errors import UsageError
 from gofer.events import Effect
 from gofer.services._wire import Call

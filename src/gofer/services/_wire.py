@@ -9,7 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from msgspec import Struct
 
-from gofer import GoferError, _http
+from gofer import GoferError
+from gofer._util import http
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -102,14 +103,14 @@ async def _follow(call: Call, address: str, headers: dict[str, str]) -> Response
     elif call.body is not None:
         data = msgspec.json.encode(call.body)
         headers["Content-Type"] = "application/json"
-    client, fetches = await _http.client(), call.method == "GET"
+    client, fetches = await http.client(), call.method == "GET"
     for _ in range(_REDIRECTS + 1):
         async with client.request(
             call.method,
             url,
             data=data,
             headers=headers,
-            proxy=_http.proxy_for(str(url)),
+            proxy=http.proxy_for(str(url)),
             allow_redirects=False,
             middlewares=(_send_once,),
         ) as reply:

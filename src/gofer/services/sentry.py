@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gofer._settings import variable
+from gofer._config.settings import variable
 from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, action
 from gofer.services._tools import Limit, pick

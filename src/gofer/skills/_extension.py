@@ -5,11 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 from gofer import Extension, Run, ToolUse
-from gofer._hints import did_you_mean
-from gofer._threads import in_thread
+from gofer._util.hints import did_you_mean
+from gofer._util.threads import in_thread
 from gofer.errors import UsageError
 from gofer.extensions._approvals import Approvals
-from gofer.skills._finding import discover, shared_folders
+from gofer.skills._discovery import discover, shared_folders
 from gofer.skills._skill import Skill
 from gofer.skills._tools import LOAD, RUN_SCRIPT, as_command, may_have_scripts
 

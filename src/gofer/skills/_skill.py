@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from gofer._hints import did_you_mean
-from gofer._settings import variable
-from gofer._textfile import entries, read_prose, shown
+from gofer._config.settings import variable
+from gofer._util.hints import did_you_mean
+from gofer._util.textfile import entries, read_prose, shown
 from gofer.errors import UsageError
 from gofer.schema import Shape
 from gofer.skills._front_matter import FrontMatter

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from gofer import Context, Denied, GoferError, Media, Tool, ToolResult, ToolUse
-from gofer._hints import did_you_mean
-from gofer._textfile import entries, read_bytes, read_text
-from gofer._threads import in_thread
+from gofer._util.hints import did_you_mean
+from gofer._util.textfile import entries, read_bytes, read_text
+from gofer._util.threads import in_thread
 from gofer.errors import InvalidValue
 from gofer.events import Effect
 from gofer.schema import Shape, array, integer, object, optional, string
-from gofer.skills._finding import is_trusted
+from gofer.skills._discovery import is_trusted
 from gofer.skills._skill import Skill, required_value
 
 PAGE = 24_000  # characters; below the size at which a result is cut

@@ -5,7 +5,7 @@ from typing import Any
 
 from gofer import _plugins
 from gofer._core.store import SessionInfo, Store
-from gofer._hints import did_you_mean
+from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.stores._memory import MemoryStore
 

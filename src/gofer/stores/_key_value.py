@@ -17,8 +17,9 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import astuple
 
-from gofer import _codec, _threads
+from gofer._core import codec
 from gofer._core.store import SessionInfo, Store
+from gofer._util import threads
 from gofer.errors import StoreError
 from gofer.events import Event
 from gofer.stores import _rows
@@ -60,7 +61,7 @@ class KeyValueStore(Store):
             before.add_done_callback(leave) if before else leave()
 
     async def _call(self, method: str, *args: str) -> Any:
-        call = _threads.spawn(_threads.call(getattr(self._backend, method), *args))
+        call = threads.spawn(threads.call(getattr(self._backend, method), *args))
         try:
             value = await asyncio.shield(call)
             if method == "get" and not isinstance(value, str | bytes | None):
@@ -88,7 +89,7 @@ class KeyValueStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        records = [(event.seq, _codec.encode(event).decode()) for event in events]
+        records = [(event.seq, codec.encode(event).decode()) for event in events]
         first = records[0][0]
         async with self._turn(_key("info", session)):
             if lease is not None and (await self._lease(session))[0] != lease:

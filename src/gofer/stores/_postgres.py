@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gofer import _codec
+from gofer._core import codec
 from gofer._core.store import SessionInfo
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 from gofer.events import Event
 from gofer.stores import _rows
@@ -141,7 +141,7 @@ class PostgresStore(RemoteStore[Connection]):
             first=first,
             last=first + len(events) - 1,
             lease=lease,
-            records=[_codec.encode(event).decode() for event in events],
+            records=[codec.encode(event).decode() for event in events],
             said=_rows.said(events),
         )
         if not moved:

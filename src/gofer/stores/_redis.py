@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gofer import _codec
+from gofer._core import codec
 from gofer._core.store import SessionInfo
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 from gofer.events import Event
 from gofer.stores import _rows
@@ -166,7 +166,7 @@ class RedisStore(RemoteStore[redis.Redis]):
         if listing:  # JSON numbers would lose digits in Lua, and a later message may set the title
             listing = {name: str(value) for name, value in listing.items() if value is not None}
             listing = {name: value for name, value in listing.items() if value or name != "title"}
-        blobs = _rows.said(events), *map(_codec.encode, events)
+        blobs = _rows.said(events), *map(codec.encode, events)
         outcome = await self._script(
             session, _APPEND, *blobs, id=session, first=first, lease=lease, listing=listing
         )

@@ -21,7 +21,7 @@ from urllib.parse import unquote
 
 from gofer._core.store import Store
 from gofer._secrets import MASK
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
 from gofer.errors import GoferError, StoreError, UsageError
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gofer import _codec
+from gofer._core import codec
 from gofer._core.store import SessionInfo
 from gofer.errors import Conflict, LeaseLost, StoreError
 from gofer.events import Event, ModelReplied, UserMessage
@@ -100,7 +100,7 @@ def decode(session: str, after: int, records: Iterable[bytes | str]) -> list[Eve
     events: list[Event] = []
     for position, record in enumerate(records, after + 1):
         try:
-            event = _codec.decode(record)
+            event = codec.decode(record)
             if event.seq != position:
                 raise StoreError("It is missing, so the log is damaged. Restore it from a backup.")
         except StoreError as error:

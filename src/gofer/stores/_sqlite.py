@@ -8,9 +8,9 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
 
-from gofer import _codec
+from gofer._core import codec
 from gofer._core.store import SessionInfo, Store
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event
 from gofer.stores import _rows
@@ -118,7 +118,7 @@ class SQLiteStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        first, records = events[0].seq, [_codec.encode(event) for event in events]
+        first, records = events[0].seq, [codec.encode(event) for event in events]
         listing, said = _rows.listing(session, events), _rows.said(events)
         small = sum(map(len, records)) < _FEW_BYTES
         if lease and small and len(records) == 1 and not (sync or listing or said):

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from gofer._hints import missing_extra
+from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 
 if find_spec("temporalio") is None:

@@ -30,7 +30,7 @@ _MOST_QUEUED = 10_000
 _MOST_BATCHES = 1000
 
 
-class Sender:
+class DeltaSender:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._pieces: list[list[Any]] = []  # session, position, event type, text

@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from gofer import GoferError, Session
 from gofer.errors import SessionNotFound
-from gofer.temporal._relay import Sender
+from gofer.temporal._relay import DeltaSender
 from gofer.temporal._runner import TemporalRunner
 from gofer.temporal._workflow import ACTIVITY, HEARTBEAT_SECONDS, SessionWorkflow
 
@@ -30,7 +30,7 @@ class Worker(TemporalRunner):
 
     async def __aenter__(self) -> Self:
         self.store.lease_seconds = min(self.store.lease_seconds, LEASE_SECONDS)
-        self._sender = Sender(self.store)
+        self._sender = DeltaSender(self.store)
         await super().__aenter__()
         self._worker = worker.Worker(
             self._client,

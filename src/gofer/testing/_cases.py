@@ -9,12 +9,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from gofer import Agent, Evaluator, GoferError, Model, Prompt, Reply, Result, Session, _textfile
+from gofer import Agent, Evaluator, GoferError, Model, Prompt, Reply, Result, Session
 from gofer import events as ev
-from gofer._hints import did_you_mean
-from gofer._prices import cost_of
-from gofer._settings import check
-from gofer._textfile import as_it_looks
+from gofer._config.prices import cost_of
+from gofer._config.settings import check
+from gofer._util import textfile
+from gofer._util.hints import did_you_mean
+from gofer._util.textfile import as_it_looks
 from gofer.errors import AuthError, UsageError
 
 MAX_BYTES = 20_000_000
@@ -53,7 +54,7 @@ def read_cases(path: str) -> list[Case]:
     if Path(path).suffix.lower() in (".jsonl", ".ndjson"):
         found = list(_json_lines(path))
     else:
-        tables = check(_textfile.read_toml(path), _File, path).case
+        tables = check(textfile.read_toml(path), _File, path).case
         found = [(f"{path}, case {number}", table) for number, table in enumerate(tables, 1)]
     if not found:
         raise UsageError(f'{path} has no cases. Begin one with [[case]] and prompt = "...".')
@@ -61,7 +62,7 @@ def read_cases(path: str) -> list[Case]:
 
 
 def _json_lines(path: str) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(_textfile.read_prose(path, MAX_BYTES).split("\n"), 1):
+    for number, line in enumerate(textfile.read_prose(path, MAX_BYTES).split("\n"), 1):
         try:
             if line.strip():
                 yield f"{path}:{number}", json.loads(line)

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gofer import Event, _codec, _textfile
+from gofer import Event
 from gofer import events as ev
+from gofer._core import codec
 from gofer._core.state import without_rewound
+from gofer._util import textfile
 from gofer.errors import StoreError, UsageError
 
 MAX_BYTES = 200_000_000
@@ -16,13 +18,13 @@ REPLAYED = "replay"  # the source of feedback that only repeats the recording's
 
 
 def read_export(path: str | Path) -> list[Event]:
-    lines = _textfile.read_text(path, MAX_BYTES).rstrip().split("\n")
+    lines = textfile.read_text(path, MAX_BYTES).rstrip().split("\n")
     events: list[Event] = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
-            events.append(_codec.decode(line))
+            events.append(codec.decode(line))
         except StoreError as error:
             if number < len(lines) or not events or line.endswith("}"):
                 raise UsageError(f"{path}:{number}: {error}") from None

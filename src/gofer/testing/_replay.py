@@ -19,12 +19,12 @@ from gofer import (
     ToolUse,
 )
 from gofer import events as ev
-from gofer._agent import _Default
+from gofer._agent import _Default, resolve_tool
 from gofer._core import inputs
-from gofer._core.checks import expect
-from gofer._terminal import plain
-from gofer._threads import in_thread
-from gofer._toolbox import Toolbox
+from gofer._core.toolbox import Toolbox
+from gofer._util.terminal import plain
+from gofer._util.threads import in_thread
+from gofer._util.validate import expect
 from gofer.errors import LimitReached, UsageError
 from gofer.messages import Media, Text
 from gofer.testing._recording import REPLAYED, Recording, read_export
@@ -59,7 +59,7 @@ async def replay(agent: Agent[Any], path: str | Path) -> Session[Any]:
 
 def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) -> Agent[Any]:
     """Of the extensions only guards stay. Others start servers, call judges or write files."""
-    toolbox, approval = Toolbox(agent.tools), agent.approval
+    toolbox, approval = Toolbox(resolve_tool, agent.tools), agent.approval
     guards = [
         _Guard(extension) if _defines(extension, "review", "on_event") else extension
         for extension in (*agent.extensions, *toolbox.extensions)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gofer import Event, Message, Store, Usage, run_sync
 from gofer import events as ev
-from gofer._codec import encode
+from gofer._core.codec import encode
 from gofer.errors import Conflict, LeaseLost
 from gofer.messages import Media
 from gofer.stores import open_store

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from gofer import Context, Tool, ToolResult, _sandbox
+from gofer._config.settings import variable
 from gofer._secrets import looks_secret, remember
-from gofer._settings import variable
 from gofer.events import Effect
-from gofer.tools._shared import MAX_RESULT, TEXT, arguments, options
+from gofer.tools._common import MAX_RESULT, TEXT, arguments, options
 
 MAX_SECONDS = 3600
 _WRITES_GIT_CONFIG = re.compile(r"\bgit (config|remote|push|branch|checkout|switch|submodule)\b")

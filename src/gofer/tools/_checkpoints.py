@@ -7,7 +7,7 @@ from typing import Any
 
 from gofer import Extension, GoferError, Run, ToolResult, ToolUse
 from gofer._core.extension import NextTool
-from gofer._threads import in_thread, spawn
+from gofer._util.threads import in_thread, spawn
 
 logger = logging.getLogger("gofer")
 
@@ -21,7 +21,7 @@ class Checkpoints(Extension):
         first = next(other for other in run.extensions if isinstance(other, Checkpoints))
         if use.effect == "read" or use.tool.delegates or first is not self:
             return await proceed(use)
-        from gofer.tools._snapshots import Recording
+        from gofer.tools._snapshots import Snapshot
         from gofer.tools._write import FileChange
 
         top = run
@@ -29,7 +29,7 @@ class Checkpoints(Extension):
             top = top.parent
         path = use.input["path"] if isinstance(use.tool, FileChange) else None
         born, seq = top.state.events[0].at, top.state.seq
-        recording = Recording(top.session_id, born, seq, run.workspace, path, use.name)
+        recording = Snapshot(top.session_id, born, seq, run.workspace, path, use.name)
         try:
             await _whole(recording.before)
             return await proceed(use)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gofer import Denied, GoferError
+from gofer._config.settings import home
 from gofer._sandbox.paths import SECRET_FOLDERS, is_protected, is_secret, is_within
-from gofer._settings import home
 
 # Where one of these is a symbolic link, its target stands under the same rules.
 _ALIASED = ("gofer.toml", ".gofer", ".mcp.json", ".git/hooks", ".git/config", "agents", ".env")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gofer import Context, Denied, Tool, credentials
 from gofer._secrets import looks_secret, mask, remember
 from gofer.events import Effect
-from gofer.tools._shared import TEXT, arguments, cut, options
+from gofer.tools._common import TEXT, arguments, cut, options
 from gofer.tools._web import WebOptions, parse_url, request
 
 if TYPE_CHECKING:

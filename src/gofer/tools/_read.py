@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from gofer import Context, GoferError, Media, Tool, ToolResult
+from gofer.tools._common import COUNT, MAX_RESULT, TEXT, arguments, cut
 from gofer.tools._confine import explained, locate, open_file
-from gofer.tools._shared import COUNT, MAX_RESULT, TEXT, arguments, cut
 
 MAX_LINES = 2000
 MAX_MEDIA_BYTES = 5_000_000

@@ -14,10 +14,10 @@ from typing import IO, Any
 from gofer import Context, GoferError, Tool
 from gofer._sandbox.paths import is_secret, is_within, program
 from gofer._secrets import mask
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
 from gofer.tools import _walk
+from gofer.tools._common import TEXT, arguments, cut
 from gofer.tools._confine import explained, locate, own_folder
-from gofer.tools._shared import TEXT, arguments, cut
 
 MAX_MATCHES, MAX_PATHS, MAX_SECONDS = 200, 500, 30.0
 _MAX_COLUMNS = 300
@@ -82,7 +82,7 @@ def _matcher(pattern: str, start: str) -> Callable[[str], bool]:
     patterns = [pattern[1:] if pattern.startswith("./") else pattern]
     for _ in range(4):
         patterns = [choice for p in patterns for choice in _expand_braces(p)][:256]
-    globs = [_walk.Glob(p) for p in patterns]
+    globs = [_walk.GlobPattern(p) for p in patterns]
     return lambda path: any(
         glob.matches(path) or (start != "." and glob.matches(path[len(start) + 1 :]))
         for glob in globs

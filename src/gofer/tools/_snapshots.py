@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from gofer._config.settings import home
 from gofer._sandbox.paths import is_secret
-from gofer._settings import home
 from gofer.errors import GoferError
 from gofer.tools._confine import locate, open_file, own_folder
 from gofer.tools._walk import Ignores, walk
@@ -82,7 +82,7 @@ def _kept(status: os.stat_result, data: bytes) -> tuple[str, bytes]:
     return f"{status.st_mode:o} {hashlib.sha256(data).hexdigest()}", data
 
 
-class Recording:
+class Snapshot:
     """One call. With `path`, it changes that file alone; else the whole tree is compared."""
 
     def __init__(

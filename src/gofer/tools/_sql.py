@@ -13,13 +13,13 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from gofer import Context, Denied, GoferError, Tool, credentials
-from gofer._hints import missing_extra
 from gofer._secrets import MASK, mask, mask_url
-from gofer._threads import in_thread
+from gofer._util.hints import missing_extra
+from gofer._util.threads import in_thread
 from gofer.errors import UsageError
 from gofer.events import Effect
+from gofer.tools._common import TEXT, arguments, cut, options
 from gofer.tools._confine import own_folder
-from gofer.tools._shared import TEXT, arguments, cut, options
 
 _MAX_CELL, _MAX_VALUE_BYTES = 1000, 20_000_000
 _READS = re.compile(r"\s*(select|values|table|show|explain)\b", re.I)

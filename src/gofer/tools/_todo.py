@@ -3,7 +3,7 @@
 from typing import Any
 
 from gofer import Context, Tool
-from gofer.tools._shared import TEXT, arguments
+from gofer.tools._common import TEXT, arguments
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 _ITEM = arguments({"text": TEXT, "status": {"type": "string", "enum": list(_MARKS)}})

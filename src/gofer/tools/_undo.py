@@ -11,8 +11,8 @@ from typing import Any
 
 from gofer import Event, GoferError, Session
 from gofer import events as ev
-from gofer._atomic import write_atomically
-from gofer._threads import in_thread
+from gofer._util.atomic import write_atomically
+from gofer._util.threads import in_thread
 from gofer.errors import UsageError
 from gofer.tools._snapshots import ABSENT, FOLDER, NOT_KEPT, database, file_of, look
 

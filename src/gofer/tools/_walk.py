@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 SKIPPED = (".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__", ".venv")
 
 
-class Glob:
+class GlobPattern:
     """A pattern as in .gitignore: without a slash, it matches a name at any depth."""
 
     def __init__(self, pattern: str) -> None:
@@ -40,7 +40,7 @@ class Ignores:
 
     def __init__(self, root: str, folder: str) -> None:
         self._folder = folder
-        self._rules: list[tuple[Glob, bool, bool]] = []
+        self._rules: list[tuple[GlobPattern, bool, bool]] = []
         path = os.path.join(root, folder, ".gitignore")
         if os.path.isfile(path):
             with (
@@ -49,7 +49,7 @@ class Ignores:
             ):
                 for line in map(str.rstrip, file.read(1 << 18).splitlines()):
                     if (pattern := line.removeprefix("!").rstrip("/")) and line[0] != "#":
-                        glob = Glob(re.sub(r"\\(.)", _literal, pattern))
+                        glob = GlobPattern(re.sub(r"\\(.)", _literal, pattern))
                         self._rules.insert(0, (glob, line[0] != "!", line.endswith("/")))
         names = "|".join(glob.name for glob, _, _ in self._rules)
         self.may_match = re.compile(names).match if names else None

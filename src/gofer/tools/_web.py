@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta, Struct
 
 from gofer import Denied, GoferError
-from gofer._http import connector, proxy_for
 from gofer._secrets import mask_url
+from gofer._util.http import connector, proxy_for
 from gofer.errors import NothingHappened
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class WebOptions(Struct, forbid_unknown_fields=True):
 
 
 @dataclass
-class Response:
+class WebResponse:
     url: str
     status: int
     headers: dict[str, str]  # names in lower case
@@ -72,7 +72,7 @@ async def request(
     given: WebOptions,
     headers: Callable[["URL"], Awaitable[dict[str, str]]] = no_headers,
     body: bytes | None = None,
-) -> Response:
+) -> WebResponse:
     """Reads follow redirects. Each hop is checked, and gets the headers that are meant for it."""
     import aiohttp
 
@@ -165,7 +165,7 @@ def _pinned(addresses: list[Any]) -> "aiohttp.abc.AbstractResolver":
 
 async def _send(
     method: str, url: "URL", given: WebOptions, headers: dict[str, str], body: bytes | None
-) -> Response:
+) -> WebResponse:
     import aiohttp
 
     proxy = proxy_for(str(url))
@@ -181,4 +181,6 @@ async def _send(
         while len(data) <= MAX_BYTES and (chunk := await reply.content.read(1 << 16)):
             data += chunk
         names = {name.lower(): value for name, value in reply.headers.items()}
-        return Response(str(url.with_user(None)), reply.status, names, bytes(data[: MAX_BYTES + 1]))
+        return WebResponse(
+            str(url.with_user(None)), reply.status, names, bytes(data[: MAX_BYTES + 1])
+        )

@@ -3,11 +3,11 @@
 from typing import Any
 
 from gofer import Context, GoferError, Media, Tool, ToolResult
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
+from gofer.tools._common import COUNT, TEXT, arguments, options
 from gofer.tools._markdown import to_markdown
 from gofer.tools._read import media_type_of
-from gofer.tools._shared import COUNT, TEXT, arguments, options
-from gofer.tools._web import MAX_BYTES, Response, WebOptions, request
+from gofer.tools._web import MAX_BYTES, WebOptions, WebResponse, request
 
 PAGE_CHARACTERS = 20_000
 
@@ -23,7 +23,7 @@ class WebFetch(Tool):
         return await in_thread(_result, response, max(int(input.get("offset", 0)), 0))
 
 
-def _result(response: Response, offset: int) -> ToolResult:
+def _result(response: WebResponse, offset: int) -> ToolResult:
     is_cut, failed = len(response.body) > MAX_BYTES, response.status >= 300
     if (media_type := media_type_of(response.body)) and not failed:
         if is_cut:

@@ -8,12 +8,12 @@ from urllib.parse import parse_qs, urlencode
 from msgspec import Meta, Struct
 
 from gofer import Context, GoferError, Tool, credentials
-from gofer._settings import variable
-from gofer._threads import in_thread
+from gofer._config.settings import variable
+from gofer._util.threads import in_thread
 from gofer.errors import UsageError
+from gofer.tools._common import TEXT, arguments, options
 from gofer.tools._markdown import Attributes, feed, to_markdown
-from gofer.tools._shared import TEXT, arguments, options
-from gofer.tools._web import Response, WebOptions, parse_url, request
+from gofer.tools._web import WebOptions, WebResponse, parse_url, request
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -77,7 +77,7 @@ async def _engine(given: SearchOptions) -> tuple[str, str]:
     return engine, url
 
 
-def _hits(engine: str, response: Response) -> list[Hit] | None:
+def _hits(engine: str, response: WebResponse) -> list[Hit] | None:
     if engine == "duckduckgo":
         feed(page := _DuckDuckGo(), text := response.text or "")
         hits = [[" ".join(field.split()) for field in hit] for hit in page.hits]

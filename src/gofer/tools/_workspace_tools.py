@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gofer import Extension, GoferError, Run
 from gofer._secrets import mask
-from gofer._threads import in_thread
+from gofer._util.threads import in_thread
 from gofer.tools._bash import Bash
 from gofer.tools._confine import locate, open_file
 from gofer.tools._read import Read, page

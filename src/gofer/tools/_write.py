@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gofer import Context, Denied, GoferError, Tool
-from gofer._atomic import write_atomically
 from gofer._secrets import MASK, mask
+from gofer._util.atomic import write_atomically
+from gofer.tools._common import FLAG, TEXT, arguments, cut
 from gofer.tools._confine import explained, locate, needs_approval, open_file
 from gofer.tools._read import encoding_of
-from gofer.tools._shared import FLAG, TEXT, arguments, cut
 
 MAX_EDIT_BYTES = 20_000_000
 _MAX_DIFFED_LINES = 2000  # difflib takes quadratic time

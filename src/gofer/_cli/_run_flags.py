@@ -1,0 +1,156 @@
+"""What the command line said of a run. It is kept in the log, so that any process can go on."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import click
+from msgspec import Struct, ValidationError, convert, structs, to_builtins
+
+import gofer
+from gofer import Agent, Event, Session, Store
+from gofer._cli.common import prints_aside
+from gofer._project.agents import DEFAULT_AGENT, load_agent
+from gofer._util.textfile import json_object, read_text, warn
+from gofer.errors import UsageError
+from gofer.events import SessionStarted
+from gofer.extensions._approvals import MODES, mode_of
+from gofer.tools import Checkpoints
+
+F = TypeVar("F", bound=Callable[..., Any])
+_ABOVE_ZERO = click.FloatRange(0, 1e9, min_open=True)
+_FLAGS = (
+    click.option("--model", "-m", metavar="NAME", help="Such as claude-sonnet-4 or local."),
+    click.option("--mode", metavar="MODE", help=f"One of: {', '.join(MODES)}."),
+    click.option("--max-cost", type=_ABOVE_ZERO, metavar="USD", help="Stop at this cost."),
+    click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Stop after N replies."),
+    click.option("--max-seconds", type=_ABOVE_ZERO, metavar="S", help="Stop after this time."),
+)
+
+
+def launch_options(command: F) -> F:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+def session_options(command: F) -> F:
+    latest = "Go on with this folder's latest session."
+    command = click.option("--continue", "-c", "latest", is_flag=True, help=latest)(command)
+    named = "Begin or go on with this session."
+    return click.option("--session", "-s", "id", metavar="ID", help=named)(command)
+
+
+class Launch(Struct, frozen=True, omit_defaults=True):
+    agent: str = DEFAULT_AGENT  # a name, or a folder's absolute path
+    folder: str = ""
+    workspace: str | None = None  # where a program ran the session, if the command did not begin it
+    trust: bool = False
+    model: str | None = None
+    mode: str | None = None
+    schema: dict[str, Any] | None = None
+    max_cost: float | None = None
+    max_turns: int | None = None
+    max_seconds: float | None = None
+
+    def under(self, **flags: Any) -> "Launch":
+        """With the flags that were given in place of what was kept."""
+        return structs.replace(self, **{k: v for k, v in flags.items() if v is not None})
+
+    def load(self) -> Agent[Any]:
+        given = {"model": self.model, "mode": self.mode, "workspace": self.workspace or None}
+        with prints_aside():
+            agent = load_agent(self.agent, defaults={"approval": "ask_before_changes"}, **given)
+        changes: dict[str, Any] = {
+            "max_turns": self.max_turns or agent.max_turns,
+            "output": agent.output if self.schema is None else self.schema,
+            "budget": self._capped(agent.budget),
+        }
+        if self.mode and mode_of(agent.approval) != mode_of(self.mode):
+            warn(f"{agent.name} is defined as read-only, so --mode does not apply.")
+        if not any(isinstance(extension, Checkpoints) for extension in agent.extensions):
+            changes["extensions"] = [*agent.extensions, Checkpoints()]
+        return agent.replace(**changes)
+
+    def _capped(self, budget: Any) -> Any:
+        given = {"usd": self.max_cost, "seconds": self.max_seconds}
+        if not (caps := {name: cap for name, cap in given.items() if cap is not None}):
+            return budget
+        if budget is None or isinstance(budget, Mapping):
+            return gofer.Budget(**{**(budget or {}), **caps})
+        return dataclasses.replace(budget, **caps)
+
+
+class Relaunched(Event):
+    """The command went on with a session under other flags than those in its `meta`."""
+
+    command: dict[str, Any]
+
+
+def launch_of(events: Sequence[Event]) -> Launch | None:
+    """The latest flags of a session; None if the command has never run it."""
+    for event in reversed(events):
+        if isinstance(event, Relaunched):
+            return _read(event.command)
+        if isinstance(event, SessionStarted):
+            return _read(event.meta.get("command"))
+    return None
+
+
+def _read(data: Any) -> Launch | None:
+    try:
+        return convert(data, Launch)
+    except ValidationError:  # a program may use the same key for something else
+        return None
+
+
+def open_session(launch: Launch, agent: Agent[Any], store: Store, id: str | None) -> Session[Any]:
+    return Session(agent, id, store, meta={"command": to_builtins(launch)})
+
+
+async def record(session: Session[Any], launch: Launch) -> None:
+    """Before a run: log its flags, unless they are the session's latest already."""
+    if (events := await session.events()) and launch_of(events) != launch:
+        await session.emit(Relaunched(to_builtins(launch)))
+
+
+async def begin(
+    store: Store, id: str | None, latest: bool, agent: str | None, **flags: Any
+) -> tuple[Launch, Session[Any]]:
+    """The session for a new message: a new one, the one named, or this folder's latest."""
+    if latest and id is not None:
+        raise UsageError("Give --session or --continue, not both.")
+    if latest and not (id := await last_session(store, agent)):
+        raise UsageError("No session was run in this folder yet. Leave out --continue.")
+    if agent and (agent == "." or "/" in agent or os.sep in agent):
+        agent = os.path.abspath(os.path.expanduser(agent))
+    launch = Launch()
+    if id is not None and (events := await Session(None, id, store).events()):
+        launch = launch_of(events) or Launch(getattr(events[0], "agent", "") or DEFAULT_AGENT)
+        # A new task must ask again for what would loosen the defaults.
+        mode = launch.mode if launch.mode and mode_of(launch.mode) != "full_access" else None
+        launch = structs.replace(launch, schema=None, mode=mode)
+    launch = launch.under(agent=agent, folder=os.getcwd(), **flags)
+    return launch, open_session(launch, launch.load(), store, id)
+
+
+async def last_session(store: Store, agent: str | None = None) -> str | None:
+    """The session that the command last worked on in this folder, among the 200 latest."""
+    name = os.path.basename(os.path.abspath(agent)) if agent else None
+    for info in await store.sessions(agent=name, limit=200):
+        launch = launch_of(await store.read(info.id))
+        if launch and launch.folder == os.getcwd():
+            return info.id
+    return None
+
+
+def read_schema(value: str) -> dict[str, Any]:
+    """`--schema` takes a file, or the JSON itself."""
+    from gofer.schema import Shape
+
+    inline = value.lstrip().startswith("{")
+    text, where = (value, "--schema") if inline else (read_text(value), value)
+    schema = json_object(text, where, '{"type": "object"}')
+    Shape(schema).check()
+    return schema

@@ -1,0 +1,1 @@
+"""Settings, `.env` files and prices."""

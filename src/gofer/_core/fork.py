@@ -1,0 +1,71 @@
+"""Forking and rewinding. Both leave a session at rest, so that no host runs it unasked."""
+
+import copy
+import time
+
+from msgspec.structs import replace
+
+from gofer import events as ev
+from gofer._core.driver import holding
+from gofer._core.journal import Journal
+from gofer._core.state import State
+from gofer._util.validate import expect
+from gofer.errors import Conflict, UsageError
+from gofer.events import Event
+
+_LEFT_BEHIND = "The session was forked while this call ran. It may have taken effect."
+
+
+async def fork_log(journal: Journal, id: str, at: int | None) -> None:
+    at = journal.state.seq if at is None else at
+    now = time.time()
+    events = [copy.copy(event) for event in _prefix(journal, at)]
+    events[0] = replace(journal.opening, parent=None, forked_from=journal.id, at=now)
+    # A rewind to the end drops approvals, which were given for the original's calls.
+    for event in _going_back(events, at, forked=True):
+        event.seq, event.at = len(events) + 1, now
+        events.append(event)
+    try:
+        await journal.store.append(id, events, sync=True)
+    except Conflict:
+        raise UsageError(f'The session "{id}" exists already. Give the fork another id.') from None
+
+
+async def rewind_log(journal: Journal, to: int) -> None:
+    known = journal.state.seq
+
+    def events() -> list[Event]:
+        if not held or journal.state.seq != known:
+            raise UsageError(f'"{journal.id}" is running. Cancel it, or wait, and then rewind.')
+        return _going_back(_prefix(journal, to), to)
+
+    async with holding(journal) as held:
+        await journal.append(events, sync=True)
+
+
+def _prefix(journal: Journal, position: int) -> list[Event]:
+    expect(position, int, "A position", "a whole number, such as event.seq")
+    if not 1 <= position <= journal.state.seq:
+        raise UsageError(f'"{journal.id}" has the events 1 to {journal.state.seq}, not {position}.')
+    return journal.state.events[:position]
+
+
+def _going_back(prefix: list[Event], to: int, forked: bool = False) -> list[Event]:
+    state = State([*prefix, ev.Rewound(to, seq=to + 1)])
+    # A fork's calls have other keys and other sub-agents, so no change that began may run again.
+    ends: list[Event] = [
+        ev.ToolEnded(id, call.request.name, "unknown", _LEFT_BEHIND)
+        for id, call in state.calls.items()
+        if forked and call.started and call.started.effect == "idempotent" and not call.ended
+    ]
+    for event in ends:
+        state.apply(event)
+    if state.ended and state.status != "running" and not ends:
+        end = copy.copy(state.ended)
+    elif state.pending:
+        end = ev.RunEnded("waiting")
+    elif state.unfinished:
+        end = ev.RunEnded("cancelled", "The conversation was cut here.")
+    else:
+        end = ev.RunEnded("done", text=state.reply.text if state.reply else "")
+    return [ev.Rewound(to), *ends, end]

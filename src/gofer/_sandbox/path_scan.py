@@ -1,0 +1,234 @@
+"""Finds a workspace's secret and protected paths before a command, and checks them after it.
+
+A mount can guard only what exists, and Landlock cannot take a right away below a folder that has
+it. So whatever got through is set aside once the command's processes have ended.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from gofer._config.settings import home
+from gofer._sandbox.paths import MAY_MATTER, is_protected, is_secret_name, is_within
+from gofer._util.textfile import read_bytes
+from gofer.errors import UsageError
+
+MAX_FOLDERS = 50_000
+_MAX_KEPT_BYTES, _MAX_INDEX_BYTES = 1 << 20, 1 << 27
+_SETTLED_NS = 2 * 10**9  # a younger time stamp may not change at the next write
+_Listing = tuple[int, list[str], list[str], list[str]]  # time stamp, folders, secret, protected
+# All that `git init` and `git clone` write.
+_PLAIN_GIT_CONFIG = re.compile(
+    r'\s*(?:\[(?:core|user|(?:remote|branch) "[\w./-]+")\]|(?:repositoryformatversion|filemode|bare'
+    r"|logallrefupdates|ignorecase|precomposeunicode|symlinks|name|email|fetch|remote|merge) = .*"
+    r"|url = (?:https://|git@|/).*)?"
+)
+
+
+class Survey:
+    """`secret` and `protected` hold absolute paths.
+
+    `allowed` exempts protected paths. `guarded` says that the sandbox keeps those that exist as
+    they are; otherwise they are copied, to be put back. `for_git` leaves out of `secret` the files
+    that git holds as they are: it fails on one that is hidden, and would show it anyway.
+    """
+
+    def __init__(
+        self, workspace: Path, allowed: Callable[[str], bool], guarded: bool, for_git: bool
+    ) -> None:
+        self._root, self._allowed = str(workspace), allowed
+        self.secret, found = self._scan()
+        if for_git and self.secret:
+            self.secret = _unknown_to_git(self.secret, self._root)
+        links = [path for path in found if os.path.islink(path)]
+        targets = {os.path.realpath(link) for link in links} - {self._root}
+        self._targets = [path for path in targets if is_within(path, self._root)]
+        self.protected = [
+            p for p in (*found, *self._targets) if os.path.exists(p) and p not in links
+        ]
+        self._guarded = {_place(path) for path in self.protected if guarded}
+        copied = links if guarded else [*links, *self.protected]
+        self._kept = {file: _content(file) for path in copied for file in _files(path)}
+        self._secret_files = {
+            status.st_ino: (path, status.st_nlink)
+            for path in filter(os.path.isfile, () if guarded else self.secret)
+            for status in [os.stat(path)]
+        }
+
+    def enforce(self) -> list[str]:
+        """Take back what the command did to protected paths, and name them."""
+        undone = self._return_secrets()
+        for path in (*self._scan()[1], *self._targets):
+            if os.path.lexists(path) and _place(path) not in self._guarded:
+                changed = [file for file in _files(path) if self._has_changed(file)]
+                undone += map(_set_aside, changed)
+        for path, content in self._kept.items():
+            folder = os.path.dirname(path)
+            if content and os.path.realpath(folder) == folder and _content(path) != content:
+                with contextlib.suppress(OSError):  # its folder went, as with a whole repository
+                    _put(path, *content)
+                    undone.append(path)
+        return sorted({os.path.relpath(path, self._root) for path in undone})
+
+    def _has_changed(self, path: str) -> bool:
+        is_same = path in self._kept and self._kept[path] == _content(path)
+        return not is_same and not _is_harmless(path)
+
+    def _return_secrets(self) -> list[str]:
+        """Under another name, a secret would be open to the next command."""
+        moved = {
+            inode: path
+            for inode, (path, links) in self._secret_files.items()
+            if _inode(os.path.realpath(path)) != inode or os.stat(path).st_nlink > links
+        }
+        renamed = []
+        for file in _files(self._root) if moved else ():
+            if (original := moved.get(_inode(file))) and not is_secret_name(os.path.basename(file)):
+                is_free = os.path.isdir(os.path.dirname(original)) and not os.path.lexists(original)
+                os.rename(file, original if is_free else f"{file}.env")
+                renamed.append(original)
+        return renamed
+
+    def _scan(self) -> tuple[list[str], list[str]]:
+        listings, own = _listings(self._root), os.path.realpath(home())
+        root = os.path.join(self._root, "")
+        secret: list[str] = []
+        protected: list[str] = []
+        queue = deque([""])
+        for _ in range(MAX_FOLDERS):
+            if not queue:
+                break
+            folder = queue.popleft()
+            if (path := root + folder).rstrip("/") == own:
+                continue
+            try:
+                stamp = os.stat(path).st_ctime_ns
+                if (listing := listings.get(folder)) is None or listing[0] != stamp:
+                    listing = _list(path, folder, stamp)
+                    if time.time_ns() - stamp > _SETTLED_NS:
+                        listings[folder] = listing
+            except PermissionError:  # a command could open it up again, unsurveyed
+                secret.append(path.rstrip("/"))
+            except OSError:
+                continue
+            else:
+                queue += listing[1]
+                if listing[2] or listing[3]:
+                    secret += [root + found for found in listing[2]]
+                    protected += [root + found for found in listing[3] if not self._allowed(found)]
+        return secret, [path for path in protected if path != own]
+
+
+@lru_cache(maxsize=8)
+def _listings(root: str) -> dict[str, _Listing]:
+    return {}
+
+
+def _list(path: str, folder: str, stamp: int) -> _Listing:
+    listing: _Listing = stamp, [], [], []
+    with os.scandir(path) as entries:
+        for entry in entries:
+            name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
+            if (is_link := entry.is_symlink()) or MAY_MATTER.match(name):
+                if is_protected(folder + name, is_folder, is_link):
+                    listing[3].append(folder + name)
+                if is_secret_name(name, os.path.isdir(entry) if is_link else is_folder):
+                    listing[2].append(folder + name)
+                    continue
+            if is_folder:
+                listing[1].append(f"{folder}{name}/")
+    if listing[3] and is_protected(folder[:-1], True):
+        listing[3].clear()  # the folder itself stands for them
+    return listing
+
+
+def _unknown_to_git(paths: list[str], root: str) -> list[str]:
+    """git itself is not asked, since a repository's settings can make it run a program."""
+    try:
+        index = read_bytes(f"{root}/.git/index", _MAX_INDEX_BYTES)
+    except UsageError:
+        return paths
+
+    def is_known(path: str) -> bool:
+        if not (kept := _content(path)) or stat.S_ISLNK(kept[0]):
+            return False
+        blob = b"blob %d\0%s" % (len(kept[1]), kept[1])
+        return any(hashlib.new(kind, blob).digest() in index for kind in ("sha1", "sha256"))
+
+    return [path for path in paths if not is_known(path)]
+
+
+def _files(path: str) -> Iterator[str]:
+    """A folder that cannot be listed counts as a file, so that it hides nothing."""
+    stack = [path]
+    while stack:
+        try:
+            if os.path.islink(path := stack.pop()):
+                yield path
+            else:
+                stack += [f"{path}/{name}" for name in os.listdir(path)]
+        except OSError:
+            yield path
+
+
+def _inode(path: str) -> int:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return 0
+
+
+def _place(path: str) -> tuple[int, str]:
+    """The same after a folder above it is renamed, and not after one is replaced."""
+    return _inode(os.path.dirname(path)), os.path.basename(path)
+
+
+def _content(path: str) -> tuple[int, bytes] | None:
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            return status.st_mode, os.fsencode(os.readlink(path))
+        if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_KEPT_BYTES:
+            return status.st_mode, Path(path).read_bytes()
+    return None
+
+
+def _put(path: str, mode: int, data: bytes) -> None:
+    if os.path.lexists(path):
+        _set_aside(path)
+    if stat.S_ISLNK(mode):
+        os.symlink(data, path)
+    else:
+        Path(path).write_bytes(data)
+        os.chmod(path, stat.S_IMODE(mode))
+
+
+def _is_harmless(path: str) -> bool:
+    if os.path.islink(path):
+        return False
+    if path.endswith((".sample", ".unapproved")):
+        return True
+    if not path.endswith("/.git/config") or not (kept := _content(path)):
+        return False
+    return all(map(_PLAIN_GIT_CONFIG.fullmatch, kept[1].decode("latin-1").splitlines()))
+
+
+def _set_aside(path: str) -> str:
+    """Renamed and not deleted: the user may have made it while the command ran."""
+    aside = f"{path}.unapproved"
+    if os.path.lexists(aside):
+        aside = f"{path}.{time.time_ns()}.unapproved"
+    if not os.access(folder := os.path.dirname(path), os.W_OK):
+        os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
+    if os.path.islink(path):  # under any name, a link in agents/ is an agent
+        os.unlink(path)
+    else:
+        os.rename(path, aside)
+    return path

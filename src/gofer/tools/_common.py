@@ -1,0 +1,37 @@
+"""What the built-in tools have in common."""
+
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from gofer import Context
+from gofer._config.settings import check, section
+
+Options = TypeVar("Options", bound=Struct)
+TEXT: dict[str, Any] = {"type": "string"}
+COUNT: dict[str, Any] = {"type": "integer"}
+FLAG: dict[str, Any] = {"type": "boolean"}
+MAX_RESULT = 30_000  # characters
+
+
+def arguments(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": required | optional,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def options(name: str, context: Context, kind: type[Options]) -> Options:
+    """A tool's settings. The agent's `config` also holds other tools' keys, which are skipped."""
+    section(f"tools.{name}", kind)
+    config = context.config
+    own = {key: config[key] for key in config if key in kind.__struct_fields__}
+    return check(own, kind, f"[tools.{name}]")
+
+
+def cut(text: str) -> str:
+    if len(text) <= MAX_RESULT:
+        return text
+    return f"{text[:MAX_RESULT]}\n[cut after {MAX_RESULT:,} characters]"
