@@ -15,7 +15,8 @@ from gofer._cli.common import json_option, print_rows, prints_aside, trust_optio
 from gofer._core.tool_exec import call_alone
 from gofer._core.toolbox import Toolbox
 from gofer._project import trust as folder_trust
-from gofer._project.agents import load_agent, summary
+from gofer._project.agents import load_agent
+from gofer._project.definition import summary
 from gofer._project.folders import BUILT_IN, agent_folders, own_folders
 from gofer._project.registry import drop_ins, mcp_servers, with_files
 from gofer._util.hints import did_you_mean
