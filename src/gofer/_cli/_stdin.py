@@ -1,13 +1,12 @@
 """Standard input as text, bounded in size and in time."""
 
-import codecs
 import contextlib
 import os
 import queue
 import sys
 import threading
 
-from gofer._util.textfile import warn
+from gofer._util.textfile import to_text, warn
 from gofer.errors import UsageError
 
 MAX_BYTES = 10_000_000
@@ -45,8 +44,9 @@ def _pump(descriptor: int, pieces: "queue.Queue[bytes]") -> None:
 
 
 def _decoded(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = to_text(data, "replace")
     if "\0" in text[:8000] or text.startswith("%PDF-"):
         raise UsageError("The piped input is not text. Send an image or a PDF with --attach FILE.")
+    if "\ufffd" in text:
+        warn("The piped input is not all UTF-8, so some characters are lost. Convert it first.")
     return text.replace("\r\n", "\n")

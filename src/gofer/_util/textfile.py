@@ -1,6 +1,5 @@
 """Reads files that people type, however their editor saved them."""
 
-import codecs
 import os
 import re
 import stat
@@ -11,23 +10,30 @@ from typing import Any
 from gofer.errors import UsageError
 
 MAX_BYTES = 1_000_000
-# UTF-32's mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _warned: set[str] = set()
 
 
+def to_text(data: bytes, errors: str = "strict", charset: str = "utf-8") -> str:
+    """Bytes as text, without a byte-order mark. All of gofer decodes files and pages here.
+
+    UTF-16 and UTF-32 show in the first four bytes. Anything else is read as `charset`, which
+    its sender may have declared; nothing is guessed. `errors` is as for `bytes.decode`.
+    """
+    encoding = encoding_of(data)
+    return data.decode(charset if encoding == "utf-8" else encoding, errors)
+
+
+def encoding_of(start: bytes) -> str:
+    """The codec that `to_text` uses for data that begins like this."""
+    import json
+
+    return json.detect_encoding(start)
+
+
 def decode(data: bytes, where: str | Path) -> str:
-    """Text with "\\n" line ends and no byte-order mark."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and len(data) > 3 and data[:4].count(0) == 2:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    """A typed file's text with "\\n" line ends; raises `UsageError`."""
     try:
-        text = data.decode(encoding)
+        text = to_text(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{shown(where)}:{line}: not UTF-8 text. Save it as UTF-8.") from None
