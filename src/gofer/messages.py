@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from gofer.errors import UsageError
 
 __all__ = [
+    "Citation",
     "Input",
     "Media",
     "Message",
@@ -24,6 +25,15 @@ __all__ = [
 
 StopReason = Literal["end", "tool_calls", "length", "refusal", "other"]
 _STOP_REASONS = get_args(StopReason)
+# `mimetypes` lacks these or spells them as no vendor does, depending on the system.
+_AUDIO = {
+    ".wav": "audio/wav",
+    ".m4a": "audio/mp4",
+    ".flac": "audio/flac",
+    ".ogg": "audio/ogg",
+    ".oga": "audio/ogg",
+    ".opus": "audio/ogg",
+}
 
 
 class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -32,15 +42,19 @@ class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class Text(_Part, frozen=True, tag="text"):
+    """Words that a user or a model wrote."""
+
     text: str
 
 
 class Thinking(_Part, frozen=True, tag="thinking"):
+    """A model's reasoning, or its summary. It is no part of the answer."""
+
     text: str
 
 
 class Media(_Part, frozen=True, tag="media"):
-    """An image or a PDF: its bytes, or a URL that the provider fetches."""
+    """An image, a PDF or audio: its bytes, or a URL that the provider fetches."""
 
     media_type: str
     data: bytes = b""
@@ -49,12 +63,14 @@ class Media(_Part, frozen=True, tag="media"):
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
+        """Read an image, a PDF or an audio file. Its name's ending gives its type."""
         import mimetypes
 
         file = Path(path)
-        media_type = mimetypes.guess_type(file.name.lower())[0] or ""
-        if not media_type.startswith("image/") and media_type != "application/pdf":
-            raise UsageError(f"{file} is not an image or a PDF. Send its text instead.")
+        name = file.name.lower()
+        media_type = _AUDIO.get(file.suffix.lower()) or mimetypes.guess_type(name)[0] or ""
+        if not media_type.startswith(("image/", "audio/")) and media_type != "application/pdf":
+            raise UsageError(f"{file} is not an image or a PDF, nor audio. Send its text instead.")
         try:
             return cls(media_type, file.read_bytes(), name=file.name)
         except OSError as error:
@@ -62,7 +78,7 @@ class Media(_Part, frozen=True, tag="media"):
 
 
 class ToolCall(_Part, frozen=True, tag="tool_call"):
-    """A model's wish to use a tool. With `error` set, its arguments could not be read."""
+    """A model's request to run a tool. With `error` set, its arguments could not be read."""
 
     id: str
     name: str
@@ -80,6 +96,13 @@ class ToolOutput(_Part, frozen=True, tag="tool_output"):
     media: tuple[Media, ...] = ()
 
 
+class Citation(Struct, frozen=True, omit_defaults=True):
+    """A web page that a reply cites, from the vendor's own search. `title` may be empty."""
+
+    url: str
+    title: str = ""
+
+
 Part = Text | Thinking | Media | ToolCall | ToolOutput
 Input = str | Media | Sequence[str | Media]
 
@@ -91,6 +114,8 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     role: Literal["system", "user", "assistant", "tool"]
     parts: tuple[Part, ...]
     origin: str = ""  # the model that wrote it, as "provider:name"
+    citations: tuple[Citation, ...] = ()  # each page once, in the order of first mention
+    paused: bool = False  # the vendor broke off its own tool's work: send this back and it goes on
 
     def __post_init__(self) -> None:
         parts: Any = self.parts
@@ -99,18 +124,22 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @classmethod
     def user(cls, content: Input) -> Self:
+        """A user's message: text, a `Media`, or a list of these."""
         return cls("user", _parts(content))
 
     @classmethod
     def assistant(cls, *parts: str | Part) -> Self:
+        """A model's message, from text and parts such as `ToolCall`."""
         return cls("assistant", _parts(parts))
 
     @property
     def text(self) -> str:
+        """The text and the tool results in this message, joined."""
         return "".join([part.text for part in self.parts if isinstance(part, Text | ToolOutput)])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model asks for, in order."""
         return [part for part in self.parts if type(part) is ToolCall]
 
 
@@ -130,6 +159,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # those of the cache-write tokens that are kept for an hour
+    web_searches: int = 0  # searches that the vendor ran, and bills for
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -138,6 +169,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            self.web_searches + other.web_searches,
         )
 
 
@@ -148,6 +181,8 @@ class Reply(Struct, frozen=True):
     message: Message
     stop_reason: StopReason = "end"
     usage: Usage = Usage()
+    cost: float | None = None  # in US dollars, where the vendor states it
+    refusal: str = ""  # why the vendor refused, where it says so apart from the text
 
     def __post_init__(self) -> None:
         # The log could store these mistakes, but never read them back.
@@ -161,17 +196,26 @@ class Reply(Struct, frozen=True):
 
     @classmethod
     def of(cls, *parts: str | Part, usage: Usage | None = None) -> Self:
+        """A reply made of text and parts: `Reply.of("Hello")`."""
         message = Message.assistant(*parts)
         return cls(message, "tool_calls" if message.tool_calls else "end", usage or Usage())
 
     @property
     def text(self) -> str:
+        """The answer, without the thinking."""
         return self.message.text
 
     @property
     def thinking(self) -> str:
+        """The reasoning, as far as the vendor shows it."""
         return "".join([part.text for part in self.message.parts if isinstance(part, Thinking)])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model asks for, in order."""
         return self.message.tool_calls
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The web pages that the answer cites, each with `url` and `title`."""
+        return list(self.message.citations)

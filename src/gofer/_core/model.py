@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from gofer.errors import GoferError, Unreachable, UsageError
 from gofer.events import Delta, TextDelta, ThinkingDelta
-from gofer.messages import Message, Reply
+from gofer.messages import Media, Message, Reply
 
 
 class ToolSpec(Protocol):
@@ -30,14 +30,17 @@ class Request(Struct):
     options: Mapping[str, Any] = {}  # temperature, max_tokens, thinking, or a vendor's own
     output_schema: dict[str, Any] | None = None
     model: "Model | None" = None  # in a run: who is asked; an extension may put another here
+    cache_key: str = ""  # the same for requests that share a prefix, so they reach the same cache
 
     @classmethod
     def of(cls, prompt: "Prompt") -> "Request":
+        """The request that a string, a list of messages or a request stands for."""
         if isinstance(prompt, Request):
             return prompt
         return cls([Message.user(prompt)] if isinstance(prompt, str) else prompt)
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return structs.replace(self, **changes)
 
 
@@ -52,6 +55,7 @@ class Model:
     native_output: bool = False  # it enforces `Request.output_schema`, also beside tools
 
     async def complete(self, prompt: Prompt) -> Reply:
+        """Ask once and return the whole reply: `await model.complete("Hello")`."""
         if type(self).stream is Model.stream:
             raise UsageError(f"{type(self).__name__} must define complete or stream.")
         items = [item async for item in self.stream(prompt)]
@@ -69,7 +73,12 @@ class Model:
         yield reply
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text, in order. Only embedding models can."""
         raise UsageError(f"{self.name} makes no embeddings. Try openai:text-embedding-3-small.")
+
+    async def transcribe(self, audio: Media) -> str:
+        """The words spoken in a recording. Only speech-to-text models can."""
+        raise UsageError(f"{self.name} does not transcribe. Try openai:gpt-transcribe.")
 
     async def context_window(self) -> int | None:
         """How many tokens a request and its reply may hold, if that is known."""

@@ -27,6 +27,7 @@ from gofer.providers._sse import Events
 from gofer.providers._vendors import VENDORS, Vendor, credential_of, known_window
 
 _wire = logging.getLogger("gofer.wire")
+_JSON = "application/json"
 _LARGEST_REPLY = 256 << 20
 _LARGEST_BATCH = 300_000  # OpenAI embeds that many tokens at once, and none is under a byte
 _LARGEST_WRITE = 1 << 20  # aiohttp sends a larger body in pieces only if it is a file
@@ -161,10 +162,12 @@ class Client(Model):
 
     async def _fetch(self, url: URL, body: _json.Json | None, decoder: Any = _json.ANY) -> Any:
         """One JSON exchange, with retries: a POST, or without a body a GET."""
-        data = None if body is None else _json.encode(body)
+        return await self._exchange(url, None if body is None else _json.encode(body), decoder)
+
+    async def _exchange(self, url: URL, body: bytes | None, decoder: Any, kind: str = _JSON) -> Any:
         for attempt in count():
             try:
-                async with await self._send(url, data, False) as response:
+                async with await self._send(url, body, False, kind) as response:
                     return _json.decode(decoder, await _read(response))
             except _FAILURES as error:
                 await self._wait(error, attempt)
@@ -175,15 +178,18 @@ class Client(Model):
         base = self._base  # some gateways need a query, such as Azure's api-version
         return base.with_path(base.path.rstrip("/") + path, keep_query=True).update_query(query)
 
-    async def _send(self, url: URL, body: bytes | None, stream: bool) -> aiohttp.ClientResponse:
+    async def _send(
+        self, url: URL, body: bytes | None, stream: bool, kind: str = _JSON
+    ) -> aiohttp.ClientResponse:
         key = self._key or await credentials.find(self._credential)
         if not key and self._needs_key():
             raise self._no_key()
         if key and not (key.isascii() and key.isprintable()):
             raise UsageError(f"The API key holds a character that no key has. {self._key_advice()}")
-        headers = {"Content-Type": "application/json", **self._headers(key), **self._vendor.headers}
+        headers = {"Content-Type": kind, **self._headers(key), **self._vendor.headers}
         if _wire.isEnabledFor(logging.DEBUG):
-            _wire.debug("%s %s", mask_url(str(url)), mask((body or b"").decode()))
+            shown = (body or b"").decode() if kind == _JSON else kind
+            _wire.debug("%s %s", mask_url(str(url)), mask(shown))
         response = await (await http.client()).request(
             "POST" if body else "GET",
             url,

@@ -1,12 +1,16 @@
-"""What OpenAI's two protocols share: addresses, keys and embeddings."""
+"""What OpenAI's two protocols share: addresses, keys, embeddings and transcripts."""
 
 import re
 from collections.abc import Sequence
 
+import aiohttp
 from msgspec import Struct
 from msgspec.json import Decoder
 
+from gofer.errors import UsageError
+from gofer.messages import Media
 from gofer.providers._client import Client
+from gofer.providers._request_body import audio_format
 
 
 class _Vector(Struct):
@@ -16,6 +20,10 @@ class _Vector(Struct):
 
 class _Vectors(Struct):
     data: list[_Vector]
+
+
+class _Transcript(Struct):
+    text: str
 
 
 class OpenAIClient(Client):
@@ -34,6 +42,20 @@ class OpenAIClient(Client):
 
     def _headers(self, key: str | None) -> dict[str, str]:
         return {"api-key": key} if key and self._provider == "azure" else super()._headers(key)
+
+    async def transcribe(self, audio: Media) -> str:
+        if not isinstance(audio, Media) or not audio.data:
+            raise UsageError('transcribe takes a recording, such as Media.from_file("note.ogg").')
+        form = aiohttp.FormData({"model": self._model})
+        # The vendor tells the format by the name's ending.
+        name = f"audio.{audio_format(audio)}"
+        form.add_field("file", audio.data, filename=name, content_type=audio.media_type)
+        payload, url = form(), self._url("/audio/transcriptions")
+        body = await payload.as_bytes()
+        found: _Transcript = await self._exchange(
+            url, body, Decoder(_Transcript), payload.content_type
+        )
+        return found.text
 
     async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
         import struct

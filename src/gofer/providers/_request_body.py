@@ -228,6 +228,17 @@ def is_image(media: Media) -> bool:
     return media.media_type.startswith("image/")
 
 
+def is_audio(media: Media) -> bool:
+    return media.media_type.startswith("audio/")
+
+
+def audio_format(media: Media) -> str:
+    """The usual ending of a file of this type, by which vendors name the format."""
+    subtype = media.media_type.partition("/")[2].partition(";")[0].strip().lower()
+    subtype = subtype.removeprefix("x-")
+    return {"mpeg": "mp3", "wave": "wav", "mp4": "m4a", "opus": "ogg"}.get(subtype, subtype)
+
+
 def thinking_of(value: Any) -> tuple[str, int]:
     """The option `thinking` as an effort and as a budget; a vendor takes one or the other."""
     if isinstance(value, bool):
