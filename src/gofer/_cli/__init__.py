@@ -25,7 +25,7 @@ _COMMANDS = {
     "trust": ("trust", "Let this folder's code and settings run."),
     "sessions": ("sessions", "List, show, fork, rewind, export or delete sessions."),
     "tool": ("tool", "List tools, or call one without a model."),
-    "skill": ("skill", "Make, check, list, show or search skills."),
+    "skill": ("skill", "Make, install, check, list, show or search skills."),
     "memory": ("memory", "List or delete what agents remember."),
     "schedule": ("schedule", "List schedules, or run one now."),
     "eval": ("eval", "Run a file of cases against an agent."),
