@@ -40,11 +40,48 @@ def times(phrase, now, count, zone="Europe/Berlin", form="%d %H:%M"):
         ("mondays at 8", "11 08:00, 18 08:00"),
         ("every month on the 15th at 9", "15 09:00, 15 09:00"),
         ("monthly on the last day at 9", "31 09:00, 28 09:00"),
+        ("every tuesday 8am", "12 08:00, 19 08:00"),
+        ("every Tuesday, 8:30", "12 08:30, 19 08:30"),
+        ("8am every tuesday", "12 08:00, 19 08:00"),
+        ("weekdays 9", "11 09:00, 12 09:00"),
+        ("daily 9am and 5pm", "08 17:00, 09 09:00"),
+        ("everyday at 7 o'clock", "09 07:00, 10 07:00"),
+        ("every morning", "09 08:00, 10 08:00"),
+        ("every evening at 7", "08 19:00, 09 19:00"),
+        ("every day at 7 in the evening", "08 19:00, 09 19:00"),
+        ("every night at 2", "09 02:00, 10 02:00"),
+        ("nightly", "08 21:00, 09 21:00"),
+        ("every weekday morning at 7", "11 07:00, 12 07:00"),
+        ("monday mornings", "11 08:00, 18 08:00"),
+        ("every half hour", "08 10:30, 08 11:00"),
+        ("every other day", "10 10:02, 12 10:02"),
+        ("on the 1st and 15th of every month 9am", "15 09:00, 01 09:00"),
+        ("every month on the 15", "15 00:00, 15 00:00"),
+        ("first monday of every month at 9", "01 09:00, 01 09:00"),
+        ("last friday of the month at 17:00", "29 17:00, 26 17:00"),
         ("30 7 * * MON-FRI", "11 07:30, 12 07:30"),
     ],
 )
 def test_phrases_give_their_times(phrase, expected):
     assert times(phrase, FRIDAY, 2) == expected
+
+
+@pytest.mark.parametrize(
+    "phrase",
+    ["every year on March 3", "every 3 March", "annually on the 3rd of mar", "each March 3"],
+)
+@pytest.mark.parametrize(("ending", "hour"), [("", "00"), (" at 9", "09"), (" 9pm", "21")])
+def test_a_date_comes_once_a_year(phrase, ending, hour):
+    found = times(phrase + ending, FRIDAY, 2, form="%Y-%m-%d %H")
+    assert found == f"2027-03-03 {hour}, 2028-03-03 {hour}"
+
+
+@pytest.mark.parametrize(
+    ("name", "hours"),
+    [("GMT+8", 8), ("utc -3", -3), ("+05:30", 5.5), ("UTC+0545", 5.75), ("Etc/GMT+8", -8)],
+)
+def test_an_offset_with_a_plus_is_east_of_greenwich(name, hours):
+    assert rule("daily", name).after(FRIDAY) % 86400 == -hours * 3600 % 86400
 
 
 @pytest.mark.parametrize("phrase", ["every day at 02:30", "30 2 * * *"])
@@ -75,6 +112,10 @@ def test_a_short_interval_goes_on_through_a_repeated_hour():
         ("every 5 ms", "Cannot read"),
         ("every 2 days at 9", "Cannot read"),
         ("every day at 25:00", "No clock shows 25:00"),
+        ("every year on February 30", "day-of-month"),
+        ("every 5", "a length or a time of day"),
+        ("every other tuesday", "Cannot read"),
+        ({"when": "daily", "timezone": "GMT+88"}, "Write it like"),
         ("0 0 31 2 *", "day-of-month"),
         ("0 0 0 * * *", "five fields"),
         ("every 9999999 weeks", "never comes"),
@@ -103,6 +144,17 @@ def test_what_cannot_be_followed_is_refused(value, message):
         ("tomorrow at 9:00", "09 09:00"),
         ("at noon tomorrow", "09 12:00"),
         ("on Monday at 8am", "11 08:00"),
+        ("tomorrow 9am", "09 09:00"),
+        ("9am tomorrow", "09 09:00"),
+        ("tomorrow morning", "09 08:00"),
+        ("tonight at 8", "08 20:00"),
+        ("tonight at 1", "09 01:00"),
+        ("this evening", "08 18:00"),
+        ("next monday 8:15", "11 08:15"),
+        ("in half an hour", "08 10:32"),
+        ("2 hours from now", "08 12:02"),
+        ("on January 20 at 8", "20 08:00"),
+        ("20th of Jan 2027 8pm", "20 20:00"),
         ("2027-01-20 at 8:00", "20 08:00"),
         ("2027-01-20T08:00:00Z", "20 09:00"),
     ],
@@ -119,7 +171,7 @@ def test_a_time_that_is_past_is_refused_with_the_present_one():
 
 WORDS = """every each at on in and to , - day days weekday month week the last 1st 31 0 5 1.5 60 ² ٣
 9999999 07:30 24:00 pm noon mon fri minutes h a tomorrow daily @daily * */0 */7 1-5 L LW 5#2 5L
-2027-02-30 9999-12-31 0001-01-01T00:00+23:00 2028-02-29"""
+2027-02-30 9999-12-31 0001-01-01T00:00+23:00 2028-02-29 march night other of year"""
 CRON = st.sampled_from(
     ["*", "0", "2", "30", "31", "*/7", "1-5", "L", "5#5", "²L", "L,1/2", "9" * 30]
 )

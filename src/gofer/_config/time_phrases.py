@@ -22,10 +22,26 @@ _DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "satu
 _DAY_SETS = {"day": "*", "weekday": "1-5", "workday": "1-5", "weekend": "0,6", "week": "1"}
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _SHORT_UNITS = {"sec": 1, "min": 60, "hr": 3600, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_ADVERBS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month"}
+_ADVERBS = {"hourly": "hour", "daily": "day", "nightly": "night", "weekly": "week"}
+_ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
+_MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august")
+_MONTHS += ("september", "october", "november", "december")
+_ORDINALS = {"first": "#1", "second": "#2", "third": "#3", "fourth": "#4", "last": "L"}
+_ORDINALS |= {"1st": "#1", "2nd": "#2", "3rd": "#3", "4th": "#4"}
+_PARTS_OF_DAY = {"morning": "8:00", "afternoon": "15:00", "evening": "18:00", "night": "21:00"}
 _MACROS = {"@weekly": "0 0 * * 0", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *"}
 _AND = re.compile(r" ?, ?(?:and )?| and | ?& ?")
-_MONTHLY = re.compile(r"month(?: on (?:the |day )?(?:(last)|([0-9]+)(?:st|[nr]d|th)?)( day)?)?")
+_NTH = r"([0-9]{1,2})(?:st|[nr]d|th)?"
+_DAY_OF_MONTH = re.compile(rf"(?:the |day )?(?:(first|last)|{_NTH})(?: day)?")
+_DATE = re.compile(
+    rf"(?:([a-z]+)\.? (?:the )?{_NTH}|(?:the )?{_NTH}\.? (?:of )?([a-z]+))(?:,? ([0-9]{{4}}))?"
+)
+_CLOCK = r"(?:noon|midnight|[0-9]{1,2}(?:[:.][0-9]{2}(?::00)?)? ?(?:[ap]m|o['’]clock)?)"
+_CLOCKS = rf"{_CLOCK}(?:(?:{_AND.pattern})(?:at )?{_CLOCK})*"
+_PART_OF_DAY = re.compile(rf"(?: in the| at)? ({'|'.join(_PARTS_OF_DAY)})(s?)\b")
+_REPEATS = re.compile(
+    rf"\b(every|each|{'|'.join(_ADVERBS)}|\w+days|weekends|\w+ings|nights|of the month)\b|\*|^@"
+)
 _LENGTH = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?|an?(?= )) ?([a-z]+)")
 
 
@@ -85,10 +101,9 @@ def first_time(phrase: str, timezone: str | None, now: float) -> tuple[float, Re
     place = zone(timezone)
     try:
         text = _tidy(phrase)
-        if re.search(rf"\b(every|each|{'|'.join(_ADVERBS)}|\w+days|weekends)\b|[*@]", text):
-            if not text.startswith("in "):
-                found = rule(phrase, timezone)
-                return found.after(now), found
+        if _REPEATS.search(text) and not text.startswith("in "):
+            found = rule(phrase, timezone)
+            return found.after(now), found
         at = _single(text, place, now)
     except UsageError:
         raise
@@ -109,6 +124,7 @@ def _tidy(phrase: str) -> str:
     if len(phrase) > _LONGEST:
         raise CronSimError(f"It has more than {_LONGEST} characters")
     text = unicodedata.normalize("NFKC", phrase).lower().replace("–", "-")
+    text = text.replace("everyday", "every day")
     return " ".join(re.sub(r"([ap])\.m\b\.?", r"\1m", text).split()).rstrip(".")
 
 
@@ -118,21 +134,57 @@ def _repeating(text: str, place: tzinfo) -> Recurrence:
         if len(text.split()) != 5:
             raise CronSimError("Cron has five fields: minute, hour, day, month and weekday")
         return Recurrence(place, (text,))
-    text = re.sub(r"^at (.+?) ((?:every|each|on|daily)\b.*)", r"\2 at \1", text)
-    first, space, rest = text.partition(" ")
+    if re.fullmatch(r"(every|each) [0-9:.]+", text):
+        raise CronSimError("That could be a length or a time of day")
+    days, times = _days_and_times(text)
+    first, space, rest = days.partition(" ")
     if noun := _ADVERBS.get(first.removeprefix("@")):
-        text = f"every {noun}{space}{rest}"
-    days, _, clocks = text.partition(" at ")
+        days = f"every {noun}{space}{rest}"
+    days = re.sub(r"^(?:on )?(.+) of (?:every|each|the) month$", r"every month on \1", days)
     # "monday at 9" could mean the next one alone.
-    found = re.fullmatch(r"(?:every|each) (.+)|(?:on )?(.*(?:days|weekends))", days)
-    if not found:
+    found = re.fullmatch(r"(?:every|each)(?: (.+))?|(?:on )?(.*(?:days|weekends))", days)
+    if not found or not (found[1] or found[2] or times):
         raise ValueError
-    days = found[1] or found[2]
-    if not clocks and (days in ("second", "minute", "hour") or days[0].isdigit()):
-        return _interval(_seconds(days if days[0].isdigit() else f"1 {days}"), place)
+    days = found[1] or found[2] or "day"
+    length = re.sub(r"^other ", "2 ", {"half hour": "30 minutes"}.get(days, days))
+    if not times and (days in ("second", "minute", "hour") or _is_length(length)):
+        return _interval(_seconds(length if length[0].isdigit() else f"1 {length}"), place)
     tail = _dates(days)
-    times = [_clock(each) for each in _AND.split(clocks or "0:00")]
-    return Recurrence(place, tuple(f"{minute} {hour} {tail}" for hour, minute in times))
+    return Recurrence(place, tuple(f"{minute} {hour} {tail}" for hour, minute in times or [(0, 0)]))
+
+
+def _days_and_times(text: str) -> tuple[str, list[tuple[int, int]]]:
+    """Takes "every tuesday 8am", "8am on tuesday" or "tuesday evening at 7" apart."""
+    part = ""
+    text = text.replace("tonight", "today night").replace("nightly", "every night")
+    if found := _PART_OF_DAY.search(text):
+        part, before = found[1], text[: found.start()]
+        before = "today" if before == "this" else before
+        # "monday mornings" repeats, as "mondays" does.
+        text = f"{before}{found[2]}{text[found.end() :]}"
+    days, clocks = _split_off_clocks(text)
+    if not (clocks := clocks or _PARTS_OF_DAY.get(part, "")):
+        return days, []
+    return days, [_clock(each.removeprefix("at "), part) for each in _AND.split(clocks)]
+
+
+def _split_off_clocks(text: str) -> tuple[str, str]:
+    if found := re.fullmatch(rf"(?:(.*?),? )??(?:at |@ ?)({_CLOCKS})(?:,? ([a-z].*))?", text):
+        return " ".join(filter(None, [found[1], found[3]])), found[2]
+    # Without "at", a bare number after a month's name or "the" is a day, not an hour.
+    for found in re.finditer(rf"(?:^|,? )(?=({_CLOCKS})$)", text):
+        days, last = text[: found.start()], text[: found.start()].rpartition(" ")[2]
+        wants_day = _month(last.rstrip(".")) or last in ("the", "on") or days.endswith("on day")
+        if not (wants_day and found[1][0].isdigit() and _AND.split(found[1])[0].isdigit()):
+            return days, found[1]
+    found = re.fullmatch(rf"({_CLOCKS}),? ([a-z].*)", text)
+    if found and not (found[1].isdigit() and _DATE.fullmatch(text) and _date(text)):
+        return found[2], found[1]
+    return text, ""
+
+
+def _is_length(text: str) -> bool:
+    return text[0].isdigit() and not _date(text)
 
 
 def _interval(seconds: float, place: tzinfo) -> Recurrence:
@@ -160,8 +212,12 @@ def _seconds(text: str) -> float:
 
 def _dates(text: str) -> str:
     """The last three fields of cron."""
-    if found := _MONTHLY.fullmatch(text):
-        return f"{'L' if found[1] else found[2] or 1} * *"
+    if text == "year":
+        return "1 1 *"
+    if (date := _date(re.sub(r"^year,? (on )?", "", text))) and not date[0]:
+        return f"{date[2]} {date[1]} *"
+    if found := re.fullmatch(r"month(?: on (.+))?", text):
+        return _days_of_month(found[1] or "1")
     days: list[str] = []
     for item in _AND.split(text.removeprefix("week on ")):
         if span := re.fullmatch(r"(\w+)(?: ?- ?| to | through )(\w+)", item):
@@ -172,6 +228,31 @@ def _dates(text: str) -> str:
     return f"* * {','.join(days)}"
 
 
+def _days_of_month(text: str) -> str:
+    found = re.fullmatch(r"(?:the )?(\w+) ([a-z]+)", text)
+    if found and found[1] in _ORDINALS and found[2] != "day":
+        return f"* * {_weekday(found[2])}{_ORDINALS[found[1]]}"
+    days = []
+    for item in _AND.split(text):
+        if not (found := _DAY_OF_MONTH.fullmatch(item)):
+            raise ValueError
+        days.append(found[2] or {"first": "1", "last": "L"}[found[1]])
+    return f"{','.join(days)} * *"
+
+
+def _date(text: str) -> tuple[int | None, int, int] | None:
+    """The year, month and day of "March 3" or "3rd of March 2030"."""
+    found = _DATE.fullmatch(text)
+    if not found or not (month := _month(found[1] or found[4])):
+        return None
+    return int(found[5]) if found[5] else None, month, int(found[2] or found[3])
+
+
+def _month(word: str) -> int | None:
+    numbers = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(word))
+    return next(numbers, None) if len(word) >= 3 else None
+
+
 def _weekday(word: str) -> int:
     stem = word.removesuffix("s")
     for number, day in enumerate(_DAYS):
@@ -180,34 +261,39 @@ def _weekday(word: str) -> int:
     raise ValueError
 
 
-def _clock(text: str) -> tuple[int, int]:
-    text = {"noon": "12:00", "midnight": "0:00"}.get(text, text)
+def _clock(text: str, part_of_day: str) -> tuple[int, int]:
+    text = {"noon": "12:00", "midnight": "0:00"}.get(text, re.sub(" ?o['’]clock", "", text))
     if not (found := re.fullmatch(r"([0-9]{1,2})(?:[:.]([0-9]{2})(?::00)?)? ?([ap]m)?", text)):
         raise ValueError
     hour, minute = int(found[1]), int(found[2] or 0)
     if minute > 59 or hour not in (range(1, 13) if found[3] else range(24)):
         raise CronSimError(f"No clock shows {text}")
-    return hour % 12 + 12 * (found[3] == "pm") if found[3] else hour, minute
+    if found[3]:
+        return hour % 12 + 12 * (found[3] == "pm"), minute
+    if part_of_day == "night" and (hour < 5 or hour == 12):
+        return hour % 12, minute
+    return hour + 12 * (part_of_day not in ("", "morning") and 0 < hour < 12), minute
 
 
 def _single(text: str, place: tzinfo, now: float) -> float:
-    if text.startswith("in "):
-        return now + _seconds(text[3:])
-    text = re.sub(r"^at (.+?) ((?:on|next|today|tomorrow)\b.*)", r"\2 at \1", text)
-    text = re.sub(r"^(on|next) ", "", text)
-    if re.fullmatch(r"[0-9-]{10}[t ][0-9]{2}:[0-9:.]+(z|[+-][0-9:]+)?", text):
-        exact = datetime.fromisoformat(text.upper())
+    if found := re.fullmatch(r"in (.+)|(.+) from now", text):
+        return now + _seconds((found[1] or found[2]).replace("half an hour", "30 minutes"))
+    if re.fullmatch(r"(on )?[0-9-]{10}[t ][0-9]{2}:[0-9:.]+(z|[+-][0-9:]+)?", text):
+        exact = datetime.fromisoformat(text.removeprefix("on ").upper())
         return exact.replace(tzinfo=exact.tzinfo or place).timestamp()
-    found = re.fullmatch(r"(?:([a-z]{3,}|[0-9-]{10}) )?(?:at )?(.+)", text)
-    if not found:
-        raise ValueError
-    day, (hour, minute) = found[1], _clock(found[2])
+    day, times = _days_and_times(text)
+    if len(times) != 1:
+        raise CronSimError("It needs one time of day")
+    [(hour, minute)], day = times, re.sub(r"^(on )?(next |this )?", "", day)
     if day in ("today", "tomorrow"):
-        date = datetime.fromtimestamp(now, place) + timedelta(days=day == "tomorrow")
-    elif day and day[0].isdigit():
+        after_midnight = "night" in text and hour < 5  # "tonight at 1" is tomorrow's date
+        ahead = timedelta(days=(day == "tomorrow") + after_midnight)
+        date = datetime.fromtimestamp(now, place) + ahead
+    elif re.fullmatch(r"[0-9-]{10}", day):
         date = datetime.fromisoformat(day)
+    elif (named := _date(day)) and named[0]:
+        date = datetime(named[0], named[1], named[2])
     else:
-        return Recurrence(place, (f"{minute} {hour} * * {_weekday(day) if day else '*'}",)).after(
-            now
-        )
+        tail = f"{named[2]} {named[1]} *" if named else f"* * {_weekday(day) if day else '*'}"
+        return Recurrence(place, (f"{minute} {hour} {tail}",)).after(now)
     return datetime(date.year, date.month, date.day, hour, minute, tzinfo=place).timestamp()
