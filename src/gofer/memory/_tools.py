@@ -2,10 +2,13 @@
 
 import time
 from collections.abc import Iterable
+from typing import NamedTuple, Self
 
-from gofer import Context, Extension, GoferError, Run, ToolResult, tool
+from gofer import Context, Extension, GoferError, Reply, Request, Run, ToolResult, tool
 from gofer._config.settings import section
+from gofer._core.extension import NextModel
 from gofer.errors import UsageError
+from gofer.events import Compacted
 from gofer.memory._memory import Memory, MemorySettings, Note
 
 _MOST = 50
@@ -53,13 +56,49 @@ async def forget(id: str, context: Context) -> str:
 
 
 class _Latest(Extension):
-    """Shows only what is older than the session, so that remembering leaves the prompt as it is."""
+    """Puts the latest memories into the system prompt.
+
+    It shows those that are older than the session or its last compaction. So the prompt changes
+    only when a provider's cache is lost anyway.
+    """
+
+    order = -60  # inside the compactor, to see a compaction in the request that follows it
 
     async def start(self, run: Run) -> None:
-        if count := section("memory", MemorySettings).in_prompt:
-            memory = Memory(run.store, run.user)
-            if notes := await memory.latest(count, before=run.state.events[0].at):
-                run.add_system_context(f"{_HEADING}\n{_listed(notes)}")
+        run.data[self] = shown = await _Shown.read(run)
+        if shown.text:
+            run.add_system_context(shown.text)
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        first: _Shown = run.data[self]
+        if first.before == _cutoff(run):
+            return await proceed(request)
+        latest: _Shown = run.data.get(_Shown, first)
+        if latest.before != _cutoff(run):
+            latest = run.data[_Shown] = await _Shown.read(run)
+        if first.text:
+            system = request.system.replace(first.text, latest.text)
+        else:
+            system = "\n\n".join(filter(None, [request.system, latest.text]))
+        return await proceed(request.replace(system=system))
+
+
+class _Shown(NamedTuple):
+    """The prompt's text about the memories that were made `before` a time."""
+
+    before: float
+    text: str
+
+    @classmethod
+    async def read(cls, run: Run) -> Self:
+        count, before = section("memory", MemorySettings).in_prompt, _cutoff(run)
+        notes = await Memory(run.store, run.user).latest(count, before=before) if count else []
+        return cls(before, f"{_HEADING}\n{_listed(notes)}" if notes else "")
+
+
+def _cutoff(run: Run) -> float:
+    compactions = run.state.all(Compacted)
+    return compactions[-1].at if compactions else run.state.events[0].at
 
 
 MEMORY = [remember, recall, forget, _Latest()]
