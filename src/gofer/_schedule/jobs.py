@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,6 +15,7 @@ from gofer._config.time_phrases import Recurrence, Schedule, check_schedule, rul
 from gofer._config.zones import spelled
 from gofer._project.agents import default_agent, list_agents
 from gofer._util.hints import did_you_mean
+from gofer._util.records import Records
 from gofer._util.textfile import warn
 from gofer.errors import UsageError
 
@@ -75,17 +75,13 @@ class Ledger:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._space = f"schedules.{runner.name}"
+        self._slots = Records(runner.store, f"schedules.{runner.name}", Slot)
 
     async def read(self, job: Job) -> Slot | None:
-        data = await self._runner.store.record(self._space, job.name)
-        return msgspec.json.decode(data, type=Slot) if data else None
+        return await self._slots.get(job.name)
 
     async def swap(self, job: Job, old: Slot | None, new: Slot) -> bool:
-        before = msgspec.json.encode(old) if old else None
-        return await self._runner.store.swap(
-            self._space, job.name, before, msgspec.json.encode(new)
-        )
+        return await self._slots.swap(job.name, old, new)
 
     async def enrol(self, job: Job, now: float) -> Slot:
         """A job that is new, or whose times have changed, begins with its next time."""

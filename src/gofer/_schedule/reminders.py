@@ -4,7 +4,6 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from gofer._config.settings import section
 from gofer._config.time_phrases import first_time, rule
 from gofer._config.zones import spelled, zone
 from gofer._secrets import mask
+from gofer._util.records import Records
 from gofer.errors import UsageError
 from gofer.events import SessionStarted
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gofer.channels import ChannelHost
 
 logger = logging.getLogger("gofer.schedules")
-_SPACE, _NEWEST = "reminders", ("reminders.newest", "id")
+_NEWEST = "reminders.newest", "id"
 _LONGEST_QUIET = 60
 _MOST, _LONGEST = 100, 2000
 
@@ -47,18 +47,14 @@ class Reminder(Struct, frozen=True):
         return f"{spelled(self.next, zone(self.timezone))}{again}: {self.text}"
 
 
-_decode = msgspec.json.Decoder(Reminder).decode
+def records(store: Store) -> Records[Reminder]:
+    return Records(store, "reminders", Reminder)
 
 
 async def stored(store: Store) -> dict[str, Reminder]:
     """Everyone's reminders by id, the nearest first."""
-    found = [(id, _decode(data)) for id, data in (await store.records(_SPACE)).items()]
-    return dict(sorted(found, key=lambda pair: pair[1].next))
-
-
-async def remove(store: Store, id: str) -> None:
-    while data := await store.record(_SPACE, id):
-        await store.swap(_SPACE, id, data, None)
+    found = await records(store).all()
+    return dict(sorted(found.items(), key=lambda pair: pair[1].next))
 
 
 class ReminderSender:
@@ -77,11 +73,11 @@ class ReminderSender:
             return
         # A process may die between storing a reminder and saying so.
         quiet_until = now + _LONGEST_QUIET
-        for id, data in (await store.records(_SPACE)).items():
-            if self._is_mine(reminder := _decode(data)):
+        for id, reminder in (await records(store).all()).items():
+            if self._is_mine(reminder):
                 quiet_until = min(quiet_until, reminder.next)
                 if reminder.next <= now:
-                    await self._send(id, data, reminder, now)
+                    await self._send(id, reminder, now)
         self._newest, self._read_at, self._quiet_until = newest, now, quiet_until
 
     def _is_mine(self, reminder: Reminder) -> bool:
@@ -94,20 +90,21 @@ class ReminderSender:
             return False  # it waits for a host that has the channel
         return True
 
-    async def _send(self, id: str, data: bytes, reminder: Reminder, now: float) -> None:
-        store, text = self._runner.store, f"Reminder: {reminder.text}"
+    async def _send(self, id: str, reminder: Reminder, now: float) -> None:
+        reminders, text = records(self._runner.store), f"Reminder: {reminder.text}"
         if address := reminder.deliver:
             if reminder.runner is None:  # or each project that has such a channel would send it
-                reminder = replace(reminder, runner=self._runner.name)
-                if not await store.swap(_SPACE, id, data, data := msgspec.json.encode(reminder)):
+                claimed = replace(reminder, runner=self._runner.name)
+                if not await reminders.swap(id, reminder, claimed):
                     return
+                reminder = claimed
             # First, since the key makes it safe to repeat after a crash.
             await self._host.deliver(address, text, key=f"reminder:{id}:{reminder.sent}")
         following = None
         if reminder.repeats:
             at = rule(reminder.repeats, reminder.timezone).after(now, reminder.next)
-            following = msgspec.json.encode(replace(reminder, next=at, sent=reminder.sent + 1))
-        if await store.swap(_SPACE, id, data, following) and not address:
+            following = replace(reminder, next=at, sent=reminder.sent + 1)
+        if await reminders.swap(id, reminder, following) and not address:
             logger.info("%s%s", text, f" (for {reminder.user})" if reminder.user else "")
 
 
@@ -163,7 +160,7 @@ async def set_reminder(
         chat = chat or (None if context.user else options.deliver)
         repeats = when if repeating else None
         own[id] = Reminder(text, at, context.user, chat, runner, timezone, repeats)
-        await store.swap(_SPACE, id, None, msgspec.json.encode(own[id]))
+        await records(store).swap(id, None, own[id])
     while not await store.swap(*_NEWEST, await store.record(*_NEWEST), id.encode()):
         pass
     if own[id].deliver:
@@ -184,7 +181,7 @@ async def cancel_reminder(id: str, context: Context) -> str:
     """Cancel one of the user's reminders, by its id."""
     if (id := id.strip("[] ")) not in await _own(context):
         return "The user has no such reminder. list_reminders shows those that there are."
-    await remove(_store(context), id)
+    await records(_store(context)).put(id, None)
     return "Cancelled."
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gofer import Media
 from gofer._secrets import mask
 from gofer.channels._channel import Channel, ChannelError, OutgoingMessage
-from gofer.channels._records import Address, Due, Records
+from gofer.channels._records import Address, ChannelRecords, Due
 from gofer.channels._split import split
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def describe(error: BaseException) -> str:
 
 class Claim:
     def __init__(
-        self, records: Records, key: str, due: Due, channel: Channel, seconds: float
+        self, records: ChannelRecords, key: str, due: Due, channel: Channel, seconds: float
     ) -> None:
         self.records = records
         self.key = key

@@ -1,7 +1,6 @@
 """Files from a chat to the agent, and from the agent to the chat."""
 
 import asyncio
-import codecs
 import mimetypes
 import re
 from pathlib import Path
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from gofer import Context, Event, Extension, GoferError, Media, Run, Session, tool
 from gofer._secrets import mask
 from gofer._util.atomic import write_atomically
+from gofer._util.textfile import to_text
 from gofer._util.threads import in_thread
 from gofer.channels._channel import Attachment
 from gofer.channels._claim import describe
@@ -79,9 +79,8 @@ def _check_size(name: str, size: int) -> None:
 
 
 def _as_text(data: bytes) -> str | None:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = to_text(data)
     except UnicodeDecodeError:
         return None
     return None if "\0" in text else text.replace("\r\n", "\n")

@@ -14,7 +14,7 @@ from gofer import GoferError, Runner, Session
 from gofer.channels._channel import Channel
 from gofer.channels._claim import Claim, ClaimLost, describe
 from gofer.channels._delivery import Delivery
-from gofer.channels._records import UNPLACED, Address, Due, Records, digest
+from gofer.channels._records import UNPLACED, Address, ChannelRecords, Due, digest
 
 logger = logging.getLogger("gofer.channels")
 _HOLD_SECONDS = 120.0
@@ -23,7 +23,7 @@ _LONGEST_PAUSE = 300.0
 
 class Outbox:
     def __init__(self, runner: Runner, channels: Mapping[str, Channel]) -> None:
-        self.records = Records(runner)
+        self.records = ChannelRecords(runner.store, runner.name)
         self._runner = runner
         self._channels = channels
         self._tasks: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}

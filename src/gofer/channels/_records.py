@@ -2,15 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
-import msgspec
 from msgspec import Struct
 
-from gofer import Runner
+from gofer import Store
+from gofer._util.records import Records
 
-T = TypeVar("T")
 _BOOKMARKS = 50
 UNPLACED = -1  # the cursor of a `Due` before it is known where its log ends
 
@@ -75,38 +74,16 @@ class Bookmark(Struct, frozen=True):
     id: str
 
 
-class Table(Generic[T]):
-    """One space of records. Projects that share a store may each have a channel "telegram"."""
+class ChannelRecords:
+    """One runner's records. Projects that share a store may each have a channel "telegram"."""
 
-    def __init__(self, runner: Runner, space: str, kind: type[T]) -> None:
-        self._store = runner.store
-        self._space = f"channels.{space}.{runner.name}"
-        self._decode = msgspec.json.Decoder(kind).decode
-
-    async def get(self, key: str) -> T | None:
-        data = await self._store.record(self._space, key)
-        return self._decode(data) if data else None
-
-    async def all(self) -> dict[str, T]:
-        found = await self._store.records(self._space)
-        return {key: self._decode(data) for key, data in found.items()}
-
-    async def change(self, key: str, decide: Callable[[T | None], T | None]) -> T | None:
-        """Replace a record by what `decide` makes of it, anew if someone else got in first."""
-        while True:
-            old = await self._store.record(self._space, key)
-            value = decide(self._decode(old) if old else None)
-            new = None if value is None else msgspec.json.encode(value)
-            if new == old or await self._store.swap(self._space, key, old, new):
-                return value
-
-
-class Records:
-    def __init__(self, runner: Runner) -> None:
-        self.chats = Table(runner, "chats", Chat)
-        self.due = Table(runner, "due", Due)
-        self.receipts = Table(runner, "receipts", int)  # how far a finished `Due` came
-        self.bookmarks = Table(runner, "bookmarks", list[Bookmark])  # by channel, the latest first
+    def __init__(self, store: Store, runner: str) -> None:
+        self.chats = Records(store, f"channels.chats.{runner}", Chat)
+        self.due = Records(store, f"channels.due.{runner}", Due)
+        # How far each finished `Due` came.
+        self.receipts = Records(store, f"channels.receipts.{runner}", int)
+        # By channel, the latest first.
+        self.bookmarks = Records(store, f"channels.bookmarks.{runner}", list[Bookmark])
 
     async def bookmark(self, channel: str, mark: Bookmark) -> None:
         def decide(marks: list[Bookmark] | None) -> list[Bookmark]:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from gofer import Store
+from gofer._util.records import Records
 
 _HEADS = "memory.heads"
 _KEPT = 500  # a process that has missed more changes reads everything again
@@ -29,7 +30,6 @@ class Head(Struct):
 
 
 Changes = dict[str, Entry | None]
-_decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 async def users(store: Store) -> list[str | None]:
@@ -38,23 +38,21 @@ async def users(store: Store) -> list[str | None]:
 
 class MemoryRecords:
     def __init__(self, store: Store, user: str | None) -> None:
-        self._store = store
         self._key = msgspec.json.encode(user).decode()
-        self._space = f"memory.of.{self._key}"
+        self._heads = Records(store, _HEADS, Head)
+        self._entries = Records(store, f"memory.of.{self._key}", Entry, binary=True)
 
     async def get(self, id: str) -> Entry | None:
-        data = await self._store.record(self._space, id)
-        return _decode(data) if data else None
+        return await self._entries.get(id)
 
     async def since(self, version: int | None) -> tuple[int, Changes, bool]:
         """The present version, what has changed, and whether that is all that there is."""
-        head = _head(await self._store.record(_HEADS, self._key))
+        head = await self._heads.get(self._key) or Head()
         if version is not None and 0 <= (missed := head.version - version) <= len(head.changed):
             ids = list({*head.changed[len(head.changed) - missed :], *head.open})
             found = await asyncio.gather(*map(self.get, ids))
             return head.version, dict(zip(ids, found, strict=True)), False
-        records = await self._store.records(self._space)
-        return head.version, {id: _decode(data) for id, data in records.items()}, True
+        return head.version, {**await self._entries.all()}, True
 
     async def swap(self, changes: Mapping[str, tuple[Entry | None, Entry | None]]) -> int:
         """Replace each entry that still is the first of its pair. Returns how many were."""
@@ -68,24 +66,15 @@ class MemoryRecords:
             head.changed, head.open = [*head.changed, *settled][-_KEPT:], head.open[-_KEPT:]
 
         await self._update(lambda head: head.open.extend(changes))
-        swap, space = self._store.swap, self._space
         done = await asyncio.gather(
-            *(swap(space, id, _encode(old), _encode(new)) for id, (old, new) in changes.items())
+            *(self._entries.swap(id, old, new) for id, (old, new) in changes.items())
         )
         await self._update(close)
         return sum(done)
 
     async def _update(self, change: Callable[[Head], None]) -> None:
-        while True:
-            old = await self._store.record(_HEADS, self._key)
-            change(head := _head(old))
-            if await self._store.swap(_HEADS, self._key, old, msgspec.json.encode(head)):
-                return
+        def decide(head: Head | None) -> Head:
+            change(head := head or Head())
+            return head
 
-
-def _head(data: bytes | None) -> Head:
-    return msgspec.json.decode(data, type=Head) if data else Head()
-
-
-def _encode(entry: Entry | None) -> bytes | None:
-    return msgspec.msgpack.encode(entry) if entry else None
+        await self._heads.change(self._key, decide)
