@@ -10,14 +10,18 @@ from gofer import Event, GoferError, Media, Session
 from gofer import events as ev
 from gofer._config.settings import check
 from gofer._core import codec
+from gofer._core.state import State
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.server import _bodies as bodies
-from gofer.server._backend import Endpoint, Visit, log_of
+from gofer.server._backend import Endpoint, Visit
 from gofer.server._timeline import timeline
 from gofer.server._wire import EventStream, Refusal
 from gofer.stores import SessionInfo
 
 _EVENT = Annotated[dict[str, Any], msgspec.Meta(description="An event: type, seq, at and more.")]
+_SCAN = 500
+_MAX_META = 16_000
+_OWN_META = {"runner", "call"}
 
 
 async def health(visit: Visit) -> bodies.Health:
@@ -40,22 +44,49 @@ async def list_agents(visit: Visit) -> list[bodies.AgentInfo]:
     return found
 
 
+async def read_me(visit: Visit) -> bodies.Me:
+    """Say who is signed in."""
+    return bodies.Me(visit.user)
+
+
 async def list_sessions(visit: Visit, query: bodies.Filter) -> list[SessionInfo]:
-    """List sessions, last updated first."""
+    """List the sessions that you may read, last updated first."""
     given = {key: value for key, value in msgspec.structs.asdict(query).items() if value != ""}
-    return await visit.runner.store.sessions(user=visit.user, **given)
+    store = visit.runner.store
+    if visit.backend.authorize is None:
+        if visit.user is not None and given.setdefault("user", visit.user) != visit.user:
+            return []
+        return await store.sessions(**given)
+    if query.parent:
+        try:
+            await visit.open(query.parent)
+        except SessionNotFound:
+            return []
+        return await store.sessions(**given)
+    found: list[SessionInfo] = []
+    seen, wanted = 0, query.offset + query.limit
+    while len(found) < wanted:
+        page = await store.sessions(**given | {"limit": _SCAN, "offset": seen})
+        found += await visit.allowed("read", page)
+        seen += len(page)
+        if len(page) < _SCAN:
+            break
+    return found[query.offset : wanted]
 
 
 async def list_pending(visit: Visit, query: bodies.Page) -> list[bodies.SessionState]:
-    """List the sessions that wait for a person and can be answered here."""
+    """List the sessions with calls that you may answer, last updated first."""
     found: list[bodies.SessionState] = []
-    store, seen, wanted = visit.runner.store, 0, query.offset + query.limit
-    while page := await store.sessions(status="waiting", user=visit.user, offset=seen, limit=200):
-        seen += len(page)
-        for info in page:
-            with contextlib.suppress(SessionNotFound):  # deleted since the listing
-                state = await visit.listed_state(info)
-                found += [state] if state.writable and state.pending else []
+    candidates, wanted = await visit.backend.inbox.candidates(), query.offset + query.limit
+    for start in range(0, len(candidates), _SCAN):
+        readable = await visit.allowed("read", candidates[start : start + _SCAN])
+        batch = await visit.allowed("answer", readable)
+        writable = {info.id for info in await visit.allowed("write", batch)}
+        heads = await visit.runner.store.heads([info.id for info in batch])
+        for info in batch:
+            if state := await visit.backend.waiting_state(info, heads.get(info.id, 0)):
+                state.may_answer, state.may_write = True, info.id in writable
+                found.append(state)
             if len(found) == wanted:
                 return found[query.offset :]
     return found[query.offset :]
@@ -63,7 +94,11 @@ async def list_pending(visit: Visit, query: bodies.Page) -> list[bodies.SessionS
 
 async def create_session(visit: Visit, body: bodies.NewSession) -> bodies.SessionState:
     """Begin a session with an agent."""
-    return await visit.state(await visit.begin(body.agent))
+    if taken := _OWN_META & body.meta.keys():
+        raise UsageError(f'gofer sets "{min(taken)}" in meta itself. Use another key.')
+    if len(codec.dumps(body.meta)) > _MAX_META:
+        raise UsageError(f"meta is over {_MAX_META:,} bytes. Keep it to a few labels.")
+    return await visit.state(await visit.begin(body.agent, body.meta))
 
 
 async def read_session(visit: Visit) -> bodies.SessionState:
@@ -120,8 +155,12 @@ async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
     if (header := visit.request.headers.get("idempotency-key")) is not None:
         key = check(header, bodies.Short, "Idempotency-Key")
     session = await visit.open_to_run()
-    if await session.status() != "running" and not await _has_key(session, key):
-        visit.check_room()
+    if await session.status() != "running":
+        try:
+            visit.check_room()
+        except Refusal:
+            if not await _has_key(session, key):
+                raise
     media = [Media(file.media_type, file.data, name=file.name) for file in body.media]
     accepted = await session.send([body.text, *media], key=key, by=visit.user or body.by)
     await visit.start(session, body.wait)
@@ -137,7 +176,7 @@ async def answer_call(visit: Visit, body: bodies.Answer) -> bodies.Receipt:
     """Approve, reject or answer a pending call, and go on. The first answer wins."""
     if body.action != "approve" and (body.always or body.arguments is not None):
         raise UsageError('"always" and "arguments" go with the action "approve" only.')
-    session, by = await visit.open_to_run(), visit.user or body.by
+    session, by = await visit.open_to_run("answer"), visit.user or body.by
     try:
         if body.action == "approve":
             accepted = await session.approve(
@@ -150,6 +189,34 @@ async def answer_call(visit: Visit, body: bodies.Answer) -> bodies.Receipt:
         raise Refusal(409, str(error)) from None
     await visit.start(session, body.wait)
     return bodies.Receipt(accepted, await visit.state(session))
+
+
+async def resume_run(visit: Visit, body: bodies.Resume) -> bodies.Receipt:
+    """Go on after a failure, a limit or a cancel. With nothing left to do, it is not accepted."""
+    session = await visit.open_to_run()
+    status = await session.status()
+    if body.regenerate and status in ("done", "limit"):
+        visit.check_room()
+        await _drop_last_answer(session)
+        status = await session.status()
+    if accepted := status in ("failed", "limit", "cancelled") and await _owes_answer(session):
+        visit.check_room()
+        await session.emit(ev.RunStarted(session.agent.name))  # so that any replica finds it due
+    await visit.start(session, body.wait)
+    return bodies.Receipt(accepted, await visit.state(session))
+
+
+async def _owes_answer(session: Session[Any]) -> bool:
+    return State(await session.events()).unfinished
+
+
+async def _drop_last_answer(session: Session[Any]) -> None:
+    state = State(await session.events())
+    if state.reply and not state.unfinished:
+        try:
+            await session.rewind(state.reply.seq - 1)
+        except UsageError as error:
+            raise Refusal(409, str(error)) from None
 
 
 async def cancel_run(visit: Visit, body: bodies.Cancel) -> bodies.Receipt:
@@ -170,8 +237,8 @@ async def fork_session(visit: Visit, body: bodies.Fork) -> bodies.SessionState:
 
 
 async def _open_top(visit: Visit) -> Session[Any]:
-    session = await visit.open()
-    if parent := getattr((await log_of(session))[0], "parent", None):
+    session = await visit.open(action="write")
+    if parent := (await visit.backend.digest(session)).opening.parent:
         raise Refusal(409, f'This is a sub-agent\'s session. Do this to its parent, "{parent}".')
     return session
 
@@ -181,6 +248,7 @@ _State = bodies.SessionState
 _Receipt = bodies.Receipt
 ENDPOINTS = [
     Endpoint("GET", "/health", health, bodies.Health, public=True),
+    Endpoint("GET", "/api/me", read_me, bodies.Me),
     Endpoint("GET", "/api/agents", list_agents, list[bodies.AgentInfo]),
     Endpoint("GET", "/api/pending", list_pending, list[_State], bodies.Page),
     Endpoint("GET", "/api/sessions", list_sessions, list[SessionInfo], bodies.Filter),
@@ -206,6 +274,7 @@ ENDPOINTS = [
         header="Idempotency-Key",
     ),
     Endpoint("POST", f"{_ONE}/answers", answer_call, _Receipt, body=bodies.Answer),
+    Endpoint("POST", f"{_ONE}/resume", resume_run, _Receipt, body=bodies.Resume),
     Endpoint("POST", f"{_ONE}/cancel", cancel_run, _Receipt, body=bodies.Cancel),
     Endpoint("POST", f"{_ONE}/fork", fork_session, _State, body=bodies.Fork, status=201),
 ]

@@ -21,6 +21,7 @@ from gofer._config.settings import variable
 from gofer._secrets import remember
 from gofer.errors import UsageError
 from gofer.server import _api, _openai, _openapi
+from gofer.server._access import Authorize
 from gofer.server._backend import Backend, Endpoint, Visit
 from gofer.server._gate import Gate, identify
 from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
@@ -37,6 +38,7 @@ def create_app(
     *,
     token: str | None = None,
     user: Callable[[Request], Any] | None = None,
+    authorize: Authorize | None = None,
     hosts: Sequence[str] = (),
     origins: Sequence[str] = (),
     max_body: int = MAX_BODY,
@@ -48,6 +50,16 @@ def create_app(
     `user` maps a request to its user's id, or to None if nobody is signed in; each user then
     reaches only their own sessions. Without it, requests need `token`, which defaults to
     GOFER_TOKEN or else is made up and put in `app.state.token`.
+
+    `authorize(user, action, info)`, sync or async, says whether a user may "read" a session,
+    "write" to it or "answer" its pending calls. Without it, users approve their own calls.
+
+        def may(user, action, info):
+            if action == "answer":
+                return user in STAFF
+            return user == info.user or (action == "read" and user in STAFF)
+
+        app.mount("/agents", create_app(runner, user=who, authorize=may))
 
     `hosts` are the names that it answers to, beside localhost and addresses. `origins` are other
     sites whose pages may call it.
@@ -63,27 +75,33 @@ def create_app(
         if not re.fullmatch(r"[!-~]+", token):
             raise UsageError("The token must be ASCII letters, digits and signs, with no spaces.")
         remember(token)
-    origins = [origin.lower().rstrip("/") for origin in _many(origins)]
-    for origin in origins:
-        if not re.fullmatch(r"[a-z][a-z+.-]*://[^/*\s]+", origin):
-            raise UsageError(f'"{origin}" is not an origin. Write it like https://example.com.')
-    for host in _many(hosts):
-        if "/" in host:
-            raise UsageError(f'"{host}" is not a host\'s name. Write it like example.com.')
-    middleware = [Middleware(Gate, _many(hosts), origins)]
-    if origins:
-        allowed = {"allow_methods": ["*"], "allow_headers": ["*"], "allow_credentials": True}
-        middleware.append(Middleware(CORSMiddleware, origins, **allowed))  # type: ignore[arg-type]
-    site = _Site(Backend(runner), runner is not agents, token, user, max_body)
+    if authorize is not None and user is None:
+        raise UsageError("authorize needs to know who asks. Pass user= too.")
+    site = _Site(Backend(runner, authorize), runner is not agents, token, user, max_body)
     app = Starlette(
         routes=site.routes(),
-        middleware=middleware,
+        middleware=_middleware(_many(hosts), _many(origins)),
         exception_handlers={404: _no_route, 405: _no_route, 500: _crashed},
         lifespan=site.lifespan,
     )
     app.router.redirect_slashes = False
     app.state.token, app.state.end_streams = token, site.backend.close
     return app
+
+
+def _middleware(hosts: Sequence[str], origins: Sequence[str]) -> list[Middleware]:
+    origins = [origin.lower().rstrip("/") for origin in origins]
+    for origin in origins:
+        if not re.fullmatch(r"[a-z][a-z+.-]*://[^/*\s]+", origin):
+            raise UsageError(f'"{origin}" is not an origin. Write it like https://example.com.')
+    for host in hosts:
+        if "/" in host:
+            raise UsageError(f'"{host}" is not a host\'s name. Write it like example.com.')
+    middleware = [Middleware(Gate, hosts, origins)]
+    if origins:
+        allowed = {"allow_methods": ["*"], "allow_headers": ["*"], "allow_credentials": True}
+        middleware.append(Middleware(CORSMiddleware, origins, **allowed))  # type: ignore[arg-type]
+    return middleware
 
 
 def _many(names: Sequence[str]) -> Sequence[str]:

@@ -1,24 +1,30 @@
 """The runner as one user's request sees it."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import shlex
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import asdict, replace
 from starlette.requests import Request
 
 from gofer import Event, Runner, Session
 from gofer import events as ev
 from gofer._util.hints import did_you_mean
 from gofer.errors import SessionNotFound, UsageError
+from gofer.server._access import Action, Authorize, allowed
 from gofer.server._bodies import SessionState
+from gofer.server._digest import Digest
 from gofer.server._gate import SLASH
+from gofer.server._inbox import Inbox
 from gofer.server._relay import Relay
 from gofer.server._wire import Refusal
 from gofer.stores import SessionInfo
 
-_STATES_KEPT = 1000
+_WAITING_KEPT = 1000
+_FORBIDDEN = {"write": "change this session", "answer": "answer this session's calls"}
 
 
 async def log_of(session: Session[Any]) -> list[Event]:
@@ -29,13 +35,68 @@ async def log_of(session: Session[Any]) -> list[Event]:
 
 
 class Backend:
-    """What one app's requests share."""
+    """What one app's requests share. Nothing here knows who asks."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, authorize: Authorize | None = None) -> None:
         self.runner = runner
-        self._relays: WeakKeyDictionary[Session[Any], Relay] = WeakKeyDictionary()
+        self.authorize = authorize
+        self.inbox = Inbox(runner.store)
         self.closed = False
-        self.states: dict[str, SessionState] = {}
+        self._relays: WeakKeyDictionary[Session[Any], Relay] = WeakKeyDictionary()
+        self._digests: WeakKeyDictionary[Session[Any], Digest] = WeakKeyDictionary()
+        self._waiting: dict[str, tuple[Digest, SessionState]] = {}  # least recently shown first
+
+    async def load(self, id: str) -> Session[Any]:
+        try:
+            return await self.runner.session(id)
+        except UsageError:  # a sub-agent's, or another host's
+            return await Session.load(id, self.runner.store)
+
+    async def digest(self, session: Session[Any]) -> Digest:
+        digest = self._digests.setdefault(session, Digest(session.id))
+        await digest.update(session)
+        return digest
+
+    def may_run(self, opening: ev.SessionStarted) -> bool:
+        """Only the runner that began a session has its agent, its workspace and its mode."""
+        return (
+            opening.parent is None
+            and opening.meta.get("runner") == self.runner.name
+            and opening.agent in self.runner.agents
+        )
+
+    async def state(self, session: Session[Any]) -> SessionState:
+        digest = await self.digest(session)
+        state = SessionState(**asdict(digest.info), writable=self.may_run(digest.opening))
+        state.forked_from = digest.opening.forked_from
+        if state.status not in ("new", "running") and (end := digest.end):
+            state.text, state.output, state.reason = end.text, end.output, end.reason
+        if not (state.writable or state.parent) and digest.is_command_run_here():
+            state.command = f"gofer resume {shlex.quote(session.id)}"
+        state.pending = await session.pending()
+        return _with_outdated(state, await self.digest(session))
+
+    async def waiting_state(self, info: SessionInfo, head: int) -> SessionState | None:
+        """The state of one of the inbox's candidates, if it holds a question to show here."""
+        kept = self._waiting.pop(info.id, None)
+        if not kept or (kept[1].seq, kept[1].created) != (head, info.created):
+            try:
+                session = await self.load(info.id)
+                kept = await self.digest(session), await self.state(session)
+            except SessionNotFound:
+                self.inbox.forget(info.id)
+                return None
+        digest, state = kept
+        if state.created != info.created:  # its id names another session by now
+            self.inbox.forget(info.id)
+            return None
+        if not (state.pending and (state.writable or state.command)):
+            self.inbox.pass_over(state)
+            return None
+        self._waiting[info.id] = kept
+        if len(self._waiting) > _WAITING_KEPT:
+            del self._waiting[next(iter(self._waiting))]
+        return _with_outdated(state, digest)
 
     def relay(self, session: Session[Any]) -> Relay:
         if session not in self._relays:
@@ -49,6 +110,10 @@ class Backend:
         self.closed = True
         for relay in list(self._relays.values()):
             relay.close()
+
+
+def _with_outdated(state: SessionState, digest: Digest) -> SessionState:
+    return replace(state, outdated=[one.id for one in state.pending if digest.is_outdated(one)])
 
 
 @dataclass
@@ -74,44 +139,55 @@ class Visit:
             raise Refusal(404, f'There is no agent "{name[:512]}". {hint}')
         return name
 
-    async def begin(self, agent: str) -> Session[Any]:
-        session = await self.runner.session(agent=self.known_agent(agent), user=self.user)
+    async def allowed(self, action: Action, sessions: Sequence[SessionInfo]) -> list[SessionInfo]:
+        return await allowed(self.backend.authorize, self.user, action, sessions)
+
+    async def begin(self, agent: str, meta: dict[str, Any] | None = None) -> Session[Any]:
+        """A new session of the user's."""
+        session = await self.runner.session(
+            agent=self.known_agent(agent), user=self.user, meta=meta
+        )
+        info = SessionInfo(session.id)
+        info.add([ev.SessionStarted(ev.FORMAT, agent, self.user, meta=meta or {})])
+        if not await self.allowed("write", [info]):
+            raise Refusal(403, f'You may not begin this session with "{agent}".')
         await session.create()
         return session
 
-    async def open(self, id: str | None = None) -> Session[Any]:
-        """Any of the user's sessions, to read: by default the one in the path."""
-        id, store = id or self.id, self.runner.store
+    async def open(self, id: str | None = None, action: Action = "read") -> Session[Any]:
+        """A session with which the user may do this: by default the one in the path."""
+        id = id or self.id
         with contextlib.suppress(SessionNotFound):
-            if id.isprintable() and await store.heads([id]):
-                try:
-                    return await self.runner.session(id, user=self.user)
-                except (UsageError, SessionNotFound):  # a sub-agent's, or another host's
-                    return await Session.load(id, store, user=self.user)
+            if id.isprintable() and await self.runner.store.heads([id]):
+                session = await self.backend.load(id)
+                info = await self._info_to_judge(session)
+                if await self.allowed("read", [info]):
+                    if action != "read" and not await self.allowed(action, [info]):
+                        raise Refusal(403, f"You may not {_FORBIDDEN[action]}.")
+                    return session
         # The same words for another user's session, so that its existence stays unknown.
         raise SessionNotFound(f'There is no session "{id}".')
 
-    async def open_to_run(self) -> Session[Any]:
-        session = await self.open()
-        opening = (await log_of(session))[0]
-        if not self.may_run(opening):
-            if parent := getattr(opening, "parent", None):
-                raise Refusal(409, f'This is a sub-agent\'s session. Go on in "{parent}".')
+    async def _info_to_judge(self, session: Session[Any]) -> SessionInfo:
+        """A sub-agent's session is judged as the session that it works for."""
+        info = (await self.backend.digest(session)).info
+        if info.parent and self.backend.authorize:
+            return await self._info_to_judge(await self.backend.load(info.parent))
+        return replace(info)
+
+    async def open_to_run(self, action: Action = "write", id: str | None = None) -> Session[Any]:
+        """Like `open`, for a session that this server may run."""
+        session = await self.open(id, action)
+        opening = (await self.backend.digest(session)).opening
+        if opening.parent:
+            raise Refusal(409, f'This is a sub-agent\'s session. Go on in "{opening.parent}".')
+        if not self.backend.may_run(opening):
             raise Refusal(
                 409,
                 "This session was begun by another program or project, or its agent is gone. "
                 "Here it can only be read: go on with it where it began.",
             )
-        return await self.runner.session(session.id, user=self.user)
-
-    def may_run(self, opening: Event) -> bool:
-        """Only the runner that began a session has its agent, its workspace and its mode."""
-        return (
-            isinstance(opening, ev.SessionStarted)
-            and opening.parent is None
-            and opening.meta.get("runner") == self.runner.name
-            and opening.agent in self.runner.agents
-        )
+        return session
 
     def check_room(self) -> None:
         if self.runner.active >= (limit := self.runner.max_runs):
@@ -125,7 +201,7 @@ class Visit:
             await self.wait(session)
 
     async def wait(self, session: Session[Any]) -> None:
-        async for _ in self.until_rest(session, len(await session.events())):
+        async for _ in self.until_rest(session, (await self.backend.digest(session)).info.seq):
             pass
 
     async def until_rest(
@@ -147,29 +223,10 @@ class Visit:
         raise SessionNotFound(f'The session "{session.id}" has been deleted.')
 
     async def state(self, session: Session[Any]) -> SessionState:
-        events = await log_of(session)
-        state = SessionState(session.id, writable=self.may_run(events[0]))
-        state.add(events)
-        state.forked_from = getattr(events[0], "forked_from", None)
-        state.pending = await session.pending()
-        if state.status not in ("new", "running"):
-            end = next(event for event in reversed(events) if isinstance(event, ev.RunEnded))
-            state.text, state.output, state.reason = end.text, end.output, end.reason
-        return state
-
-    async def listed_state(self, info: SessionInfo) -> SessionState:
-        """The inbox is polled, and must not read every waiting session's log each time."""
-        states = self.backend.states
-        state = states.pop(info.id, None)
-        if not state or (state.seq, state.created, state.user) != (
-            info.seq,
-            info.created,
-            info.user,
-        ):
-            state = await self.state(await self.open(info.id))
-        states[info.id] = state
-        if len(states) > _STATES_KEPT:
-            del states[next(iter(states))]
+        """The session now, with what this user may do with it."""
+        state, info = await self.backend.state(session), await self._info_to_judge(session)
+        state.may_write = bool(await self.allowed("write", [info]))
+        state.may_answer = bool(await self.allowed("answer", [info]))
         return state
 
 

@@ -27,6 +27,7 @@ class Filter(Page):
     status: Literal["", "new", "running", "waiting", "done", "limit", "cancelled", "failed"] = ""
     agent: Annotated[str, Meta(max_length=512)] = ""
     parent: Annotated[str, Meta(max_length=512, description="List its sub-agents.")] = ""
+    user: Annotated[str, Meta(max_length=512, description="Only this user's.")] = ""
 
 
 class After(_Input):
@@ -35,6 +36,7 @@ class After(_Input):
 
 class NewSession(_Input):
     agent: Short
+    meta: Annotated[dict[str, Any], Meta(description="Your own labels, such as a tenant.")] = {}
 
 
 class Attachment(_Input):
@@ -65,12 +67,21 @@ class Cancel(_Input):
     by: By = None
 
 
+class Resume(_Input):
+    regenerate: Annotated[bool, Meta(description="Drop the last answer and ask again.")] = False
+    wait: Wait = False
+
+
 class Fork(_Input):
     at: Annotated[int, Meta(ge=1, description="The last event to keep.")] | None = None
 
 
 class Health(Struct):
     status: Literal["ok"]
+
+
+class Me(Struct):
+    user: Annotated[str | None, Meta(description="Null for the token's holder.")]
 
 
 class AgentInfo(Struct):
@@ -83,8 +94,12 @@ class SessionState(SessionInfo):
     """A session now. `text`, `output` and `reason` are those of its last run, once at rest."""
 
     writable: Annotated[bool, Meta(description="Whether this server may run it.")] = False
+    may_write: Annotated[bool, Meta(description="Whether you may change it.")] = False
+    may_answer: Annotated[bool, Meta(description="Whether you may answer its calls.")] = False
+    command: Annotated[str, Meta(description="Goes on with it in a terminal, if not here.")] = ""
     forked_from: str | None = None
     pending: list[Pending] = []
+    outdated: Annotated[list[str], Meta(description="Pending calls whose file has changed.")] = []
     text: str = ""
     output: Any = None
     reason: str = ""

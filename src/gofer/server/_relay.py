@@ -88,7 +88,7 @@ class Relay:
             return False
 
     def _unfinished(self, was_behind: bool) -> list[Event]:
-        """The reply being written, after word to drop whatever part of it the reader has."""
+        """`ReplyDiscarded`, then the text streamed so far."""
         events: list[Event] = []
         if self._thinking:
             events.append(ev.ThinkingDelta("".join(self._thinking)))

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from http import HTTPStatus
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +17,8 @@ from gofer.errors import GoferError, InvalidValue, SessionNotFound, StoreError, 
 
 T = TypeVar("T")
 MAX_DEPTH = 100
+_LARGE_BODY = 100_000
+_SAMPLE = 21  # one more than the longest list that a body may hold
 
 
 class Refusal(GoferError):
@@ -59,7 +62,7 @@ def read_query(request: Request, kind: type[T]) -> T:
         is_number = key in numbers and value.isascii() and value.isdigit() and len(value) < 20
         # PostgreSQL cannot hold a NUL, so no stored name has one.
         data[key] = int(value) if is_number else value.replace("\0", " ")
-    return check(data, kind, "The query")
+    return _convert(data, kind, "The query")
 
 
 async def read_body(request: Request, kind: type[T], limit: int) -> T:
@@ -89,19 +92,44 @@ def _decode(body: bytes | bytearray, kind: type[T]) -> T:
         raise _too_deep() from None
     except ValueError as error:
         raise UsageError(f"The body is not JSON in UTF-8: {error}.") from None
-    level = [data]
-    for _ in range(MAX_DEPTH):
-        if not (boxes := [item for item in level if isinstance(item, dict | list)]):
-            break
-        level = [item for box in boxes for item in (box.values() if type(box) is dict else box)]
-    else:
-        raise _too_deep()
-    if getattr(kind, "__struct_config__").forbid_unknown_fields:  # noqa: B009
-        return check(data, kind, "The body")
+    # Converting stops at the first fault, so a large body is not walked before it is refused.
+    value = _convert(data, kind, "The body") if len(body) > _LARGE_BODY else None
+    if body.count(b"[") + body.count(b"{") >= MAX_DEPTH:
+        _check_depth(data)
+    return _convert(data, kind, "The body") if value is None else value
+
+
+def _convert(data: Any, kind: type[T], where: str) -> T:
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"The body: {error}.") from None
+        problem = _shortened(str(error))
+    if getattr(kind, "__struct_config__").forbid_unknown_fields:  # noqa: B009
+        check(_sample(data), kind, where)  # raises in plainer words, if the fault is in there
+    raise UsageError(f"{where}: {problem}.")
+
+
+def _sample(data: Any, depth: int = 3) -> Any:
+    """The start of each part of a body, which is enough to explain what is wrong with it."""
+    if isinstance(data, dict):
+        items = islice(data.items(), _SAMPLE if depth else 0)
+        return {_shortened(key): _sample(value, depth - 1) for key, value in items}
+    if isinstance(data, list):
+        return [_sample(item, depth - 1) for item in data[: _SAMPLE if depth else 0]]
+    return data[:1000] if isinstance(data, str) else data
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:120]}…{text[-60:]}"
+
+
+def _check_depth(data: Any) -> None:
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        if not (boxes := [item for item in level if isinstance(item, dict | list)]):
+            return
+        level = [item for box in boxes for item in (box.values() if type(box) is dict else box)]
+    raise _too_deep()
 
 
 def _too_deep() -> UsageError:

@@ -1,0 +1,82 @@
+"""Listing what waits, and going on with what stopped."""
+
+import asyncio
+
+from gofer import Agent, Session, tool
+from gofer.errors import GoferError
+from gofer.stores import MemoryStore
+from gofer.testing import ScriptedModel, call
+
+
+class Counting(MemoryStore):
+    events_read = pages_listed = 0
+
+    async def read(self, session, after=0):
+        events = await super().read(session, after)
+        self.events_read += len(events)
+        return events
+
+    async def sessions(self, **options):
+        self.pages_listed += options.get("status") == "waiting"
+        return await super().sessions(**options)
+
+
+async def test_a_poll_of_an_unchanged_inbox_reads_no_log_and_one_page(serve, cashier):
+    api = await serve(cashier, store=(store := Counting()))
+    first = await api.begin("cashier", "Refund")
+    for _ in range(450):
+        await Session(cashier, store=store).run("Refund")  # another program's
+    assert len(await api.get("/api/pending")) == 1
+    store.events_read = store.pages_listed = 0
+    assert len(await api.get("/api/pending")) == 1
+    assert (store.events_read, store.pages_listed) == (0, 1)
+    second = await api.begin("cashier", "Refund")
+    await api.ask("DELETE", first)
+    assert [f"/api/sessions/{one['id']}" for one in await api.get("/api/pending")] == [second]
+
+
+async def test_open_questions_stay_listed_while_an_answered_call_runs(serve):
+    finish = asyncio.Event()
+
+    @tool(approval=True, effect="read")
+    async def look(n: int) -> str:
+        """Look."""
+        await finish.wait()
+        return "Seen"
+
+    model = ScriptedModel([call("look", n=n) for n in range(3)], "Done")
+    api = await serve(Agent(model, name="a", tools=[look]))
+    path = await api.begin("a", "Look")
+    first, *others = (await api.get(path))["pending"]
+    await api.post(f"{path}/answers", id=first["id"], action="approve")
+    [listed] = await api.get("/api/pending")
+    assert (listed["status"], listed["pending"]) == ("running", others)
+
+
+async def test_resume_goes_on_after_a_failure_and_can_ask_again(serve):
+    model = ScriptedModel(GoferError("It is down."), "First", "Second")
+    api = await serve(Agent(model, name="a"))
+    path = await api.begin("a", "Hi")
+    assert (await api.get(path))["status"] == "failed"
+    seen = []
+    for body in {}, {}, {"regenerate": True}:
+        receipt = await api.post(f"{path}/resume", wait=True, **body)
+        seen.append((receipt["accepted"], receipt["session"]["text"]))
+    assert seen == [(True, "First"), (False, "First"), (True, "Second")]
+    assert [message.text for message in model.requests[-1].messages] == ["Hi"]
+
+
+async def test_a_refusal_of_a_huge_body_is_short_and_names_the_cause(serve, echo):
+    api = await serve(echo)
+    path = f"{await api.begin('echo')}/messages"
+    picture = {"media_type": "image/png", "data": "AAAA"}
+    for body, cause in [
+        ({"k" * 900_000: 1}, "unknown key"),
+        ({"media": [picture] * 9_000}, "20"),
+        ({"media": [{**picture, "media_type": "x" * 900_000}]}, "media_type"),
+        ({"media": [{**picture, "k" * 900_000: 1}]}, "unknown key"),
+    ]:
+        status, data = await api.ask("POST", path, body)
+        assert status == 400
+        assert cause in data["error"]["message"]
+        assert len(data["error"]["message"]) < 1500
