@@ -151,7 +151,7 @@ async def test_a_name_is_found_as_it_was_saved_and_changes_are_noticed():
 
 
 def test_many_secrets_are_all_masked_and_only_users_old_ones_are_forgotten(monkeypatch):
-    monkeypatch.setattr(_secrets, "MOST_PASSING", 200)
+    monkeypatch.setattr(_secrets.known, "MOST_PASSING", 200)
     dice = random.Random(7)
     letters = string.ascii_letters + "é\n"
     secrets = ["ghp_" + "".join(dice.choices(letters, k=dice.randint(5, 60))) for _ in range(400)]

@@ -26,9 +26,7 @@ from gofer.credentials._vaults import (
 )
 from gofer.errors import GoferError, UsageError
 
-_FRESH = 0.05  # seconds until another process's change to the file is noticed
-_raw_name = getattr(os.environ, "encodekey", str)
-_HOME = _raw_name("GOFER_HOME")
+_FRESH = 0.05  # seconds until another process's change to the file, or a new home, is noticed
 
 
 class Source(NamedTuple):
@@ -40,6 +38,7 @@ class Found(NamedTuple):
     source: str
     secret: str | Grant
     vault: Vault | None = None
+    users_own: bool = False
 
 
 class _Plan(Struct):
@@ -47,7 +46,6 @@ class _Plan(Struct):
 
     name: str
     order: Sequence[str]
-    variable: object  # its key in the raw environment
     until: float
     stamp: object = None
     unknown: str = ""  # a name in the order that is no source
@@ -120,6 +118,12 @@ def find_local(name: str) -> str | None:
     return secret
 
 
+def withheld(name: str) -> bool:
+    """Whether the acting user must bring their own, and may not fall back on the process's."""
+    plan, who = _plan(name), _user()
+    return who is not None and plan.withheld(plan.name in last_kept_by_users(who.store))
+
+
 async def find(name: str) -> str | None:
     """Look everywhere, for the user on whose behalf the current run acts."""
     plan, who = _plan(name), acting.get()
@@ -135,7 +139,7 @@ async def find(name: str) -> str | None:
 
         assert found.vault
         secret = await fresh_token(found.vault, plan.name, secret, look_up)
-    remember(secret, False)
+    remember(secret, lasting=False, shared=not found.users_own)
     return secret
 
 
@@ -181,7 +185,7 @@ async def _locate(plan: _Plan) -> Found | None:
     if who := _user():
         kept = plan.name in await kept_by_users(who.store)
         if (kept or plan.per_user) and (found := await _own(plan, who, kept)):
-            return found
+            return found._replace(users_own=True)
         if plan.withheld(kept):
             return None
     for source in plan.ask:
@@ -216,17 +220,14 @@ def _plan(name: str) -> _Plan:
 
 
 def _stamp(plan: _Plan) -> object:
-    raw = getattr(os.environ, "_data", None)  # going through os.environ takes 20 times as long
-    if raw is None:
-        return object()
     in_force = settings._seen, settings._configured
-    return raw.get(plan.variable), raw.get(_HOME), in_force, File.writes
+    return os.environ.get(plan.name.upper()), in_force, File.writes
 
 
 def _new_plan(name: str) -> _Plan:
     settings = config()
     order = (*ORDER[:2], *_sources, *ORDER[3:]) if settings.order is None else settings.order
-    plan = _Plan(name, order, _raw_name(name.upper()), monotonic() + _FRESH)
+    plan = _Plan(name, order, monotonic() + _FRESH)
     plan.stamp = _stamp(plan)
     plan.unknown = next((s for s in order if s not in ORDER and s not in _sources), "")
     plan.shared = name in settings.shared

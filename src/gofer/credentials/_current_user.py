@@ -1,15 +1,5 @@
-"""On whose behalf the current task acts, so that a run finds its own user's credentials."""
+"""On whose behalf the current task acts. Masking needs that too, so it is defined there."""
 
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from gofer._secrets.current_user import Acting, acting
 
-if TYPE_CHECKING:
-    from gofer._core.store import Store
-
-
-class Acting(NamedTuple):
-    user: str | None
-    store: "Store"
-
-
-acting: ContextVar[Acting | None] = ContextVar("gofer_acting", default=None)
+__all__ = ["Acting", "acting"]

@@ -20,7 +20,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import unquote
 
 from gofer._core.store import Store
-from gofer._secrets import MASK
+from gofer._secrets import MASK, remember_url
 from gofer._util.threads import in_thread
 from gofer.errors import GoferError, StoreError, UsageError
 
@@ -49,6 +49,7 @@ class RemoteStore(Store, Generic[C]):
                 "The store's URL is ambiguous. In a name or password, write / as %2F, @ as %40, "
                 "? as %3F, # as %23, % as %25 and a space as %20."
             )
+        remember_url(url)
         address, _, query = rest.partition("?")
         options = [option for option in query.split("&") if option]
         passwords = [login.partition(":")[2], *_values(options, "password")]
