@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gofer import Context
 from gofer._config.settings import check, section
+from gofer._secrets import mask
 
 Options = TypeVar("Options", bound=Struct)
 TEXT: dict[str, Any] = {"type": "string"}
@@ -34,4 +35,4 @@ def options(name: str, context: Context, kind: type[Options]) -> Options:
 def cut(text: str) -> str:
     if len(text) <= MAX_RESULT:
         return text
-    return f"{text[:MAX_RESULT]}\n[cut after {MAX_RESULT:,} characters]"
+    return f"{mask(text)[:MAX_RESULT]}\n[cut after {MAX_RESULT:,} characters]"

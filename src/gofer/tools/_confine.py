@@ -7,13 +7,40 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gofer import Denied, GoferError
+from gofer import Context, Denied, GoferError
 from gofer._config.settings import home
 from gofer._sandbox.paths import SECRET_FOLDERS, is_protected, is_secret, is_within
+from gofer.tools._near_miss import path_hint
 
 # Where one of these is a symbolic link, its target stands under the same rules.
 _ALIASED = ("gofer.toml", ".gofer", ".mcp.json", ".git/hooks", ".git/config", "agents", ".env")
 _ALIASED_CODE = ("app", "app/agents", ".agents", ".claude", ".agents/skills", ".claude/skills")
+
+
+def added_folders(context: Context) -> list[Path]:
+    """The folders of `--add-dir`, or `config["add_dirs"]`. A sub-agent has its parent's too."""
+    found: list[Path] = []
+    run = context.run
+    while run is not None:
+        given = run.agent.config.get("add_dirs", ())
+        for folder in [given] if isinstance(given, str | Path) else given:
+            found.append((run.workspace / os.path.expanduser(folder)).resolve())
+        run = run.parent
+    return found
+
+
+def rooted(path: str, context: Context) -> tuple[str, Path]:
+    """The path, and the folder whose rules it is under: the workspace, or an added one."""
+    workspace = context.workspace
+    if folders := added_folders(context):
+        with contextlib.suppress(ValueError):  # `locate` says what is wrong
+            whole = workspace / os.path.expanduser(path)
+            if not is_within(real := os.path.realpath(whole), workspace):
+                # The outermost one sees the most of the path, and so of its secret folders.
+                for folder in sorted(folders):
+                    if is_within(real, folder):
+                        return str(whole), folder
+    return path, workspace
 
 
 def locate(path: str, workspace: Path) -> Path:
@@ -63,8 +90,9 @@ def explained(path: str) -> Iterator[None]:
     """Turns the system's errors into ones that a model can act on."""
     try:
         yield
-    except FileNotFoundError:
-        raise GoferError(f"{path} does not exist.") from None
+    except FileNotFoundError as error:
+        hint = path_hint(os.fspath(error.filename)) if error.filename else ""
+        raise GoferError(f"{path} does not exist.{hint}") from None
     except OSError as error:
         raise GoferError(f"{path}: {error.strerror}.") from None
 

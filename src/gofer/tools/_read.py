@@ -1,17 +1,21 @@
 """`read`: a page of a text file, an image, a PDF or a folder's entries."""
 
-import codecs
 import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from gofer import Context, GoferError, Media, Tool, ToolResult
-from gofer.tools._common import COUNT, MAX_RESULT, TEXT, arguments, cut
-from gofer.tools._confine import explained, locate, open_file
+from gofer._secrets import mask
+from gofer._util.textfile import encoding_of
+from gofer.tools._common import COUNT, FLAG, MAX_RESULT, TEXT, arguments, cut
+from gofer.tools._confine import explained, locate, open_file, rooted
+from gofer.tools._file_text import NOT_UTF8, STRAY, is_binary, visible
 
 MAX_LINES = 2000
 MAX_MEDIA_BYTES = 5_000_000
+_LONGEST_SECRET = 8192
 _SIGNATURES = {
     b"\x89PNG\r\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -23,16 +27,22 @@ _SIGNATURES = {
 
 class Read(Tool):
     name = "read"
-    description = "Read a file."
+    description = (
+        "Read a text file (2,000 lines or 30,000 characters at a time), an image or a PDF, "
+        "or list a folder."
+    )
     input_schema = arguments(
-        {"path": TEXT}, offset=COUNT | {"description": "first line"}, limit=COUNT
+        {"path": TEXT},
+        offset=COUNT | {"description": "first line"},
+        limit=COUNT,
+        line_numbers=FLAG | {"description": "to cite path:line"},
     )
     effect = "read"
 
     def execute(self, input: dict[str, Any], context: Context) -> str | ToolResult:
         path = input["path"]
         with explained(path):
-            real = locate(path, context.workspace)
+            real = locate(*rooted(path, context))
             if real.is_dir():
                 return _entries(real)
             with open_file(real) as file:
@@ -40,40 +50,46 @@ class Read(Tool):
                 file.seek(0)
                 if media_type := media_type_of(start):
                     return _media(file, media_type, real.name)
-                if b"\0" in start and encoding_of(start) == "utf-8":
+                if is_binary(start):
                     raise GoferError(f"{path} is a binary file of {real.stat().st_size:,} bytes.")
-                limit = int(input.get("limit", 0))
+                first, limit = max(int(input.get("offset", 1)), 1), int(input.get("limit", 0))
                 limit = limit if 0 < limit < MAX_LINES else MAX_LINES
-                return page(file, max(int(input.get("offset", 1)), 1), limit)
+                return _page(file, first, limit, bool(input.get("line_numbers")))
 
 
-def encoding_of(start: bytes) -> str:
-    """A codec that keeps the byte order mark as a character."""
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(
-        start[:2], "utf-8"
-    )
-
-
-def page(file: BinaryIO, first: int, limit: int, room: int = MAX_RESULT) -> str:
-    encoding = encoding_of(file.read(2))
-    file.seek(0)
-    skipped = _skip_blocks(file, first - 1) if encoding == "utf-8" else 0
-    errors = "surrogateescape" if encoding == "utf-8" else "replace"
-    with io.TextIOWrapper(file, encoding, errors, newline="\n") as text:
-        while skipped < first - 1 and _line(text, room):
-            skipped += 1
-        lines: list[str] = []
-        left = room
-        while line := _line(text, room):
-            if len(lines) == limit or (lines and len(line) > left):
-                after = first + len(lines)
-                lines.append(f"[Lines {first} to {after - 1}. For more, use offset={after}.]")
-                break
-            lines.append(line)
-            left -= len(line)
+def _page(file: BinaryIO, first: int, limit: int, numbered: bool) -> str:
+    lines: list[str] = []
+    notes, room = [], MAX_RESULT
+    for line in _lines_from(file, first):
+        if len(lines) == limit or (lines and len(line) > room):
+            after = first + len(lines)
+            notes.append(f"[Lines {first} to {after - 1}. For more, use offset={after}.]")
+            break
+        lines.append(line)
+        room -= len(line) + 6 * numbered
     if not lines:
         return "[The file is empty.]" if first == 1 else f"[The file ends before line {first}.]"
-    return "".join(lines).removeprefix("\ufeff").replace("\r\n", "\n")
+    exact = "".join(lines)
+    text = mask(visible(exact))  # now, since numbers would break up a secret of several lines
+    if numbered and text.count("\n") == exact.count("\n"):
+        rows = text.removesuffix("\n").split("\n")
+        text = "".join(f"{number}\t{row}\n" for number, row in enumerate(rows, first))
+    notes += [NOT_UTF8] if STRAY.search(exact) else []
+    return "\n".join([text.removesuffix("\n"), *notes]) if notes else text
+
+
+def _lines_from(file: BinaryIO, first: int) -> Iterator[str]:
+    """What `to_text` would give, a line at a time, so that a file may be of any size."""
+    encoding = encoding_of(file.read(4))
+    file.seek(0)
+    is_utf8 = encoding.startswith("utf-8")
+    number = 1 + (_skip_blocks(file, first - 1) if is_utf8 else 0)
+    text = io.TextIOWrapper(file, encoding, "surrogateescape" if is_utf8 else "replace", "\n")
+    with text:
+        while line := _line(text):
+            if number >= first:
+                yield line
+            number += 1
 
 
 def _skip_blocks(file: BinaryIO, wanted: int) -> int:
@@ -88,19 +104,18 @@ def _skip_blocks(file: BinaryIO, wanted: int) -> int:
     return skipped
 
 
-def _line(text: TextIO, limit: int) -> str:
-    line = rest = text.readline(limit)
-    while len(rest) == limit and not rest.endswith("\n"):
-        rest = text.readline(limit)
-    if rest is not line and rest:
-        line += f" [line cut after {limit:,} characters]\n"
-    if line.isascii():
+def _line(text: TextIO) -> str:
+    size = MAX_RESULT + _LONGEST_SECRET
+    line = rest = text.readline(size)
+    if len(line) <= MAX_RESULT:
         return line
-    raw = line.encode(errors="surrogateescape")
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("latin-1")
+    while len(rest) == size and not rest.endswith("\n"):
+        rest = text.readline(size)
+    # Masked before it is cut, and without its end, where the first half of a secret may lie.
+    kept = mask(line) if rest is line else mask(line)[:-_LONGEST_SECRET]
+    if rest is line and len(kept.rstrip("\r\n")) <= MAX_RESULT:
+        return kept
+    return f"{kept[:MAX_RESULT]} [line cut after {MAX_RESULT:,} characters]\n"
 
 
 def media_type_of(start: bytes) -> str | None:

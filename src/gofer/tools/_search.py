@@ -17,7 +17,8 @@ from gofer._secrets import mask
 from gofer._util.threads import in_thread
 from gofer.tools import _walk
 from gofer.tools._common import TEXT, arguments, cut
-from gofer.tools._confine import explained, locate, own_folder
+from gofer.tools._confine import explained, locate, own_folder, rooted
+from gofer.tools._file_text import NOT_UTF8, STRAY, visible
 
 MAX_MATCHES, MAX_PATHS, MAX_SECONDS = 200, 500, 30.0
 _MAX_COLUMNS = 300
@@ -30,14 +31,17 @@ _RIPGREP = (
 
 class Grep(Tool):
     name = "grep"
-    description = "Search the files' text for a regex."
+    description = (
+        "Search files for a regex; (?i) ignores case. Gives up to 200 path:line:text. "
+        "Skips what git ignores, unless it is the path."
+    )
     input_schema = arguments({"pattern": TEXT}, path=TEXT, glob=TEXT)
     effect = "read"
 
     async def execute(self, input: dict[str, Any], context: Context) -> str:
         stop = threading.Event()
         try:
-            return await in_thread(_grep, input, context.workspace, stop)
+            return await in_thread(_grep, input, context, stop)
         except asyncio.CancelledError:
             stop.set()
             raise
@@ -45,31 +49,33 @@ class Grep(Tool):
 
 class Glob(Tool):
     name = "glob"
-    description = "List files whose names match a pattern, such as *.py."
+    description = "List up to 500 files that match, such as *.py (any depth). Skips as grep does."
     input_schema = arguments({"pattern": TEXT}, path=TEXT)
     effect = "read"
 
     def execute(self, input: dict[str, Any], context: Context) -> str:
-        workspace = context.workspace
-        start = _start(input, workspace)
+        workspace, start, prefix = _start(input, context)
         pattern = input["pattern"].removeprefix(f"{workspace}/")
         matches, hidden = _matcher(pattern, start), _hidden(workspace)
         found: list[str] = []
         for path, entry in _walk.walk(str(workspace), "" if start == "." else start):
             if matches(path) and not entry.is_dir(follow_symlinks=False) and not hidden(path):
-                found.append(path.encode(errors="replace").decode())
+                found.append(prefix + path.encode(errors="replace").decode())
                 if len(found) > MAX_PATHS:
                     return _listing(sorted(found[:-1]), f"[More than {MAX_PATHS} files match.]")
         return _listing(sorted(found), "") or "No files match."
 
 
-def _start(input: dict[str, Any], workspace: Path) -> str:
+def _start(input: dict[str, Any], context: Context) -> tuple[Path, str, str]:
+    """The workspace or added folder, where in it to search, and what to put before each path."""
     with explained(path := input.get("path") or "."):
-        real = locate(path, workspace)
+        path, root = rooted(path, context)
+        real = locate(path, root)
         if not real.is_dir() and not real.is_file():
             real.stat()
             raise OSError(0, "not a regular file")
-    return real.relative_to(workspace).as_posix()
+    prefix = "" if root == context.workspace else os.path.join(root, "")
+    return root, real.relative_to(root).as_posix(), prefix
 
 
 def _hidden(workspace: Path) -> Callable[[str], bool]:
@@ -82,6 +88,8 @@ def _matcher(pattern: str, start: str) -> Callable[[str], bool]:
     patterns = [pattern[1:] if pattern.startswith("./") else pattern]
     for _ in range(4):
         patterns = [choice for p in patterns for choice in _expand_braces(p)][:256]
+    # Web frameworks name folders like "[id]", which a glob would read as "i" or "d".
+    patterns += [re.sub(r"\\?\[", "[[]", p).replace("\\]", "]") for p in patterns if "[" in p]
     globs = [_walk.GlobPattern(p) for p in patterns]
     return lambda path: any(
         glob.matches(path) or (start != "." and glob.matches(path[len(start) + 1 :]))
@@ -99,8 +107,8 @@ def _listing(lines: list[str], note: str) -> str:
     return f"{cut(chr(10).join(lines))}\n{note}".strip("\n")
 
 
-def _grep(input: dict[str, Any], workspace: Path, stop: threading.Event) -> str:
-    start, pattern = _start(input, workspace), input["pattern"]
+def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str:
+    (workspace, start, prefix), pattern = _start(input, context), input["pattern"]
     if len(pattern) > 10_000 or re.search("[\0\ud800-\udfff]", pattern):
         raise GoferError("A pattern is valid text of at most 10,000 characters, with no NUL.")
     matches, hidden = _matcher(input.get("glob") or "*", start), _hidden(workspace)
@@ -124,7 +132,9 @@ def _grep(input: dict[str, Any], workspace: Path, stop: threading.Event) -> str:
     note = f"[More than {MAX_MATCHES} lines match.]" if len(found) > MAX_MATCHES else ""
     if late.is_set():
         note = f"[Stopped after {MAX_SECONDS:g} s. Use a simpler pattern or a narrower path.]"
-    lines = [f"{path}:{number}:{line}" for path, number, line in sorted(found[:MAX_MATCHES])]
+    lines = [f"{prefix}{path}:{n}:{line}" for path, n, line in sorted(found[:MAX_MATCHES])]
+    if any(map(STRAY.search, lines)):
+        lines, note = list(map(visible, lines)), f"{NOT_UTF8}\n{note}"
     return _listing(lines, note) or "No matches."
 
 
@@ -138,7 +148,7 @@ def _collect(output: IO[bytes], wanted: Callable[[str], bool]) -> list[tuple[str
     found: list[tuple[str, int, str]] = []
     last, is_wanted, name = "", False, ""
     for raw in output:
-        start, separator, rest = raw.decode(errors="replace").partition("\0")
+        start, separator, rest = raw.decode(errors="surrogateescape").partition("\0")
         name += start  # a file's name may hold a newline
         if not separator:
             continue

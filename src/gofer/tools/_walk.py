@@ -5,6 +5,8 @@ Usage: python _walk.py PATTERN PATH
 
 import contextlib
 import fnmatch
+import io
+import json
 import os
 import re
 import sys
@@ -109,16 +111,21 @@ def _is_ignored(rules: Sequence[Ignores], path: str, name: str, is_folder: bool)
 
 
 def _search(pattern: re.Pattern[str], path: str) -> None:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
+    with contextlib.suppress(OSError, UnicodeError), open(path, "rb") as file:
+        # As `to_text` in gofer._util.textfile does, but a block at a time.
+        encoding = json.detect_encoding(file.peek(4)[:4])
+        if encoding.endswith(("-le", "-be")):  # NUL bytes without a byte-order mark
+            return
         number = 0
-        while (block := file.read(1 << 20) + file.readline(1 << 20)) and b"\0" not in block:
-            text = block.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-            if pattern.search(text):
-                for index, line in enumerate(text.removesuffix("\n").split("\n"), number + 1):
-                    if pattern.search(line):
-                        found = f"\0{index}:{line[:1000]}\n".encode()
-                        os.write(1, os.fsencode(path) + found)
-            number += block.count(b"\n")
+        with io.TextIOWrapper(file, encoding, "surrogateescape", "\n") as source:
+            while (block := source.read(1 << 20) + source.readline(1 << 20)) and "\0" not in block:
+                text = block.replace("\r\n", "\n")
+                if pattern.search(text):
+                    for index, line in enumerate(text.removesuffix("\n").split("\n"), number + 1):
+                        if pattern.search(line):
+                            found = f"\0{index}:{line[:1000]}\n".encode(errors="surrogateescape")
+                            os.write(1, os.fsencode(path) + found)
+                number += block.count("\n")
 
 
 def main(pattern: str, start: str) -> None:

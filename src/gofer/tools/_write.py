@@ -3,15 +3,18 @@
 import os
 import re
 import threading
+import zlib
 from pathlib import Path
 from typing import Any
 
 from gofer import Context, Denied, GoferError, Tool
 from gofer._secrets import MASK, mask
 from gofer._util.atomic import write_atomically
+from gofer.errors import InvalidValue
+from gofer.tools import _file_text as files
 from gofer.tools._common import FLAG, TEXT, arguments, cut
-from gofer.tools._confine import explained, locate, needs_approval, open_file
-from gofer.tools._read import encoding_of
+from gofer.tools._confine import explained, locate, needs_approval, open_file, rooted
+from gofer.tools._near_miss import text_hint
 
 MAX_EDIT_BYTES = 20_000_000
 _MAX_DIFFED_LINES = 2000  # difflib takes quadratic time
@@ -21,13 +24,23 @@ _editing = threading.Lock()  # sessions that share a workspace must not lose eac
 class FileChange(Tool):
     """A tool that changes the one file at `path`."""
 
-    def change(self, input: dict[str, Any], real: Path) -> tuple[bytes, str]:
+    def change(self, input: dict[str, Any], old: bytes) -> tuple[bytes, str]:
         """The file's new content, and what to tell the model."""
         raise NotImplementedError
 
+    def reaches_whole_file(self, input: dict[str, Any]) -> bool:
+        """Whether the call could overwrite text that it does not name."""
+        return True
+
+    def load(self, real: Path) -> bytes:
+        with open_file(real) as file:
+            if len(data := file.read(MAX_EDIT_BYTES + 1)) > MAX_EDIT_BYTES:
+                raise GoferError(f"{real.name} is over {MAX_EDIT_BYTES:,} bytes. Use bash.")
+        return data
+
     def must_ask(self, input: dict[str, Any], context: Context) -> str | None:
         try:
-            protected = needs_approval(input["path"], context.workspace)
+            protected = needs_approval(*rooted(input["path"], context))
         except GoferError:  # the call will be refused
             return None
         return (
@@ -35,107 +48,142 @@ class FileChange(Tool):
         )
 
     def preview(self, input: dict[str, Any], context: Context) -> str:
+        """The diff. A call that is sure to fail does so here, before anybody is asked."""
         path = input["path"]
         try:
             with explained(path):
-                real = locate(path, context.workspace)
-                old = _load(real) if real.exists() else b""
-                return _diff(path, _decode(old)[0], _decode(self.change(input, real)[0])[0])
+                old = self.load(_target(path, context))
+                return _diff(path, old, self.change(input, old)[0])
+        except Denied:
+            raise
         except GoferError as error:
-            return f"This call will fail: {error}"
+            raise InvalidValue(str(error)) from None
 
     def execute(self, input: dict[str, Any], context: Context) -> str:
         path = input["path"]
         with explained(path), _editing:
-            real = locate(path, context.workspace)
+            real = _target(path, context)
             if context.read_only:
                 raise Denied("The workspace is read-only.")
             if not context.approved and (reason := self.must_ask(input, context)):
                 raise Denied(f"{reason} Changing it needs the user's approval.")
-            if path.endswith("/") or (real.exists() and not real.is_file()):
-                raise GoferError(f"{path} is not a regular file. Give a file's path.")
-            if real.exists() and not os.access(real, os.W_OK):
-                raise GoferError(f"{path} is read-only.")
-            data, message = self.change(input, real)
+            data, message = self.change(input, old := self.load(real))
+            if data != old and self.reaches_whole_file(input):
+                _refuse_if_changed(path, old, context.approved_preview or "")
             write_atomically(real, data)
         return message
 
 
 class Write(FileChange):
     name = "write"
-    description = "Create or overwrite a file."
+    description = "Create or overwrite a file, and its folders. Keeps line endings and encoding."
     input_schema = arguments({"path": TEXT, "content": TEXT})
     effect = "idempotent"
 
-    def change(self, input: dict[str, Any], real: Path) -> tuple[bytes, str]:
-        if (
-            MASK in input["content"]
-            and real.exists()
-            and mask(old := _decode(_load(real))[0]) != old
-        ):
+    def load(self, real: Path) -> bytes:
+        return super().load(real) if real.exists() else b""
+
+    def change(self, input: dict[str, Any], old: bytes) -> tuple[bytes, str]:
+        path, content = input["path"], _valid(input["content"])
+        try:
+            before = files.text_of(old, path)
+        except GoferError:  # what is no text has no form to keep
+            before, old = "", b""
+        if MASK in content and mask(before) != before:
             raise GoferError(f"{MASK} stands for a value that this would erase. Use edit.")
-        data = _encode(input["content"], "utf-8")
-        return data, f"Wrote {len(data):,} bytes to {input['path']}."
+        if old.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+            content = content.removeprefix("\ufeff")  # the file keeps its own mark
+        after = files.with_line_ends(files.with_stray_bytes(content, before), before)
+        files.refuse_mixed_encodings(before, after, path)
+        data = files.bytes_of(after, old)
+        converted = files.STRAY.search(before) and not files.STRAY.search(after)
+        note = " It was in another encoding, and is now UTF-8." if converted else ""
+        return data, f"Wrote {len(data):,} bytes to {path}.{note}"
 
 
 class Edit(FileChange):
     name = "edit"
-    description = "Replace exact text in a file."
+    description = "Replace exact text in a file. old_text must occur once, unless replace_all."
     input_schema = arguments({"path": TEXT, "old_text": TEXT, "new_text": TEXT}, replace_all=FLAG)
 
-    def change(self, input: dict[str, Any], real: Path) -> tuple[bytes, str]:
+    def reaches_whole_file(self, input: dict[str, Any]) -> bool:
+        return bool(input.get("replace_all"))
+
+    def change(self, input: dict[str, Any], old: bytes) -> tuple[bytes, str]:
         path = input["path"]
-        old, new = (str(input[key]).replace("\r\n", "\n") for key in ("old_text", "new_text"))
-        if not old:
+        wanted, new = (_valid(input[key]).replace("\r\n", "\n") for key in ("old_text", "new_text"))
+        if not wanted:
             raise GoferError("old_text is empty. To make a file, use write.")
-        text, encoding = _decode(_load(real))
-        usual = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
+        before = files.text_of(old, path)
+        usual = files.usual_line_end(before)
 
         def replacement(match: re.Match[str]) -> str:
             # Each line keeps the ending that it had; further lines take the last one.
             endings = re.findall(r"\r?\n", match[0]) or [usual]
-            *lines, last = new.split("\n")
+            *lines, last = files.with_stray_bytes(new, match[0]).split("\n")
             ended = (line + endings[min(i, len(endings) - 1)] for i, line in enumerate(lines))
             return "".join(ended) + last
 
-        text, count = re.subn(r"\r?\n".join(map(re.escape, old.split("\n"))), replacement, text)
+        after, count = re.subn(files.pattern_for(wanted), replacement, before)
         if count == 0:
-            raise GoferError(f"old_text is not in {path}. Read the file and copy the text exactly.")
+            hint = text_hint(files.visible(before), wanted) or "Read it and copy the text exactly."
+            note = f"\n{files.NOT_UTF8}" if files.STRAY.search(before) else ""
+            raise GoferError(f"old_text is not in {path}. {hint}{note}")
         if count > 1 and not input.get("replace_all"):
             raise GoferError(
                 f"old_text is in {path} {count} times. Add the lines around it, or set replace_all."
             )
-        return _encode(text, encoding), f"Edited {path}" + (
-            f" in {count} places." if count > 1 else "."
+        files.refuse_mixed_encodings(before, after, path)
+        places = f" in {count} places" if count > 1 else ""
+        return files.bytes_of(after, old), f"Edited {path}{places}."
+
+
+def _target(path: str, context: Context) -> Path:
+    real = locate(*rooted(path, context))
+    if path.endswith("/") or (real.exists() and not real.is_file()):
+        raise GoferError(f"{path} is not a regular file. Give a file's path.")
+    if real.exists() and not os.access(real, os.W_OK):
+        raise GoferError(f"{path} is read-only.")
+    if not (folder := next(above for above in real.parents if above.exists())).is_dir():
+        raise GoferError(f"{path} cannot be made, since {folder.name} is no folder.")
+    return real
+
+
+def _valid(text: str) -> str:
+    if found := re.search("[\ud800-\udfff]", text):
+        raise GoferError(f"A file cannot hold {found[0]!a}, which is half of a character.")
+    return text
+
+
+def _heading(path: str, old: bytes) -> str:
+    """A diff's first line. Its checksum says which content the diff was made from."""
+    return f"--- {path}\t{zlib.crc32(old):08x}\n"
+
+
+def _refuse_if_changed(path: str, old: bytes, approved: str) -> None:
+    if approved.startswith(f"--- {path}\t") and not approved.startswith(_heading(path, old)):
+        raise GoferError(
+            f"{path} has changed since the user was shown the diff, so nothing was written. "
+            "Read it again, and make your change to what it holds now."
         )
 
 
-def _load(real: Path) -> bytes:
-    with open_file(real) as file:
-        if len(data := file.read(MAX_EDIT_BYTES + 1)) > MAX_EDIT_BYTES:
-            raise GoferError(f"{real.name} is over {MAX_EDIT_BYTES:,} bytes. Use bash.")
-    return data
-
-
-def _decode(data: bytes) -> tuple[str, str]:
-    """Text, and an encoding that gives the very same bytes back."""
-    try:
-        return data.decode(encoding_of(data)), encoding_of(data)
-    except UnicodeDecodeError:
-        return data.decode("latin-1"), "latin-1"
-
-
-def _encode(text: str, encoding: str) -> bytes:
-    try:
-        return text.encode(encoding)
-    except UnicodeEncodeError as error:
-        raise GoferError(f"A {encoding} file cannot hold {text[error.start]!a}.") from None
-
-
-def _diff(path: str, old: str, new: str) -> str:
+def _diff(path: str, old: bytes, new: bytes) -> str:
     import difflib
 
-    before, after = old.splitlines(), new.splitlines()
-    if len(set(before) ^ set(after)) > _MAX_DIFFED_LINES and before:
-        return cut(f"{path} is rewritten as:\n{new}")
-    return cut("\n".join(difflib.unified_diff(before, after, path, path, lineterm="")))
+    before, after = _lines(old, path), _lines(new, path)
+    if len(set(before) ^ set(after)) > _MAX_DIFFED_LINES:
+        lines = [f"@@ -1,{len(before)} +1,{len(after)} @@ the whole file is rewritten"]
+        lines += [f"+{line}" for line in after]
+    else:
+        lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
+    body = "\n".join(lines) or "(No line's text changes.)"
+    return cut(f"{_heading(path, old)}+++ {path}\n{body}")
+
+
+def _lines(data: bytes, path: str) -> list[str]:
+    try:
+        text = files.visible(files.text_of(data, path))
+    except GoferError as error:
+        return [f"({error})"]
+    return text.removesuffix("\n").split("\n") if text else []
