@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from gofer._cli.common import json_option, print_rows, trust_option
+from gofer._config.settings import home, project_folder
 from gofer._project import scaffold
 from gofer._project import trust as folder_trust
 from gofer._project.folders import agent_folders, own_folders
@@ -18,7 +19,7 @@ from gofer._util.textfile import shown
 from gofer.errors import UsageError
 from gofer.skills import Skill, Skills
 from gofer.skills._discovery import shared_folders
-from gofer.skills._tools import other_files
+from gofer.skills._tools import may_have_scripts, other_files
 from gofer.skills._validation import PORTABLE_NAME, review
 
 _agent_option = click.option("--agent", metavar="NAME", help="Only the skills that this agent has.")
@@ -26,7 +27,7 @@ _agent_option = click.option("--agent", metavar="NAME", help="Only the skills th
 
 @click.group()
 def skill() -> None:
-    """Make, check, list, show or search skills."""
+    """Make, install, check, list, show or search skills."""
 
 
 @skill.command()
@@ -42,6 +43,29 @@ def init(name: str, description: str, path: Path | None, trust: bool) -> None:
     if not description.strip():
         raise UsageError("The description is empty. Say what the skill does and when to use it.")
     click.echo(plain(f"Made {shown(scaffold.new_skill(name, description, path))}"))
+
+
+@skill.command()
+@click.argument("source")
+@click.argument("names", nargs=-1)
+@click.option("--project", is_flag=True, help="Install in this project's .agents/skills.")
+@click.option("--path", type=click.Path(path_type=Path), help="The folder to install in.")
+@click.option("--force", is_flag=True, help="Replace a skill of the same name.")
+@trust_option
+def install(
+    source: str, names: tuple[str, ...], project: bool, path: Path | None, force: bool, trust: bool
+) -> None:
+    """Copy the skills of a git URL or a folder, or those named, into $GOFER_HOME/skills."""
+    from gofer.skills import _install
+
+    folder_trust.enter(trust)
+    into = path or (project_folder() / ".agents/skills" if project else home() / "skills")
+    for found in _install.install(source, into, names, force):
+        click.echo(plain(f"Installed {found.name} in {shown(into / found.name)}"))
+        if may_have_scripts(found) and (variables := found.requires.get("env")):
+            click.echo(plain(f"  Its scripts are given: {', '.join(variables)}. Read them first."))
+        for reason in found.unmet():
+            click.echo(plain(f"  The model does not see it: it {reason}."))
 
 
 @skill.command()

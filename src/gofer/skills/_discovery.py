@@ -9,7 +9,7 @@ from gofer._util.textfile import entries, shown, warn
 from gofer.errors import UsageError
 from gofer.skills._skill import Skill, parse
 
-_PLACES = (
+PLACES = (
     "agents/shared/skills",
     "app/agents/shared/skills",
     ".gofer/skills",
@@ -22,10 +22,15 @@ _DEPTH = 3  # collections sort their skills into folders by topic
 
 def shared_folders() -> list[Path]:
     """The folders whose skills every agent may use, nearest first."""
-    own, users = [project_folder() / place for place in _PLACES], home() / "skills"
+    own, users = [project_folder() / place for place in PLACES], _users_folders()
     # A folder that is not trusted must not stand in for a skill that the user relies on.
-    folders = [*own, users] if project_root() else [users, *own]
-    return [folder for folder in folders if os.path.isdir(folder)]
+    folders = [*own, *users] if project_root() else [*users, *own]
+    return [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
+
+
+def _users_folders() -> list[Path]:
+    shared_with_others = (os.path.expanduser(f"~/{name}/skills") for name in (".agents", ".claude"))
+    return [home() / "skills", *map(Path, shared_with_others)]
 
 
 def skill_files(path: str | Path) -> Iterator[Path]:
@@ -51,7 +56,7 @@ def is_trusted(path: Path) -> bool:
     """Whether a skill there may run scripts, and link to files outside the project."""
     if project_root() is not None or not path.is_relative_to(project_folder()):
         return True
-    return path.is_relative_to(home()) or path.is_relative_to(Path(__file__).parents[1])
+    return any(map(path.is_relative_to, (home(), *_users_folders(), Path(__file__).parents[1])))
 
 
 def discover(sources: Iterable[Path | Skill]) -> dict[str, Skill]:

@@ -4,10 +4,13 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gofer import Extension, Run, ToolUse
 from gofer._util.hints import did_you_mean
 from gofer._util.threads import in_thread
 from gofer.errors import UsageError
+from gofer.events import UserMessage
 from gofer.extensions._approvals import Approvals
 from gofer.skills._discovery import discover, shared_folders
 from gofer.skills._skill import Skill
@@ -59,10 +62,11 @@ class Skills(Extension):
     async def start(self, run: Run) -> None:
         name = "_small_offer" if run.model.small else "_offer"
         offer: _Offer = vars(self).get(name) or await in_thread(getattr, self, name)
-        if offer.skills:
-            earlier = run.data.get(LOAD)
-            run.data[LOAD] = offer.skills | earlier if earlier else offer.skills
-            run.add_system_context(offer.prompt)
+        skills = offer.skills | offer.called_by_user(run)
+        if skills:
+            run.data[LOAD] = skills | run.data.get(LOAD, {})
+            if offer.skills:
+                run.add_system_context(offer.prompt)
             run.add_tools(LOAD, *[RUN_SCRIPT] * offer.has_scripts)
 
     async def check_tool(self, run: Run, use: ToolUse) -> None:
@@ -77,7 +81,16 @@ class _Offer:
         self.skills = {skill.name.lower(): skill for skill in skills if not skill.unmet()}
         lines = (f"- {s.name}: {s.description[:MAX_DESCRIPTION]}" for s in self.skills.values())
         self.prompt = "\n".join([_HEADING, *lines])
-        self.has_scripts = any(map(may_have_scripts, self.skills.values()))
+        self._manual = [s for s in skills if s.manual and not replace(s, manual=False).unmet()]
+        self.has_scripts = any(map(may_have_scripts, [*self.skills.values(), *self._manual]))
+
+    def called_by_user(self, run: Run) -> dict[str, Skill]:
+        """A skill that a model may not pick is open to it once the user has called it."""
+        return {
+            skill.name.lower(): skill
+            for skill in self._manual
+            if any(f'<skill name="{skill.name}">' in e.text for e in run.state.all(UserMessage))
+        }
 
 
 def _source(entry: str | Path, shared: dict[str, Skill]) -> Path | Skill:

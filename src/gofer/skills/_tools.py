@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 from gofer import Context, Denied, GoferError, Media, Tool, ToolResult, ToolUse
 from gofer._util.hints import did_you_mean
-from gofer._util.textfile import entries, read_bytes, read_text
+from gofer._util.textfile import entries, read_bytes, read_text, to_text
 from gofer._util.threads import in_thread
 from gofer.errors import InvalidValue
 from gofer.events import Effect
@@ -140,6 +141,25 @@ def _preface(skill: Skill, given: dict[str, Any], context: Context) -> str:
     return "\n".join([*lines, "", ""]) if lines else ""
 
 
+def as_message(skill: Skill, arguments: str) -> str:
+    """A skill that the user has called by its name, with `$ARGUMENTS` and `$1` to `$9` filled in."""
+    try:
+        words = shlex.split(arguments)
+    except ValueError:
+        words = arguments.split()
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] == "ARGUMENTS":
+            return arguments
+        return words[int(found[1]) - 1] if int(found[1]) <= len(words) else found[0]
+
+    body = re.sub(r"\$(ARGUMENTS\b|[1-9](?![\d,]|\.\d))", value, skill.body)
+    if files := other_files(skill):
+        body += f"\n\nIts files (read one with the `skill` tool): {', '.join(files)}"
+    command = f"/{skill.name} {arguments}".strip()
+    return f'{command}\n\nFollow this skill:\n<skill name="{skill.name}">\n{body}\n</skill>'
+
+
 def _page(text: str, offset: int) -> str:
     end = offset + PAGE
     return text[offset:end] + (f"\n[Go on with offset={end}]" if len(text) > end else "")
@@ -203,7 +223,7 @@ def _interpreter(path: Path) -> list[str]:
     if path.suffix.lower() == ".md":  # an agent may write these with no approval
         raise GoferError(f"{path.name} is no script. Read it with the skill tool.")
     with path.open("rb") as file:
-        first = file.readline(256).decode("utf-8-sig", "replace")
+        first = to_text(file.readline(256), "replace")
     if first.startswith("#!"):
         return first[2:].split()
     if program := _INTERPRETERS.get(path.suffix.lower()):

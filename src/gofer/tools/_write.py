@@ -34,9 +34,7 @@ class FileChange(Tool):
 
     def load(self, real: Path) -> bytes:
         with open_file(real) as file:
-            if len(data := file.read(MAX_EDIT_BYTES + 1)) > MAX_EDIT_BYTES:
-                raise GoferError(f"{real.name} is over {MAX_EDIT_BYTES:,} bytes. Use bash.")
-        return data
+            return file.read(MAX_EDIT_BYTES + 1)
 
     def must_ask(self, input: dict[str, Any], context: Context) -> str | None:
         try:
@@ -69,7 +67,7 @@ class FileChange(Tool):
                 raise Denied(f"{reason} Changing it needs the user's approval.")
             data, message = self.change(input, old := self.load(real))
             if data != old and self.reaches_whole_file(input):
-                _refuse_if_changed(path, old, context.approved_preview or "")
+                _refuse_if_changed(path, old, context.approved_preview)
             write_atomically(real, data)
         return message
 
@@ -114,6 +112,8 @@ class Edit(FileChange):
         wanted, new = (_valid(input[key]).replace("\r\n", "\n") for key in ("old_text", "new_text"))
         if not wanted:
             raise GoferError("old_text is empty. To make a file, use write.")
+        if len(old) > MAX_EDIT_BYTES:
+            raise GoferError(f"{path} is over {MAX_EDIT_BYTES:,} bytes. Use bash.")
         before = files.text_of(old, path)
         usual = files.usual_line_end(before)
 
