@@ -48,9 +48,9 @@ def build(
     mode = overrides.pop("mode", None)
     for key in overrides.keys() - _FIELDS.keys():
         raise UsageError(f'Agent has no "{key}". {did_you_mean(key, _FIELDS)}')
-    kind, layers = _own_layers(folder)
-    layers = [("", dict(defaults)), *layers, *settings_layers(folder.name), ("", overrides)]
-    values, places = add_up(layers)
+    kind, own = _own_layers(folder)
+    layers = [("", dict(defaults)), *own, *settings_layers(folder.name), ("", overrides)]
+    values, places = _add_up_built_in(layers, own) if folder.built_in else add_up(layers)
     if values.setdefault("name", folder.name) != folder.name and places["name"]:
         values["name"] = folder.name  # a stored session finds its agent again by this name
     values.setdefault("description", summary(values.get("instructions")))
@@ -71,6 +71,18 @@ def build(
         if mode is not None:
             values["approval"] = with_mode(values.get("approval", "full_access"), mode)
         return kind(**values)
+
+
+def _add_up_built_in(layers: list[Layer], own: list[Layer]) -> tuple[Table, dict[str, str]]:
+    """A built-in agent's `ask` rules choose no mode, and the user's `ask` rules add to them."""
+    table = add_up(own)[0].get("approval")
+    if not isinstance(table, dict):
+        return add_up(layers)
+    values, places = add_up([("", {"approval": "full_access"}), *layers])
+    values["approval"]["ask"] = list(
+        dict.fromkeys([*table["ask"], *_listed(values["approval"]["ask"])])
+    )
+    return values, places
 
 
 @contextmanager
@@ -198,5 +210,5 @@ class _ForSmallModels(Extension):
     async def start(self, run: Run) -> None:
         if run.model.small:
             run.system = run.system.replace(self._long, self._short, 1)
-            for name in ("edit", "grep", "glob", "todo"):
+            for name in ("edit", "grep", "glob", "todo", "web_fetch", "explore"):
                 run.tools.pop(name, None)

@@ -11,9 +11,11 @@ from typing import Any
 
 from gofer import Event, GoferError, Session
 from gofer import events as ev
+from gofer._core.state import last_start
 from gofer._util.atomic import write_atomically
 from gofer._util.threads import in_thread
 from gofer.errors import UsageError
+from gofer.tools import _git
 from gofer.tools._snapshots import ABSENT, FOLDER, NOT_KEPT, database, file_of, look
 
 
@@ -62,6 +64,7 @@ async def undo(session: Session[Any], *, force: bool = False, keep: bool = False
         for path in touched:
             del changes[path]
             report.left.append(f"{_shown(path)} has changed since")
+        report.left += await in_thread(_git_moves, events, message.seq)
         await session.rewind(message.seq - 1)  # first, as it refuses a session that is running
         if file_of(session.id).exists():
             await in_thread(_restore, session.id, turn, changes, report)
@@ -84,6 +87,17 @@ def last_turn(events: Sequence[Event]) -> ev.UserMessage | None:
         elif found and isinstance(event, ev.RunEnded):
             break
     return found
+
+
+def _git_moves(events: Sequence[Event], start: int) -> list[str]:
+    """Undo leaves git alone, so say what git has done since the turn's first change."""
+    turn = events[start:]
+    changes = [e.at for e in turn if isinstance(e, ev.ToolStarted) and e.effect != "read"]
+    workspace = last_start(events).workspace
+    if not changes or not workspace or not (top := _git.top_folder(Path(workspace))):
+        return []
+    moves = _git.moves_since(top, changes[0])
+    return [f'git\'s "{move}" stays (see git reflog)' for move in moves]
 
 
 def _changes(session: str, turn: tuple[float, int], report: Report) -> dict[str, _Change]:
