@@ -55,14 +55,13 @@ async def test_read_gives_text_folders_images_and_pdfs():
     put(
         {
             "d/bom": "\ufeffa\r\nb",
-            "d/latin": b"caf\xe9",
             "d/wide": "é\n".encode("utf-16"),
             "d/e/f": "",
         }
     )
     put({"image": png, "doc.pdf": pdf, "blob": b"\0\1"})
-    texts = [(await use("read", path=path)).text for path in ("d/bom", "d/latin", "d/wide", "d")]
-    assert texts == ["a\nb", "café", "é\n", "bom\ne/\nlatin\nwide"]
+    texts = [(await use("read", path=path)).text for path in ("d/bom", "d/wide", "d")]
+    assert texts == ["a\nb", "é\n", "bom\ne/\nwide"]
     for path, kind, data in (("image", "image/png", png), ("doc.pdf", "application/pdf", pdf)):
         [media] = (await use("read", path=path)).media
         assert (media.media_type, media.data) == (kind, data)
@@ -126,7 +125,8 @@ async def test_a_failed_write_leaves_the_old_file(monkeypatch):
 async def test_an_edit_keeps_every_other_byte(encoding, end):
     put({"f": f"née\rx\ncafé{end}b{end}last".encode(encoding)})
     os.chmod("f", 0o640)
-    await use("edit", path="f", old_text="café\nb", new_text="thé\n\\1\nc")
+    accent = "\\xe9" if encoding == "latin-1" else "é"
+    await use("edit", path="f", old_text=f"caf{accent}\nb", new_text=f"th{accent}\n\\1\nc")
     assert Path("f").read_bytes() == f"née\rx\nthé{end}\\1{end}c{end}last".encode(encoding)
     assert os.stat("f").st_mode & 0o777 == 0o640
 
@@ -139,7 +139,7 @@ async def test_an_edit_that_starts_with_a_line_break_keeps_it_whole():
 
 @pytest.mark.parametrize(
     ("old", "new", "told"),
-    [("z", "y", "not in f"), ("a", "y", "2 times"), ("", "y", "empty"), ("é", "→", "cannot hold")],
+    [("z", "y", "not in f"), ("a", "y", "2 times"), ("", "y", "empty"), ("a a", "→", "cannot hold")],
 )
 async def test_an_edit_that_is_unclear_changes_nothing(old, new, told):
     put({"f": b"a a \xe9"})
