@@ -139,7 +139,12 @@ async def test_an_edit_that_starts_with_a_line_break_keeps_it_whole():
 
 @pytest.mark.parametrize(
     ("old", "new", "told"),
-    [("z", "y", "not in f"), ("a", "y", "2 times"), ("", "y", "empty"), ("a a", "→", "cannot hold")],
+    [
+        ("z", "y", "not in f"),
+        ("a", "y", "2 times"),
+        ("", "y", "empty"),
+        ("a a", "→", "cannot hold"),
+    ],
 )
 async def test_an_edit_that_is_unclear_changes_nothing(old, new, told):
     put({"f": b"a a \xe9"})

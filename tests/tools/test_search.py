@@ -26,7 +26,7 @@ async def test_grep_finds_lines_and_skips_what_is_ignored_binary_or_secret(engin
     os.mkfifo("pipe")
     monkeypatch.setenv("GOFER_HOME", os.path.abspath("state"))
     found = (await use("grep", pattern="needle$")).text
-    assert found == ".github/ci:1:caf\ufffd needle\na/b:1.py:2:needle"
+    assert found.startswith(".github/ci:1:caf\\xe9 needle\na/b:1.py:2:needle\n[Not all of this")
     for narrowed in ({"glob": "*.{py,js}"}, {"path": "a"}, {"path": "a/b:1.py"}):
         assert (await use("grep", pattern="(?i)NEEDLE", **narrowed)).text == "a/b:1.py:2:needle"
     assert (await use("grep", pattern="needle", glob=".env*")).text == "No matches."

@@ -57,7 +57,9 @@ def _clone(url: str, branch: str, folder: Path) -> None:
     if not shutil.which("git"):
         raise UsageError("Installing from a URL needs git. Install it, or give a folder.")
     # git's credential helpers read GH_TOKEN and the like, but no model's key.
-    env = {k: v for k, v in os.environ.items() if k.startswith(("GIT", "GH_")) or not looks_secret(k)}
+    env = {
+        k: v for k, v in os.environ.items() if k.startswith(("GIT", "GH_")) or not looks_secret(k)
+    }
     command = ["git", "clone", "--quiet", "--depth=1", *[f"--branch={branch}"] * bool(branch)]
     options = {"env": env, "stdin": subprocess.DEVNULL, "text": True, "errors": "replace"}
     done = subprocess.run([*command, "--", url, folder], capture_output=True, **options)  # type: ignore[call-overload]

@@ -142,7 +142,7 @@ def _preface(skill: Skill, given: dict[str, Any], context: Context) -> str:
 
 
 def as_message(skill: Skill, arguments: str) -> str:
-    """A skill that the user has called by its name, with `$ARGUMENTS` and `$1` to `$9` filled in."""
+    """A skill that the user has called by name, with `$ARGUMENTS` and `$1` to `$9` filled in."""
     try:
         words = shlex.split(arguments)
     except ValueError:
