@@ -9,13 +9,20 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 import msgspec
 from msgspec import Meta
 
-from gofer._secrets import looks_secret, remember
+from gofer._secrets import configure_masking
 from gofer._util import textfile
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
 T = TypeVar("T")
 Table = dict[str, Any]
+
+
+class MaskingSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Variables whose names mislead, each as a name or a pattern such as CACHE_*."""
+
+    secret: list[str] = []
+    not_secret: list[str] = []
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,6 +38,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     store: str | None = None
     aliases: dict[str, str] = {}
     providers: Table = {}
+    models: dict[str, Table] = {}
     prices: Table = {}
     agents: dict[str, Table] = {}
     tools: dict[str, Table] = {}
@@ -40,6 +48,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     memory: Table = {}
     credentials: Table = {}
     serve: Table = {}
+    masking: MaskingSettings = MaskingSettings()
 
 
 class _View:
@@ -79,7 +88,13 @@ class _View:
         values: Table = {}
         for _, table in self.layers:
             values = merge(values, table)
-        return msgspec.convert(merge(values, _configured), Settings)
+        found = msgspec.convert(merge(values, _configured), Settings)
+        try:
+            variables = self.dotenv
+        except UsageError:  # whoever needs a value of it is told
+            variables = {}
+        configure_masking(variables, found.masking.secret, found.masking.not_secret)
+        return found
 
     @cached_property
     def dotenv(self) -> dict[str, str]:
@@ -87,11 +102,7 @@ class _View:
             return {}
         from gofer._config.dotenv import read_dotenv
 
-        values = read_dotenv(self.folder / ".env")
-        for name, value in values.items():
-            if looks_secret(name) and len(value) >= 12:
-                remember(value)
-        return values
+        return read_dotenv(self.folder / ".env")
 
 
 _configured: Table = {}
@@ -122,6 +133,15 @@ def home() -> Path:
 
 def settings() -> Settings:
     return _view().settings
+
+
+def model_table(provider: str, model: str) -> tuple[str, Table]:
+    """The user's `[models."NAME"]` for this model, with its name as it is written there."""
+    tables = {key.strip().lower(): (key, table) for key, table in settings().models.items()}
+    for key, table in tables.values():
+        if any(isinstance(value, dict) for value in table.values()):
+            raise UsageError(f'[models]: put the name that begins with "{key}." in quotes.')
+    return tables.get(f"{provider}:{model}".lower()) or tables.get(model.lower()) or (model, {})
 
 
 def project_folder() -> Path:
