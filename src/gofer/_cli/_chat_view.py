@@ -1,28 +1,31 @@
 """A turn of `gofer chat`: Markdown as it streams, and a spinner while nothing does."""
 
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from markdown_it import MarkdownIt
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.markdown import Markdown
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from gofer import Event, Result
+from gofer import Event
 from gofer import events as ev
-from gofer._cli._trace import Trace, brief
+from gofer._cli._chat_typing import Typing
+from gofer._cli._chat_workspace import FileChanged
+from gofer._cli._questions import DIFF_COLOURS
+from gofer._cli._trace import COLOURS, Trace, brief
 from gofer._secrets import mask
+from gofer._util.terminal import plain
+from gofer.messages import Text as Words
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
 # rich's own parser takes `List<String>` for HTML, which it does not show.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-_STYLES = {"act": "cyan", "limit": "yellow", "stop": "yellow"}
+_DIFF_LINES, _REPLAYED_MESSAGES, _SAID_CHARACTERS = 40, 10, 2000
 
 
 def finished_length(text: str) -> int:
@@ -44,41 +47,72 @@ def finished_length(text: str) -> int:
 class ChatView(Trace):
     """Whole blocks are printed for good; only the last one is drawn again as it grows."""
 
-    def __init__(self, session: str, typed: bool, console: Console) -> None:
+    def __init__(self, session: str, typed: bool, console: Console, typing: Typing) -> None:
         super().__init__(session, typed)
         self._console = console
+        self._typing = typing
         self._tail = ""
         self._spinner = Spinner("dots", style="dim")
-        self._display: ExitStack | None = None
+        self._status("")
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        live = Live(console=self._console, get_renderable=self._drawn, transient=True)
+        live.refresh_per_second = 15
+        with self._typing.listening(), live:
+            try:
+                yield
+            finally:
+                self._close()
+
+    def keep(self, line: str) -> None:
+        self._typing.keep(line)
+        self._console.print(Text("That is no answer, so it is kept as your next message.", "dim"))
 
     def show(self, event: Event, depth: int = 0) -> None:
-        if self._display is None:
-            self._display = ExitStack()
-            self._display.enter_context(_no_echo())
-            live = Live(console=self._console, get_renderable=self._drawn, transient=True)
-            live.refresh_per_second = 10
-            self._display.enter_context(live)
-        if isinstance(event, ev.ToolOutputDelta | ev.ThinkingDelta):
-            last = event.text.strip().rpartition("\n")[2]
-            self._status(brief(last) if isinstance(event, ev.ToolOutputDelta) else "thinking")
+        match event:
+            case ev.ToolOutputDelta():
+                self._status(brief(event.text.strip().rpartition("\n")[2]))
+            case ev.ThinkingDelta():
+                self._status("thinking")
+            case FileChanged() if not event.was_shown:
+                self._console.print(coloured_diff(event.diff, _DIFF_LINES))
         super().show(event, depth)
+
+    def replay(self, events: Sequence[Event]) -> None:
+        """Show the end of an earlier conversation."""
+        starts = [n for n, event in enumerate(events) if isinstance(event, ev.UserMessage)]
+        if earlier := starts[:-_REPLAYED_MESSAGES]:
+            self.line("think", f"{len(earlier)} earlier: gofer sessions show {self.session}")
+        for event in events[starts[len(earlier)] :] if starts else ():
+            if isinstance(event, ev.UserMessage):
+                self.said(next((p.text for p in event.message.parts if isinstance(p, Words)), ""))
+            elif isinstance(event, ev.ModelReplied):
+                self._print(plain(event.text))
+            elif isinstance(event, ev.ToolStarted | ev.ToolEnded):
+                self.show(event)
+
+    def said(self, message: str) -> None:
+        self._close()
+        self._console.print(Text(f"> {plain(mask(message[:_SAID_CHARACTERS]))}", "bold"))
 
     def started(self, event: ev.RunStarted, depth: int) -> None:
         if depth:
             super().started(event, depth)
 
-    def end(self, result: Result[Any] | None) -> None:
-        if self._display:
-            self._close()
-            self._display.close()
-            self._display = None
-        super().end(result)
-
     def line(self, tag: str, text: str, depth: int = 0) -> None:
         self._close()
         self._status("")
-        line = Text(f"{'  ' * depth}[{tag}] {brief(text)}", _STYLES.get(tag, "dim"))
+        style = "dim" if tag == "done" else COLOURS.get(tag, "dim")
+        line = Text(f"{'  ' * depth}[{tag}] {brief(text)}", style)
         self._console.print(line, no_wrap=tag in ("see", "think"), overflow="ellipsis")
+
+    def detail(self, text: str, depth: int = 0) -> None:
+        self._console.print(Text(f"{'  ' * depth}    {brief(text)}"))
+
+    def source(self, text: str) -> None:
+        self._close()
+        self._console.print(Text(f"[source] {text}", "dim"), soft_wrap=True)
 
     def stream(self, text: str) -> None:
         after_line = "\n" in self._tail[-1:] + text
@@ -99,31 +133,24 @@ class ChatView(Trace):
             self._console.print(SegmentLines([*lines[filled[0] : filled[-1] + 1], []], True))
 
     def _status(self, text: str) -> None:
-        self._spinner.text = Text(text[: self._console.width - 4], "dim")
+        self._spinner.text = Text((text or "Esc stops")[: self._console.width - 4], "dim")
 
-    def _drawn(self) -> Spinner | SegmentLines:
-        if not (tail := self._tail).strip():
-            return self._spinner
+    def _drawn(self) -> SegmentLines:
+        tail, typing = self._tail, self._typing
+        parts: list[RenderableType] = [_markdown(tail) if tail.strip() else self._spinner]
+        parts += [Text(f"(queued) {brief(line)}", "dim") for line in typing.entered]
+        parts += [Text(f"> {plain(typing.draft[-2000:])}")] if typing.draft else []
         # What scrolls off the top cannot be erased, so a tall block shows only its end.
-        lines = self._console.render_lines(_markdown(tail), pad=False)
+        lines = self._console.render_lines(Group(*parts), pad=False)
         return SegmentLines(lines[-max(self._console.height - 2, 1) :], new_lines=True)
 
 
-@contextmanager
-def _no_echo() -> Iterator[None]:
-    """An echoed key, ^C included, would move the cursor that the display is erased from."""
-    if sys.platform == "win32":
-        yield
-        return
-    import termios
-
-    usual = termios.tcgetattr(sys.stdin)
-    quiet = [*usual[:3], usual[3] & ~termios.ECHO, *usual[4:]]
-    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
+def coloured_diff(diff: str, most: int | None = None) -> Text:
+    lines = plain(mask(diff)).rstrip("\n").split("\n")
+    shown = [Text(f"    {line}", DIFF_COLOURS.get(line[:1], "")) for line in lines[:most]]
+    if len(lines) > len(shown):
+        shown.append(Text(f"    ({len(lines) - len(shown):,} more lines; /diff shows all)", "dim"))
+    return Text("\n").join(shown)
 
 
 def _markdown(text: str) -> Markdown:

@@ -16,8 +16,9 @@ from gofer._cli._trace import call_text, say
 from gofer._util.terminal import plain
 
 Answer = Callable[[], Coroutine[Any, Any, bool]]
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _LATER_LINES = 60
+_LONGEST_SLIP = 6  # a shorter word is taken for a mistyped answer
 
 
 def person() -> str:
@@ -31,8 +32,11 @@ def at_terminal() -> bool:
     return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 
-def ask(session: Session[Any], pending: Pending) -> Answer:
-    """Raises `EOFError` if the person leaves the question for later."""
+def ask(session: Session[Any], pending: Pending, keep: Callable[[str], None]) -> Answer:
+    """Raises `EOFError` if the person leaves the question for later.
+
+    `keep` is given a line that is no answer, such as the end of a message that was being typed.
+    """
     _show(pending)
     id, by = pending.id, person()
     _drop_typed_ahead()
@@ -40,7 +44,8 @@ def ask(session: Session[Any], pending: Pending) -> Answer:
         text = _read("Your answer (nothing declines): ")
         return partial(session.answer if text else session.reject, id, text, by=by)
     while True:
-        word, _, reason = _read("Allow? [y]es, [n]o, [a]lways, [e]dit: ").partition(" ")
+        line = _read("Allow? [y]es, [n]o, [a]lways, [e]dit: ")
+        word, _, reason = line.partition(" ")
         match word.lower().rstrip(",.:"):
             case "y" | "yes" if not reason:
                 return partial(session.approve, id, by=by)
@@ -49,8 +54,22 @@ def ask(session: Session[Any], pending: Pending) -> Answer:
             case "n" | "no":
                 reason = reason or _read("Tell the model why (optional): ")
                 return partial(session.reject, id, reason, by=by)
-            case "e" | "edit" if (arguments := _edited(pending.arguments)) is not None:
-                return partial(session.approve, id, arguments=arguments, by=by)
+            case "e" | "edit" if not reason:
+                if (arguments := _edited(pending.arguments)) is not None:
+                    return partial(session.approve, id, arguments=arguments, by=by)
+            case _ if reason or len(word) > _LONGEST_SLIP:
+                keep(line)
+
+
+def confirm(question: str, usual: bool) -> bool:
+    """A question of yes or no. Enter gives `usual`, and Ctrl-D gives no."""
+    _drop_typed_ahead()
+    try:
+        word = _read(f"{question} [{'Y/n' if usual else 'y/N'}]: ").lower()
+    except EOFError:
+        say("")
+        return False
+    return word in ("y", "yes") if word else usual
 
 
 def explain_later(session: str, questions: Sequence[Pending], flags: str) -> None:
@@ -70,7 +89,7 @@ def _show(pending: Pending, most: int | None = None) -> None:
         lines = plain(pending.preview or call_text(pending.name, pending.arguments)).splitlines()
         is_diff = any(line.startswith("@@") for line in lines)
         for line in lines[:most]:
-            say(f"    {_styled(line, _DIFF_COLOURS.get(line[:1]) if is_diff else None)}")
+            say(f"    {_styled(line, DIFF_COLOURS.get(line[:1]) if is_diff else None)}")
         if most and lines[most:]:
             say(f"    ({len(lines) - most:,} more lines; at a terminal, gofer resume shows all)")
 

@@ -10,8 +10,10 @@ from msgspec import Struct, ValidationError, convert, structs, to_builtins
 
 import gofer
 from gofer import Agent, Event, Session, Store
+from gofer._cli import _remembered
 from gofer._cli.common import prints_aside
 from gofer._project.agents import DEFAULT_AGENT, load_agent
+from gofer._project.folders import agent_folders
 from gofer._util.textfile import json_object, read_text, warn
 from gofer.errors import UsageError
 from gofer.events import SessionStarted
@@ -21,8 +23,16 @@ from gofer.tools import Checkpoints
 F = TypeVar("F", bound=Callable[..., Any])
 _ABOVE_ZERO = click.FloatRange(0, 1e9, min_open=True)
 _FLAGS = (
-    click.option("--model", "-m", metavar="NAME", help="Such as claude-sonnet-4 or local."),
+    click.option("--model", "-m", metavar="NAME", help="Such as sonnet, gpt-6.2-sol or local."),
     click.option("--mode", metavar="MODE", help=f"One of: {', '.join(MODES)}."),
+    click.option(
+        "--add-dir",
+        "add_dirs",
+        multiple=True,
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        metavar="FOLDER",
+        help="Let the tools work in this folder too.",
+    ),
     click.option("--max-cost", type=_ABOVE_ZERO, metavar="USD", help="Stop at this cost."),
     click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Stop after N replies."),
     click.option("--max-seconds", type=_ABOVE_ZERO, metavar="S", help="Stop after this time."),
@@ -42,6 +52,20 @@ def session_options(command: F) -> F:
     return click.option("--session", "-s", "id", metavar="ID", help=named)(command)
 
 
+def agent_and_prompt(words: tuple[str, ...], command: str) -> tuple[str | None, str]:
+    """The agent, if one is named, and the prompt."""
+    match words:
+        case ():
+            return None, ""
+        case (word,) if word.startswith(("./", "../", "/")) and os.path.isdir(word):
+            return word, ""
+        case (word,):
+            return (word, "") if word in agent_folders() else (None, word)
+        case (name, prompt):
+            return name, prompt
+    raise UsageError(f'Put the prompt in quotes, as in: gofer {command} [AGENT] "Read notes.txt"')
+
+
 class Launch(Struct, frozen=True, omit_defaults=True):
     agent: str = DEFAULT_AGENT  # a name, or a folder's absolute path
     folder: str = ""
@@ -53,20 +77,29 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     max_cost: float | None = None
     max_turns: int | None = None
     max_seconds: float | None = None
+    add_dirs: tuple[str, ...] = ()
 
     def under(self, **flags: Any) -> "Launch":
-        """With the flags that were given in place of what was kept."""
+        """With the flags that were given in place of what was kept. Added folders add up."""
+        flags["add_dirs"] = tuple(dict.fromkeys((*self.add_dirs, *flags.get("add_dirs", ()))))
         return structs.replace(self, **{k: v for k, v in flags.items() if v is not None})
 
     def load(self) -> Agent[Any]:
         given = {"model": self.model, "mode": self.mode, "workspace": self.workspace or None}
+        grants = _remembered.grants()
+        usual = "auto" if _remembered.AUTO in grants else "ask_before_changes"
         with prints_aside():
-            agent = load_agent(self.agent, defaults={"approval": "ask_before_changes"}, **given)
+            agent = load_agent(self.agent, defaults={"approval": usual}, **given)
         changes: dict[str, Any] = {
             "max_turns": self.max_turns or agent.max_turns,
             "output": agent.output if self.schema is None else self.schema,
             "budget": self._capped(agent.budget),
         }
+        if rules := [grant for grant in grants if grant != _remembered.AUTO]:
+            changes["approval"] = _allowing(agent.approval, rules)
+        if self.add_dirs:
+            folders = [*_listed(agent.config.get("add_dirs", ())), *self.add_dirs]
+            changes["config"] = {**agent.config, "add_dirs": folders}
         if self.mode and mode_of(agent.approval) != mode_of(self.mode):
             warn(f"{agent.name} is defined as read-only, so --mode does not apply.")
         if not any(isinstance(extension, Checkpoints) for extension in agent.extensions):
@@ -80,6 +113,15 @@ class Launch(Struct, frozen=True, omit_defaults=True):
         if budget is None or isinstance(budget, Mapping):
             return gofer.Budget(**{**(budget or {}), **caps})
         return dataclasses.replace(budget, **caps)
+
+
+def _allowing(approval: Any, rules: list[str]) -> dict[str, Any]:
+    table = dict(approval) if isinstance(approval, Mapping) else {"mode": approval}
+    return {**table, "allow": [*_listed(table.get("allow", ())), *rules]}
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
 
 
 class Relaunched(Event):

@@ -97,16 +97,16 @@ class TerminalRunner:
                 return result
             try:
                 for pending in result.pending:
-                    self._ask(session, pending)
+                    self._ask(session, pending, view)
             except EOFError:
                 say("")
                 return result
             prompt, retry = None, False
 
-    def _ask(self, session: Session[Any], pending: Pending) -> None:
+    def _ask(self, session: Session[Any], pending: Pending, view: View) -> None:
         while True:
             try:
-                self.wait(_questions.ask(session, pending)())
+                self.wait(_questions.ask(session, pending, view.keep)())
                 return
             except UsageError as error:  # edited arguments that do not fit
                 say(plain(mask(str(error))))
@@ -137,9 +137,10 @@ async def _watched(
             failures.append(error)
 
     try:
-        if prompt is None:
-            return await session.resume(retry=retry, on_event=show)
-        return await session.run(prompt, on_event=show, by=_questions.person())
+        with view.watching():
+            if prompt is None:
+                return await session.resume(retry=retry, on_event=show)
+            return await session.run(prompt, on_event=show, by=_questions.person())
     except asyncio.CancelledError:
         if failures:
             raise failures[0] from None

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import click
@@ -16,7 +18,10 @@ from gofer._secrets import mask
 from gofer._util.terminal import plain
 from gofer.messages import Thinking
 
-_COLOURS = {"act": "cyan", "done": "green", "wait": "yellow", "limit": "yellow", "stop": "yellow"}
+COLOURS = {"act": "cyan", "done": "green", "fail": "red"}
+COLOURS |= dict.fromkeys(("wait", "limit", "stop"), "yellow")
+_EXIT_STATUS = re.compile(r"^\[(exit status -?\d+)\]$", re.M)
+_FAILED_LINES = 5
 _WIDTH = 200
 
 
@@ -48,6 +53,13 @@ class View:
     def __init__(self, session: str) -> None:
         self.session = session
         self._out = sys.stdout  # during a run, that name may stand for standard error
+
+    def watching(self) -> AbstractContextManager[object]:
+        """Entered on the event loop for as long as the agent works."""
+        return nullcontext()
+
+    def keep(self, line: str) -> None:
+        """Take a line that was typed at a question, but is no answer to it."""
 
     def show(self, event: Event) -> None:
         raise NotImplementedError
@@ -114,14 +126,27 @@ class Trace(View):
             case ev.ToolStarted():
                 self.line("act", call_text(event.name, event.arguments), depth)
             case ev.ToolEnded():
-                outcome = "" if event.outcome == "completed" else f"{event.outcome}: "
-                self.line("see", outcome + (event.text.strip() or "(no text)"), depth)
+                self._ended(event, depth)
             case ev.Feedback():
                 self.line("see", f"{event.source or 'feedback'}: {event.text}", depth)
             case ev.Compacted():
                 self.line("think", "The history was shortened.", depth)
             case ev.RunEnded() if depth:
                 self.line("done", event.reason or event.status, depth)
+
+    def _ended(self, event: ev.ToolEnded, depth: int) -> None:
+        statuses = list(_EXIT_STATUS.finditer(event.text)) if event.name == "bash" else []
+        if statuses:  # the cause of a failure is at the end of a command's output
+            status = statuses[-1]
+            self.line("fail", status[1], depth)
+            output = filter(str.strip, event.text[: status.start()].split("\n"))
+            hints = filter(str.strip, event.text[status.end() :].split("\n"))
+            for line in (*list(output)[-_FAILED_LINES:], *hints):
+                self.detail(line, depth)
+        elif event.outcome == "completed":
+            self.line("see", event.text.strip() or "(no text)", depth)
+        else:
+            self.line("fail", f"{event.outcome}: {event.text.strip() or '(no text)'}", depth)
 
     def started(self, event: ev.RunStarted, depth: int) -> None:
         if depth or not self._model:
@@ -152,8 +177,20 @@ class Trace(View):
                 self.stream(plain(result.text))
             else:
                 self.write(result.text.removesuffix("\n") + "\n")
+        self._sources(result)
         tag = {"cancelled": "stop"}.get(result.status, result.status)
         self.line(tag, " ".join(filter(None, (result.reason, self.summary(result)))))
+
+    def _sources(self, result: Result[Any]) -> None:
+        replies = (event for event in result.events if isinstance(event, ev.ModelReplied))
+        titles = {c.url: c.title for reply in replies for c in reply.message.citations}
+        for url, title in titles.items():
+            self.source(f"{brief(title)} {plain(' '.join(mask(url).split()))}".strip())
+
+    def source(self, text: str) -> None:
+        """A cited page. Its address is never shortened."""
+        self._close()
+        say(f"[source] {text}")
 
     def summary(self, result: Result[Any]) -> str:
         turns = sum(isinstance(event, ev.ModelReplied) for event in result.events)
@@ -163,9 +200,13 @@ class Trace(View):
 
     def line(self, tag: str, text: str, depth: int = 0) -> None:
         self._close()
-        colour = None if os.environ.get("NO_COLOR") else _COLOURS.get(tag)
+        colour = None if os.environ.get("NO_COLOR") else COLOURS.get(tag)
         label = click.style(f"[{tag}]", fg=colour, dim=colour is None)
         say(f"{'  ' * depth}{label} {brief(text)}")
+
+    def detail(self, text: str, depth: int = 0) -> None:
+        """A line that belongs to the one above it."""
+        say(f"{'  ' * depth}    {brief(text)}")
 
     def stream(self, text: str) -> None:
         self.write(text)

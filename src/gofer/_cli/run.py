@@ -1,17 +1,22 @@
 """`gofer run`."""
 
-import os
 import sys
 from typing import Any
 
 import click
 
 from gofer import Agent, Media
-from gofer._cli._run_flags import begin, launch_options, read_schema, record, session_options
+from gofer._cli._run_flags import (
+    agent_and_prompt,
+    begin,
+    launch_options,
+    read_schema,
+    record,
+    session_options,
+)
 from gofer._cli._stdin import read_piped
 from gofer._cli._terminal_runner import driving
 from gofer._cli.common import json_option, store_option, trust_option
-from gofer._project.folders import agent_folders
 from gofer.errors import UsageError
 
 _WAIT_BESIDE_PROMPT, _WAIT_ALONE = 5.0, 60.0
@@ -49,7 +54,7 @@ def run(
     1 failed, 2 bad usage or settings, 3 waiting for a person, 4 at a limit, 130 cancelled.
     """
     with driving(flags["trust"], store) as driver:
-        name, prompt = _split(words)
+        name, prompt = agent_and_prompt(words, "run")
         media = [Media.from_file(path) for path in attach]
         flags["schema"] = None if schema is None else read_schema(schema)
         launch, session = driver.wait(begin(driver.store, id, latest, name, **flags))
@@ -61,20 +66,6 @@ def run(
             raise UsageError(f"There is no prompt. Pipe one in, or give it as in: {example}")
         driver.wait(record(session, launch))
         sys.exit(driver.finish(session, [text, *media], as_json))
-
-
-def _split(words: tuple[str, ...]) -> tuple[str | None, str]:
-    """The agent, if one is named, and the prompt."""
-    match words:
-        case ():
-            return None, ""
-        case (word,) if word.startswith(("./", "../", "/")) and os.path.isdir(word):
-            return word, ""
-        case (word,):
-            return (word, "") if word in agent_folders() else (None, word)
-        case (name, prompt):
-            return name, prompt
-    raise UsageError('Put the prompt in quotes, as in: gofer run [AGENT] "Read notes.txt"')
 
 
 def _scheduled_prompt(agent: Agent[Any]) -> str:

@@ -1,5 +1,7 @@
 """The standard way to compact: old tool results go first, and then old turns for a summary."""
 
+import re
+
 from msgspec.structs import replace
 
 from gofer import Media, Message, Model, Request, Run
@@ -19,6 +21,8 @@ _INSTRUCTIONS = (
     "notes alone, in at most {words} words."
 )
 _MOST_PIECES, _RESULT_TOKENS = 16, 300
+_MAIN_FILE = ("", "skill.md")
+_CALLED_SKILL = re.compile(r'^<skill name="([^"\n]+)">\n(.*)\n</skill>', re.M | re.S)
 
 
 async def shorten(
@@ -36,6 +40,7 @@ async def shorten(
         return cleared + recent
     summary = await _summarize(old, min(tokens // 4, 2000), run, model, piece)
     notes = [_HEADING, *_requests(run, recent, tokens // 8), f"Summary:\n{summary}", *_todos(run)]
+    notes += _skills(run, recent, tokens // 4)
     return [Message.user("\n\n".join(notes)), *recent]
 
 
@@ -60,6 +65,8 @@ def _cut(messages: list[Message], tokens: int) -> int:
 def _without_results(message: Message) -> Message:
     def clear(part: Part) -> Part:
         if not isinstance(part, ToolOutput) or (len(part.text) < 120 and not part.media):
+            return part
+        if part.name == "skill":  # the model is still following it
             return part
         return replace(part, text=f'[Removed. See read_result(id="{part.call_id}").]', media=())
 
@@ -127,6 +134,28 @@ def _requests(run: Run, recent: list[Message], tokens: int) -> list[str]:
         for label, event in labelled.items()
         if event.message not in recent
     ]
+
+
+def _skills(run: Run, recent: list[Message], tokens: int) -> list[str]:
+    """The skills that the model loaded or the user called, the latest first while there is room."""
+    asked = {e.call_id: e.arguments for e in run.state.all(ToolStarted) if e.name == "skill"}
+    loads = [
+        (end.seq, str(arguments.get("name")), end.text)
+        for end in run.state.all(ToolEnded)
+        if end.outcome == "completed" and (arguments := asked.get(end.call_id))
+        if not arguments.get("offset") and str(arguments.get("file", "")).lower() in _MAIN_FILE
+    ]
+    for said in run.state.all(UserMessage):
+        loads += [(said.seq, *found) for found in _CALLED_SKILL.findall(said.text)]
+    still_there = "".join(message.text for message in recent)
+    notes = {}
+    for _, name, text in sorted(loads, reverse=True):
+        if name not in notes and text not in still_there:
+            if (size := size_of_text(text)) <= tokens:
+                notes[name], tokens = f'The skill "{name}", which is in use:\n{text}', tokens - size
+            else:
+                notes[name] = f'The skill "{name}" was in use. Load it again before you go on.'
+    return list(notes.values())
 
 
 def _todos(run: Run) -> list[str]:

@@ -4,8 +4,6 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from gofer import Extension, Run, ToolUse
 from gofer._util.hints import did_you_mean
 from gofer._util.threads import in_thread
@@ -76,12 +74,17 @@ class Skills(Extension):
                 await policy.check_tool(run, as_command(use))
 
 
+def slash_commands(skills: Skills) -> dict[str, Skill]:
+    """The skills that a user can call by name, those that a model may not pick included."""
+    return {f"/{s.name.lower().replace(' ', '-')}": s for s in skills.all if not s._missing()}
+
+
 class _Offer:
     def __init__(self, skills: list[Skill]) -> None:
         self.skills = {skill.name.lower(): skill for skill in skills if not skill.unmet()}
         lines = (f"- {s.name}: {s.description[:MAX_DESCRIPTION]}" for s in self.skills.values())
         self.prompt = "\n".join([_HEADING, *lines])
-        self._manual = [s for s in skills if s.manual and not replace(s, manual=False).unmet()]
+        self._manual = [s for s in skills if s.manual and not s._missing()]
         self.has_scripts = any(map(may_have_scripts, [*self.skills.values(), *self._manual]))
 
     def called_by_user(self, run: Run) -> dict[str, Skill]:

@@ -48,13 +48,15 @@ class Skill(msgspec.Struct, frozen=True):
 
     def unmet(self) -> list[str]:
         """Why it is hidden from the model on this machine, if it is."""
-        reasons = ["is marked disable-model-invocation"] if self.manual else []
+        return ["is marked disable-model-invocation"] * self.manual + self._missing()
+
+    def _missing(self) -> list[str]:
         if not self.requires:
-            return reasons
+            return []
         from shutil import which
 
         bins, choices, names, systems = (self.requires.get(key, ()) for key in _NEEDS)
-        reasons += [f"needs the program {name}" for name in bins if not which(name)]
+        reasons = [f"needs the program {name}" for name in bins if not which(name)]
         if choices and not any(map(which, choices)):
             reasons.append(f"needs one of the programs {', '.join(choices)}")
         reasons += [f"needs the variable {name}" for name in names if not required_value(name)]
