@@ -22,6 +22,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "web_search": "gofer.tools._web_search:web_search",
         "http": "gofer.tools._http_call:http",
         "sql": "gofer.tools._sql:sql",
+        "explore": "gofer.tools._explore:explore",
         "todo": "gofer.tools._todo:todo",
         "send_file": "gofer.channels._files:SEND_FILE",
         "memory": "gofer.memory._tools:MEMORY",

@@ -320,3 +320,20 @@ def test_a_wrong_choice_in_the_settings_lists_the_right_ones():
     write("gofer.toml", "[serve]\nmode = 'open'")
     told = command.gofer("serve", "--trust").stderr
     assert "Choose from: ask_before_changes, read_only" in told
+
+
+@pytest.mark.parametrize("rules", ["", 'approval = { ask = ["bash(git push*)"] }'])
+async def test_the_developer_asks_before_it_fetches_a_page_and_for_nothing_else(rules):
+    write("gofer.toml", f"[agents.the-developer]\n{rules}")
+    calls = call("write", path="a", content=""), call("web_fetch", url="http://127.0.0.1:1/")
+    result = await Agent.load("the-developer", model=ScriptedModel(*calls)).run("Go.")
+    assert [question.name for question in result.pending] == ["web_fetch"]
+
+
+async def test_the_developer_hands_a_search_to_a_sub_agent_without_a_question():
+    write("notes.txt", "heron")
+    steps = call("explore", task="Find it."), call("grep", pattern="her"), "In notes.txt.", "Done."
+    model = ScriptedModel(*steps)
+    result = await Agent.load("the-developer", model=model, approval=True).run("Go.")
+    assert result.status == "done" and model.requests[2].messages[-1].text == "notes.txt:1:heron"
+    assert sorted(tool.name for tool in model.requests[1].tools) == ["glob", "grep", "read"]

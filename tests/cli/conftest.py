@@ -1,0 +1,1 @@
+from tests.support.terminal import terminal  # noqa: F401
