@@ -320,13 +320,15 @@ def test_what_cannot_be_described_is_named(function, message):
         tool(function)
 
 
-def test_a_plain_call_loads_no_validator_and_nothing_about_models():
+def test_making_a_tool_loads_no_validator_and_calling_it_loads_no_pydantic():
     code = (
         "import sys, gofer.schema\n"
         "assert not [m for m in sys.modules if m.startswith(('gofer._core', 'gofer.messages'))]\n"
         "from gofer import tool\n"
         "def f(a: str, b: list[int] | None = None): ...\n"
-        "print(tool(f).parse({'a': 'x', 'b': [1]}), {'pydantic', 'jsonschema_rs'} & {*sys.modules})"
+        "made = tool(f)\n"
+        "assert 'jsonschema_rs' not in sys.modules\n"
+        "print(made.parse({'a': 'x', 'b': [1]}), {'pydantic'} & {*sys.modules})"
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert output == "{'b': [1], 'a': 'x'} set()\n"

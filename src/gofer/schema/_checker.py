@@ -8,42 +8,37 @@ from typing import Any
 import msgspec
 
 from gofer.errors import InvalidValue, UsageError
-from gofer.schema._quick import quick_test
 from gofer.schema._repair import Place, has_whole_float, repair, whole_numbers
 
 _MAX_PROBLEMS, _MAX_SHOWN = 8, 300
 
 
 class Checker:
+    """Checks values against one schema. The validator is loaded when it is first needed."""
+
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = schema
-        self.quick = quick_test(schema)
+        self._validator: Any = None
+
+    def compile(self) -> Any:
+        """The schema's validator; raises `UsageError` if the schema is wrong."""
+        if self._validator is None:
+            self._validator = _validator_for(self._schema)
+        return self._validator
 
     @cached_property
-    def validator(self) -> Any:
-        import jsonschema_rs
-
-        try:
-            return jsonschema_rs.validator_for(self._schema, retriever=_refuse)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            problem = getattr(error, "message", str(error))
-            where = path_text(getattr(error, "instance_path", ()))
-            raise UsageError(f"The JSON Schema is not valid: {where}{problem}") from None
-
-    @cached_property
-    def _root(self) -> Place:
+    def root(self) -> Place:
         return Place(self._schema, [self._schema])
 
     def accepts(self, value: Any) -> bool:
-        return bool(self.quick and self.quick(value)) or self.validator.is_valid(value)
+        """Whether the value is valid as it is."""
+        return bool(self.compile().is_valid(value))
 
     def valid(self, value: Any) -> Any:
         """The value, mended if it has to be; raises `InvalidValue`."""
-        if self.quick is not None and self.quick(value):
-            return value
         try:
-            value = value if self.validator.is_valid(value) else self._mended(value)
-            return whole_numbers(value, self._root) if has_whole_float(value) else value
+            value = value if self.accepts(value) else self._mended(value)
+            return whole_numbers(value, self.root) if has_whole_float(value) else value
         except InvalidValue:
             raise
         except UsageError as error:
@@ -52,12 +47,24 @@ class Checker:
             raise InvalidValue(f"This is not plain JSON data: {error}") from None
 
     def _mended(self, value: Any) -> Any:
-        root = self._root
+        root = self.root
         value = repair(value, root)
-        errors = islice(self.validator.iter_errors(value), _MAX_PROBLEMS)
+        errors = islice(self.compile().iter_errors(value), _MAX_PROBLEMS)
         if problems := dict.fromkeys(line for error in errors for line in _problems(error, root)):
             raise InvalidValue(" ".join(islice(problems, _MAX_PROBLEMS)))
         return value
+
+
+def _validator_for(schema: dict[str, Any]) -> Any:
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=_refuse)
+    except jsonschema_rs.ValidationError as error:
+        problem = f"{path_text(error.instance_path)}{error.message}"
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        problem = str(error)
+    raise UsageError(f"The JSON Schema is not valid: {problem}")
 
 
 def _refuse(address: str) -> Any:
@@ -70,11 +77,14 @@ def path_text(path: Iterable[str | int]) -> str:
 
 
 def _problems(error: Any, root: Place) -> Iterator[str]:
+    from jsonschema_rs import ValidationErrorKind as Kind
+
     place = reduce(lambda place, step: place.child(step), error.instance_path, root)
     where, value, keyword = path_text(error.instance_path), error.instance, error.schema_path[-1:]
-    branches = getattr(error.kind, "context", None)
+    is_union = isinstance(error.kind, Kind.AnyOf | Kind.OneOfNotValid | Kind.OneOfMultipleValid)
+    branches = error.kind.context if is_union else None
     if keyword in (["enum"], ["const"]) or (branches and place.options and _only_options(branches)):
-        options = getattr(error.kind, "options", None) or place.options
+        options = error.kind.options if isinstance(error.kind, Kind.Enum) else place.options
         if options and value not in options:
             yield f"{where}{_json(value)} is not one of: {', '.join(map(_json, options[:100]))}."
             return
@@ -85,7 +95,7 @@ def _problems(error: Any, root: Place) -> Iterator[str]:
             yield from _problems(inner, root)
     elif keyword == ["required"]:
         yield f"{where}{_json(error.kind.property)} is missing."
-    elif keyword == ["additionalProperties"] and hasattr(error.kind, "unexpected"):
+    elif isinstance(error.kind, Kind.AdditionalProperties):
         names, known = ", ".join(map(_json, error.kind.unexpected[:10])), place.properties
         yield f"{where}unknown key {names}. The keys are: {', '.join(known) or 'none'}."
     elif keyword == ["additionalProperties"] and not place.properties:

@@ -1,8 +1,9 @@
 """Types that pydantic or msgspec describe and build themselves."""
 
+import sys
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any, get_args
+from typing import Annotated, Any, Protocol, get_args, get_origin, runtime_checkable
 
 import msgspec
 
@@ -15,15 +16,30 @@ _MAPS = ("properties", "$defs", "patternProperties")
 _DATA = ("default", "examples", "enum", "const", "required")
 
 
+@runtime_checkable
+class _DescribesItself(Protocol):
+    """How a class, such as pydantic's `HttpUrl`, tells pydantic what it is."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any: ...
+
+
 def is_pydantic(kind: Any) -> bool:
-    """True only for things that pydantic has made, so it is imported already."""
-    if isinstance(kind, type):
-        return any(
-            hasattr(kind, f"__{name}__")
-            for name in ("pydantic_validator", "get_pydantic_core_schema")
-        )
-    notes = get_args(kind)[1:] if hasattr(kind, "__metadata__") else ()
-    return any(type(note).__module__.startswith("pydantic") for note in notes)
+    """Whether pydantic should describe this type. It is not imported to find out."""
+    if get_origin(kind) is Annotated:
+        notes = get_args(kind)[1:]
+        return any(is_field(n) or type(n).__module__.startswith("pydantic") for n in notes)
+    if not isinstance(kind, type):
+        return False
+    if (dataclasses := sys.modules.get("pydantic.dataclasses")) is not None:
+        if dataclasses.is_pydantic_dataclass(kind):
+            return True
+    return issubclass(kind, _DescribesItself)
+
+
+def is_field(value: Any) -> bool:
+    """Whether this is what `pydantic.Field` gives, or FastAPI's `Query` and its kin."""
+    fields = sys.modules.get("pydantic.fields")
+    return fields is not None and isinstance(value, fields.FieldInfo)
 
 
 def from_pydantic(kind: Any) -> tuple[Generate, Callable[[Any], Any]]:

@@ -1,5 +1,7 @@
 """Mends the slips that models make in arguments, where the schema leaves one reading."""
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -7,9 +9,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from gofer.schema._quick import NOTES
-
 Schema = dict[str, Any]
+_NOTES = frozenset({"description", "title", "default", "examples", "format", "deprecated"})
 _NAMES = {
     str: "string",
     int: "integer",
@@ -20,6 +21,11 @@ _NAMES = {
     type(None): "null",
 }
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
+# Parameters that hold a document. An object's JSON makes no sense as a path, an id or a command.
+_DOCUMENT = re.compile(
+    r"(?i)(body|config|contents?|data|document|json|message|notes?|payload|string|text|value)$"
+    r"|^(old|new)(_str)?$"
+)
 
 
 class Place:
@@ -81,7 +87,7 @@ class Place:
     def takes(self, value: Any) -> bool:
         """Whether a value of this JSON type could be right here."""
         kinds, kind = self.kinds, _NAMES.get(type(value))
-        if not kinds or kind in kinds or any(part.keys() <= NOTES for part in self.parts):
+        if not kinds or kind in kinds or any(part.keys() <= _NOTES for part in self.parts):
             return True
         if kind == "number":
             return "integer" in kinds and value.is_integer()
@@ -92,6 +98,9 @@ def repair(value: Any, place: Place) -> Any:
     """A copy with what could be mended; what is right already stays as it is."""
     if isinstance(value, str):
         value = _same_option(value, place) if place.takes(value) else _decoded(value, place)
+    elif type(value) in (int, float) and not place.takes(value):
+        if any(part.get("format") == "decimal" for part in place.parts):
+            return repr(value)  # the digits that were written, not the float's binary expansion
     if isinstance(value, list) and place.parts:
         return [repair(item, place.child(index)) for index, item in enumerate(value)]
     if isinstance(value, dict) and place.parts:
@@ -104,6 +113,24 @@ def repair(value: Any, place: Place) -> Any:
                 mended[key] = repair(item, child)
         return mended
     return value
+
+
+def objects_as_text(arguments: Any, schema: Schema) -> Any:
+    """A tool's arguments, with JSON text in place of an object that was sent for a document.
+
+    A model that writes package.json often sends its content parsed. A list of anything but
+    objects is left to be refused: it could as well be meant as lines.
+    """
+    if not isinstance(arguments, dict):
+        return arguments
+    for name, value in arguments.items():
+        first = value[0] if isinstance(value, list) and value else value
+        if isinstance(first, dict) and _DOCUMENT.search(name):
+            place = Place(schema, [schema]).child(name)
+            if "string" in place.kinds and not place.options and not place.takes(value):
+                text = json.dumps(value, indent=2, ensure_ascii=False)
+                arguments = {**arguments, name: text}
+    return arguments
 
 
 def has_whole_float(value: Any) -> bool:

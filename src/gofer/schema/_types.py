@@ -8,8 +8,8 @@ import typing
 from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
-from functools import cache
+from datetime import date, datetime
+from functools import cache, partial
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, get_args, get_origin
@@ -20,6 +20,8 @@ from gofer.errors import InvalidValue, UsageError
 from gofer.schema import _builder, _docstrings, _library_types
 from gofer.schema._annotations import resolve
 from gofer.schema._checker import Checker
+from gofer.schema._dates import DATES
+from gofer.schema._unions import Member, build_best
 
 Schema = dict[str, Any]
 Build = Callable[[Any], Any] | None  # None where JSON data is the value already
@@ -48,6 +50,7 @@ _BOUNDS = {
     "documentation": "description",
     "examples": "examples",
 }
+_MSGSPEC_FIELD: Any = type(msgspec.field())
 _LENGTHS = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
@@ -57,6 +60,26 @@ class Field(NamedTuple):
     required: bool
     default: Any = NO_DEFAULT
     description: str = ""
+    make_default: Callable[[], Any] | None = None  # where Python itself would not fill it in
+
+
+def field_of(name: str, hint: Any, default: Any) -> Field:
+    """A parameter or an attribute, whose default may lie inside a `Field(...)` or `field(...)`."""
+    if _library_types.is_field(default):  # limit: int = Field(10, ge=1)
+        hint, default = Annotated[hint, default], NO_DEFAULT
+    if default is NO_DEFAULT and get_origin(hint) is Annotated:
+        for note in get_args(hint)[1:]:
+            if _library_types.is_field(note) and not note.is_required():
+                make = partial(note.get_default, call_default_factory=True)
+                return Field(name, hint, False, make_default=make)
+    if isinstance(default, dataclasses.Field | _MSGSPEC_FIELD):
+        value, factory = default.default, default.default_factory
+        if factory not in (dataclasses.MISSING, msgspec.NODEFAULT):
+            return Field(name, hint, False, make_default=factory)
+        if value is dataclasses.MISSING or value is msgspec.NODEFAULT:
+            return Field(name, hint, True)
+        return Field(name, hint, False, value, make_default=lambda: value)
+    return Field(name, hint, default is NO_DEFAULT, default)
 
 
 class Describer:
@@ -90,21 +113,20 @@ class Describer:
         if origin is Literal:
             return _choice(args)
         if isinstance(kind, enum.EnumType):
-            return _choice(kind)
-        if alias := getattr(kind, "__supertype__", None):
-            return self.node(alias)
+            return _enum(kind)
+        if isinstance(kind, typing.NewType):
+            return self.node(kind.__supertype__)
         if type(kind).__name__ == "TypeAliasType":
             return self._named(kind, lambda: self.node(kind.__value__))
         if isinstance(kind, type) and issubclass(kind, PurePath):
             return {"type": "string"}, kind
-        if isinstance(kind, type) and (
-            dataclasses.is_dataclass(kind) or hasattr(kind, "__total__")
-        ):
+        if isinstance(kind, type) and kind in DATES:
+            return {"type": "string", "format": DATES[kind][0]}, DATES[kind][1]
+        if isinstance(kind, type) and (dataclasses.is_dataclass(kind) or is_typed_dict(kind)):
             return self._named(kind, lambda: self._class(kind))
         if found := self._container(origin, args):
             return found
-        schema, build = self._adopt(*_library_types.from_msgspec(kind))
-        return {**schema, "format": "date-time"} if kind is datetime else schema, build
+        return self._adopt(*_library_types.from_msgspec(kind))
 
     def _adopt(self, generate: _library_types.Generate, build: Build) -> Node:
         return _library_types.adopt(generate, self._definitions), build
@@ -132,15 +154,20 @@ class Describer:
     def _mapping(self, keys: Any, values: Any) -> Node:
         part, build = self.node(values)
         schema: Schema = {"type": "object"} | ({"additionalProperties": part} if part else {})
-        plain = keys in (str, Any)
-        if not plain and (names := self.node(keys)[0]).get("type") == "string":
+        if keys in (str, Any) and build is None:
+            return schema, None
+        names, build_key = self.node(keys)
+        if keys is not str and names.get("type") == "string":
             schema["propertyNames"] = names
+        checker = cache(lambda: self._checker(names))
 
-        def build_all(value: Any) -> Any:
-            built = {key: build_part(key, build, item) for key, item in value.items()}
-            return built if plain else msgspec.convert(built, dict[keys, Any], str_keys=True)
+        def read_key(text: str) -> Any:  # JSON writes every key as text, which the checker mends
+            return _apply(build_key, checker().valid(text))
 
-        return schema, None if plain and build is None else build_all
+        read = None if keys in (str, Any) else read_key
+        return schema, lambda value: {
+            build_part(key, read, key): build_part(key, build, item) for key, item in value.items()
+        }
 
     def _union(self, members: tuple[Any, ...]) -> Node:
         nodes = [self.node(member) for member in members]
@@ -150,21 +177,17 @@ class Describer:
         exact = {member for member in members if isinstance(member, type) and member in _SCALARS}
         if len(members) == 2 and members[1] is NoneType and (only := nodes[0][1]):
             return schema, lambda value: None if value is None else only(value)
-        checker = cache(lambda index: Checker({**nodes[index][0], "$defs": self._definitions}))
+        if date in members and datetime in members:  # a datetime would also take a bare date
+            nodes.insert(0, nodes.pop(members.index(date)))
 
-        def build(value: Any) -> Any:
-            if type(value) in exact:
-                return value
-            problem = InvalidValue("it fits none of the choices.")
-            for index, (_, member) in enumerate(nodes):
-                try:
-                    if checker(index).accepts(value):
-                        return member(value) if member else value
-                except (ValueError, msgspec.ValidationError) as error:
-                    problem = InvalidValue(str(error))
-            raise problem
+        @cache  # not before the first value, when all the definitions are there
+        def choices() -> list[Member]:
+            return [(self._checker(schema), build) for schema, build in nodes]
 
-        return schema, build
+        return schema, lambda value: value if type(value) in exact else build_best(choices(), value)
+
+    def _checker(self, part: Schema) -> Checker:
+        return Checker({**part, "$defs": self._definitions})
 
     def _named(self, kind: Any, describe: Callable[[], Node]) -> Node:
         if kind in self._open:
@@ -184,7 +207,7 @@ class Describer:
     def _class(self, kind: Any) -> Node:
         generated = (kind.__doc__ or "").startswith(f"{kind.__name__}(")
         description, notes = _docstrings.split(None if generated else kind.__doc__)
-        fields = [f._replace(description=notes.get(f.name, "")) for f in _fields(kind)]
+        fields = [f._replace(description=notes.get(f.name, "")) for f in fields_of(kind)]
         schema, build = self.record(fields, kind.__name__)
         if description:
             schema["description"] = description
@@ -194,7 +217,7 @@ class Describer:
 
     def record(self, fields: Iterable[Field], owner: str) -> Node:
         """A closed object. Its build gives a dict."""
-        properties, required, builds = {}, [], []
+        properties, required, builds, defaults = {}, [], [], []
         for field in fields:
             try:
                 schema, build = self.node(field.hint)
@@ -208,19 +231,30 @@ class Describer:
             properties[field.name] = schema
             required += [field.name] * field.required
             builds += [(field.name, build)] if build else []
+            defaults += [(field.name, field.make_default)] if field.make_default else []
 
         def build_all(value: Any) -> Any:
             value = dict(value)
             for name, build in builds:
                 if name in value:
                     value[name] = build_part(name, build, value[name])
+            for name, make in defaults:
+                if name not in value:
+                    value[name] = make()
             return value
 
         schema = {"type": "object", "properties": properties, "required": required}
-        return {**schema, "additionalProperties": False}, build_all if builds else None
+        return {**schema, "additionalProperties": False}, build_all if builds or defaults else None
 
 
-def _fields(kind: Any) -> Iterable[Field]:
+def is_typed_dict(kind: Any) -> bool:
+    """`typing.is_typeddict` does not know the class that typing_extensions makes."""
+    return bool(sys.modules.get("typing_extensions", typing).is_typeddict(kind))
+
+
+def fields_of(kind: Any) -> Iterable[Field]:
+    """The fields of a dataclass or a TypedDict."""
+
     def hint(name: str) -> Any:
         owner = next(base for base in kind.__mro__ if name in inspect.get_annotations(base))
         module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
@@ -231,13 +265,21 @@ def _fields(kind: Any) -> Iterable[Field]:
     if dataclasses.is_dataclass(kind):
         for name, given in inspect.signature(kind).parameters.items():  # type: ignore[arg-type]
             if name in kind.__dataclass_fields__:
-                yield Field(name, hint(name), given.default is NO_DEFAULT, given.default)
+                yield field_of(name, hint(name), given.default)
         return
     for name in inspect.get_annotations(kind):
         # Under string annotations, a TypedDict does not see its own Required and NotRequired.
         marks: dict[Any, bool] = {Required: True, NotRequired: False}
         required = marks.get(get_origin(found := hint(name)), name in kind.__required_keys__)
         yield Field(name, found, required)
+
+
+def _enum(kind: Any) -> Node:
+    if not issubclass(kind, enum.Flag):
+        return _choice(kind)
+    # Flags combine, so their values cannot be listed.
+    values = ", ".join(f"{flag.value} ({flag.name})" for flag in kind)
+    return {"type": "integer", "minimum": 0, "description": f"A sum of: {values}."}, kind
 
 
 def _choice(members: Iterable[Any]) -> Node:
