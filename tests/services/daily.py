@@ -3,7 +3,7 @@
 from gofer import Agent, Session
 from gofer.events import ToolEnded
 from gofer.testing import ScriptedModel, call
-from tests.support.services import PAGE
+from tests.support.services import DATABASE, PAGE
 
 PULL = {"repo": "acme/shop", "number": 7}
 LINE = {"path": "x", "line": 1, "body": "Hm"}
@@ -24,6 +24,7 @@ DAILY = [
     ("notion_search", {"query": "plan"}, '"title":"Plan"'),
     ("notion_read_page", {"page": f"https://notion.so/Cafe-{PAGE}?pvs=4"}, "Done\n\nShip it"),
     ("notion_query", {"data_source": PAGE}, '"Status":"Done"'),
+    ("notion_query", {"data_source": f"https://notion.so/{DATABASE}?v={PAGE}"}, '"Status":"Done"'),
     ("notion_create_page", {"parent": PAGE, "title": "T", "markdown": "# A"}, PAGE),
     ("notion_append", {"page": PAGE, "markdown": "- a\n\nb"}, "Added 2"),
     ("linear_search_issues", {"text": "cart"}, "ENG-9"),

@@ -9,12 +9,17 @@ import pytest
 
 from tests.services.daily import DAILY, use
 from tests.support.npm import node_file
+from tests.support.services import reply
 
 
 async def requests_of(service, apis):
     for name, arguments, _ in DAILY:
         if name.startswith(service):
             assert (await use(name, arguments)).outcome == "completed"
+    if service == "github":  # again, by the way that a fine-grained token must take
+        apis[service].next.append(reply({"message": "Resource not accessible by token"}, 403))
+        ended = await use("github_failed_checks", {"repo": "acme/shop", "ref": "abc"})
+        assert ended.outcome == "completed"
     assert apis[service].seen
     return apis[service].seen
 
@@ -98,6 +103,7 @@ def linear_schema():
     wanted = (
         r"Query|Mutation|PageInfo|IssueSearch(Payload|Result)|(Issue|Comment)(Create|Update)Input"
         r"|(Issue|Team|User|Comment|WorkflowState|IssueLabel)(Connection|Payload)?"
+        r"|ExternalUser|ActorBot"
     )
     names = {name for name in types if re.fullmatch(wanted, name)}
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 PAGE = "0123456789abcdef0123456789abcdef"
+DATABASE, SHA = "d" * 32, "abc0" * 10
 TOKEN = "the-token-of-the-tests"
 NAMES = ("github", "slack", "notion", "linear", "sentry", "honeybadger")
 ISSUE = {"number": 7, "title": "Cart", "html_url": "u", "user": {"login": "ann"}, "node_id": "x"}
@@ -64,7 +65,12 @@ def github(r):
         return reply({"items": items}, **({"Link": link} if more else {}))
     if r.headers["Accept"].endswith("diff"):
         return web.Response(text="diff --git a/x b/x")
-    run = {"id": 3, "name": "tests", "status": "completed", "app": {"slug": "github-actions"}}
+    job = {"id": 3, "name": "tests", "status": "completed"}
+    run = job | {"app": {"slug": "github-actions"}}
+    workflows = [
+        {"id": 1, "name": "CI", "status": "completed", "conclusion": "failure"},
+        {"id": 2, "name": "Deploy", "status": "completed", "conclusion": "startup_failure"},
+    ]
     runs = [run | {"conclusion": "failure"}, run | {"conclusion": "success"}]
     for pattern, answer in {
         r"GET (issues|pulls)/7": ISSUE,
@@ -72,6 +78,10 @@ def github(r):
         r"POST (issues|issues/7/comments|pulls/7/reviews)": ISSUE,
         r"GET commits/abc/check-runs": {"check_runs": runs},
         r"GET commits/abc/status": {"statuses": [{"context": "lint", "state": "error"}]},
+        r"GET commits/abc": {"sha": SHA},
+        r"GET actions/runs": {"workflow_runs": workflows * (r.query.get("head_sha") == SHA)},
+        r"GET actions/runs/1/jobs": {"jobs": [job | {"conclusion": "failure"}]},
+        r"GET actions/runs/2/jobs": {"jobs": []},
         r"GET actions/jobs/3/logs": "2025-01-01T00:00:00.1Z ##[error]boom\ncleaning up",
     }.items():
         if re.fullmatch(pattern, r.line.replace("/repos/acme/shop/", "")):
@@ -133,6 +143,10 @@ def notion(r):
     status = {"type": "status", "status": {"id": "1", "name": "Done"}}
     page = {"object": "page", "id": PAGE, "url": "u", "properties": {"N": title, "Status": status}}
     line = r.line.replace("-", "").replace(PAGE, "ID")
+    if line == f"GET /v1/databases/{DATABASE}":
+        return reply({"id": DATABASE, "data_sources": [{"id": PAGE, "name": "Plans"}]})
+    if r.body.get("parent", {}).get("data_source_id", PAGE).replace("-", "") != PAGE:
+        return refuse(404, "object_not_found")
     if line in ("POST /v1/search", "POST /v1/data_sources/ID/query"):
         items, more = paged([page] * 3, r.body.get("start_cursor"))
         return reply({"results": items, "has_more": bool(more), "next_cursor": more})

@@ -142,6 +142,21 @@ async def test_a_page_becomes_markdown(site):
         ("<base href=/docs/><a href=x>x</a>", "[x](http://site.test/docs/x)"),
         ("<i class=icon></i>10<sup>2</sup>", "10^2"),
         ("<table><tr><td>a|b<td>c</table>", "| a\\|b | c |\n| --- | --- |"),
+        ("<del>$40</del> <ins>$25</ins> <s>out</s>", "~~$40~~ $25 ~~out~~"),
+        ("<pre><del>a</del>b</pre>", "```\n~~a~~b\n```"),
+        ("<ol start=0><li>a<li value=7>b<li>c", "0. a\n7. b\n8. c"),
+        ("<ol reversed><li>a<ol type=a><li>x<li>y</ol><li>b</ol>", "2. a\n  a. x\n  b. y\n1. b"),
+        ("<ol type=I start=49><li>a-b</ol>", "XLIX. a-b"),
+        (
+            "<table><tr><th rowspan=2>Plan<th colspan=2>Price<tr><th>EU<th>US"
+            "<tr><td>A<td colspan=2 rowspan=2><b>9</b><tr><td>B<tr><td>C<td>1<td>2</table>End",
+            "| Plan | Price | Price |\n| --- | --- | --- |\n| Plan | EU | US |\n"
+            "| A | **9** | **9** |\n| B | **9** | **9** |\n| C | 1 | 2 |\n\nEnd",
+        ),
+        (
+            f"<table><tbody><tr><td>a<td>b<td rowspan=0>{'x' * 90}<tr><td>c</tbody><tr><td>d</tr>",
+            f"| a | b | {'x' * 90} |\n| --- | --- | --- |\n| c |  | (as above) |\n| d |",
+        ),
     ],
 )
 def test_markup_as_sites_write_it_keeps_its_meaning(html, markdown):
@@ -159,6 +174,8 @@ def test_no_markup_breaks_the_converter():
         "ul",
         "tr",
         "td",
+        "td colspan=2 rowspan=3",
+        "del",
         "table",
         "nav",
         "b",
@@ -177,6 +194,12 @@ def test_no_markup_breaks_the_converter():
     for _ in range(2000):
         text = to_markdown("start " + "".join(chance.choices(pieces, k=20)), "http://site.test")
         assert text.startswith("start") and "\0" not in text
+
+
+def test_huge_spans_do_not_blow_a_page_up():
+    html = "<table><tr>" + "<td colspan=999 rowspan=9999>x" * 2000 + "<tr><td>y" * 20_000
+    text = to_markdown(html)
+    assert len(text) < 3 * len(html) and text.count("y") == 20_000
 
 
 async def test_long_pages_are_paged_and_a_compression_bomb_is_cut(site):
@@ -237,6 +260,32 @@ async def test_brave_is_used_with_a_key(site, monkeypatch):
     assert (await use("web_search", query="é&x=1")).text == "é&x=1\nhttps://a.test\nA & B"
     monkeypatch.setenv("BRAVE_API_KEY", "wrong-key")
     assert "BRAVE_API_KEY" in (await use("web_search", query="x")).text
+
+
+async def test_braves_limits_are_waited_out_or_named(site, monkeypatch):
+    def limited(limit, remaining):
+        headers = {"Limit": limit, "Remaining": remaining, "Reset": "1, 86400"}
+        return web.Response(status=429, headers={f"X-RateLimit-{k}": v for k, v in headers.items()})
+
+    found = web.json_response({"web": {"results": [{"title": "T", "url": "https://a.test"}]}})
+    answers = [limited("1, 0", "0, 0"), found, limited("1, 2000", "1, 0")]
+    site.reply = lambda _: answers.pop(0)
+    monkeypatch.setitem(_web_search._ENDPOINTS, "brave", site.url())
+    monkeypatch.setenv("BRAVE_API_KEY", "right-key")
+    assert (await use("web_search", query="é" * 400)).text == "T\nhttps://a.test"
+    assert "Try again in 86,400 s" in (await use("web_search", query="x")).text
+    for query in ("x" * 401, "a " * 51):
+        assert "400 characters and 50 words" in (await use("web_search", query=query)).text
+    assert len(site.requests) == 3
+
+
+async def test_searxngs_failed_engines_are_no_empty_result(site, monkeypatch):
+    monkeypatch.setenv("SEARXNG_URL", site.url())
+    answer = {"results": [], "unresponsive_engines": [["bing", "timeout"]]}
+    site.reply = lambda _: web.json_response(answer)
+    assert "engines failed: bing (timeout)" in (await use("web_search", query="x")).text
+    answer["unresponsive_engines"] = []
+    assert (await use("web_search", query="x")).text == "No results."
 
 
 async def test_searxng_is_used_with_an_address(site, monkeypatch):

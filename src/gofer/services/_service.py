@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote, urlsplit
 
@@ -16,7 +16,7 @@ from gofer._util.hints import nearest
 from gofer._util.textfile import warn
 from gofer.credentials._current_user import acting
 from gofer.errors import UsageError
-from gofer.services._tools import tools_of
+from gofer.services._tools import any_request, tools_of
 from gofer.services._wire import UNSURE, Broken, Call, Response, ServiceError, exchange
 
 ATTEMPTS = 4
@@ -43,7 +43,7 @@ class Service:
     def __init__(self, token: str | None = None, *, base_url: str | None = None) -> None:
         """Without a token, each request finds that of the user who is acting."""
         for name in ("NAME", "BASE_URL", "AUTH_NAME"):
-            if not hasattr(self, name):
+            if getattr(self, name, None) is None:
                 raise UsageError(f"{type(self).__name__} must set {name}.")
         self._token = None if token is None else token.strip()
         self._base_url = base_url
@@ -51,6 +51,7 @@ class Service:
 
     @property
     def base_url(self) -> str:
+        """The API's address: the argument, the settings, NAME_BASE_URL, or else `BASE_URL`."""
         url_variable = f"{self.NAME.upper()}_BASE_URL"
         self._point_out_misspelt_table()
         url = (
@@ -147,9 +148,11 @@ class Service:
     # What a service may override.
 
     def headers(self, token: str) -> dict[str, str]:
+        """The headers of every request. By default, the token as a bearer token."""
         return {"Authorization": f"Bearer {token}"}
 
     def only_reads(self, call: Call) -> bool:
+        """Whether a request changes nothing, so that it needs no approval and may be repeated."""
         return call.method in ("GET", "HEAD")
 
     def problem(self, response: Response) -> tuple[str, str] | None:
@@ -166,7 +169,13 @@ class Service:
         return response.status == 429 or (response.status == 403 and spent)
 
     def next_page(self, call: Call, response: Response) -> Call | None:
+        """The request for a listing's next page, or None. By default, from the `Link` header."""
         return call.following(response.link("next").get("url"))
+
+    @property
+    def _request_builder(self) -> Callable[..., Call]:
+        """The function whose parameters are those of the tool NAME_request."""
+        return any_request
 
     @property
     def _title(self) -> str:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 Limit = Annotated[int, Meta(ge=1, le=500)]
+_EFFECT = "_effect"
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
@@ -28,7 +29,7 @@ def action(effect: Effect = "once") -> Callable[[F], F]:
         raise UsageError('Write @action() or @action("read"), with the brackets.')
 
     def mark(method: F) -> F:
-        vars(method)["_effect"] = effect
+        vars(method)[_EFFECT] = effect  # in its __dict__, which functools.wraps copies
         return method
 
     return mark
@@ -109,7 +110,7 @@ def _shown(value: Any) -> str:
     return json.dumps(value, indent=indent, ensure_ascii=False, default=str)
 
 
-def _any_request(
+def any_request(
     method: Method,
     path: str,
     query: dict[str, Any] | None = None,
@@ -139,7 +140,9 @@ class Briefing(Extension):
 
 
 def tools_of(service: "Service") -> list[Tool | Extension]:
-    methods = inspect.getmembers(type(service), lambda member: hasattr(member, "_effect"))
-    actions = [Action(service, name, getattr(service, name), m._effect) for name, m in methods]
-    general = General(service, getattr(service, "_any_request", _any_request))
-    return [*actions, general, Briefing(service)]
+    actions = [
+        Action(service, name, getattr(service, name), effect)
+        for name, member in inspect.getmembers(type(service), callable)
+        if (effect := getattr(member, _EFFECT, None))
+    ]
+    return [*actions, General(service, service._request_builder), Briefing(service)]

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gofer import GoferError
 from gofer._util import http
+from gofer._util.textfile import to_text
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Call(Struct, frozen=True):
     headers: Mapping[str, str] = {}
 
     def replace(self, **changes: Any) -> "Call":
+        """A copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
     def following(self, link: str | None) -> "Call | None":
@@ -68,6 +70,7 @@ class Response(Struct, frozen=True):
     data: Any
 
     def get(self, key: str) -> Any:
+        """A field of the answer, or None if it is absent or the answer is no object."""
         return self.data.get(key) if isinstance(self.data, dict) else None
 
     def link(self, relation: str) -> dict[str, str]:
@@ -155,7 +158,7 @@ async def _read(reply: "aiohttp.ClientResponse") -> Response:
     if not data:
         return Response(reply.status, headers, None)
     if "json" not in reply.content_type:
-        return Response(reply.status, headers, data.decode(errors="replace"))
+        return Response(reply.status, headers, to_text(bytes(data), "replace"))
     try:
         return Response(reply.status, headers, msgspec.json.decode(data))
     except (msgspec.DecodeError, UnicodeError):

@@ -22,6 +22,11 @@ class LineComment(TypedDict):
 
 
 class GitHub(Service):
+    """A client for GitHub's issues, pull requests and checks.
+
+    Call its methods, or give `GitHub().tools()` to an agent.
+    """
+
     NAME, BASE_URL = "github", "https://api.github.com"
     AUTH_NAME = "github_token"
     DOCS_URL = "https://docs.github.com/rest"
@@ -162,9 +167,15 @@ class GitHub(Service):
         Args:
             ref: A commit's SHA (github_read_pull gives it), a branch or a tag.
         """
-        path, page = self._in(repo, "/commits/{}", ref), {"per_page": 100}
-        runs = [r async for r in self.items(Call("GET", f"{path}/check-runs", page), "check_runs")]
-        statuses = [s async for s in self.items(Call("GET", f"{path}/status", page), "statuses")]
+        path, unseen = self._in(repo, "/commits/{}", ref), []
+        runs = await self._all_if_allowed(f"{path}/check-runs", "check_runs")
+        if runs is None:
+            runs = await self._actions_jobs(repo, ref)
+            unseen.append("checks of apps other than GitHub Actions, which need a classic token")
+        statuses = await self._all_if_allowed(f"{path}/status", "statuses")
+        if statuses is None:
+            statuses = []
+            unseen.append("commit statuses, which the token has no permission to read")
         bad = [run for run in runs if run["conclusion"] in _FAILED]
         fields = {"url": "html_url", "title": "output.title", "summary": "output.summary"}
         failed = [pick(run, "name", "conclusion", **fields) for run in bad]
@@ -175,7 +186,33 @@ class GitHub(Service):
         failed += [pick(s, "description", **fields) for s in statuses if s["state"] in _FAILED]
         running = sum(run["status"] != "completed" for run in runs)
         running += sum(status["state"] == "pending" for status in statuses)
-        return {"checks": len(runs) + len(statuses), "running": running, "failed": failed}
+        found = {"checks": len(runs) + len(statuses), "running": running, "failed": failed}
+        return found | given(not_shown=unseen or None)
+
+    async def _all(self, path: str, key: str, **query: str) -> list[Any]:
+        return [
+            item async for item in self.items(Call("GET", path, {"per_page": 100, **query}), key)
+        ]
+
+    async def _all_if_allowed(self, path: str, key: str) -> list[Any] | None:
+        try:
+            return await self._all(path, key)
+        except ServiceError as error:
+            if error.status == 403 and "not accessible by" in str(error):
+                return None
+            raise
+
+    async def _actions_jobs(self, repo: str, ref: str) -> list[Any]:
+        """A commit's jobs as check runs. No fine-grained token can be given the Checks API."""
+        sha = ref.strip().lower()
+        if not re.fullmatch(r"[\da-f]{40}", sha):
+            sha = (await self.request("GET", self._in(repo, "/commits/{}", ref)))["sha"]
+        found = []
+        for run in await self._all(self._in(repo, "/actions/runs"), "workflow_runs", head_sha=sha):
+            jobs = await self._all(self._in(repo, "/actions/runs/{}/jobs", run["id"]), "jobs")
+            # A workflow that is queued, or whose file is wrong, has no jobs.
+            found += [job | {"app": {"slug": "github-actions"}} for job in jobs] or [run]
+        return found
 
     async def _log(self, repo: str, run: dict[str, Any]) -> str | None:
         if pick(run, app="app.slug").get("app") != "github-actions":

@@ -13,6 +13,11 @@ _PAGE, _FRAMES = 25, 30
 
 
 class Honeybadger(Service):
+    """A client for Honeybadger's projects, faults and notices.
+
+    Call its methods, or give `Honeybadger().tools()` to an agent.
+    """
+
     NAME, BASE_URL, PREFIX = "honeybadger", "https://app.honeybadger.io", "/v2"
     AUTH_NAME = "honeybadger_token"
     DOCS_URL = "https://docs.honeybadger.io/api/"

@@ -1,6 +1,7 @@
 """Linear: issues, through its GraphQL API."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -19,6 +20,11 @@ _PAGE = "pageInfo { hasNextPage endCursor }"
 
 
 class Linear(Service):
+    """A client for Linear's issues and their comments.
+
+    Call its methods, or give `Linear().tools()` to an agent.
+    """
+
     NAME, BASE_URL, PREFIX = "linear", "https://api.linear.app", "/graphql"
     AUTH_NAME = "linear_api_key"
     DOCS_URL = "https://linear.app/developers/graphql"
@@ -77,6 +83,10 @@ class Linear(Service):
                 return found[:limit]
             variables["after"] = after
 
+    @property
+    def _request_builder(self) -> Callable[..., Call]:
+        return self._any_request
+
     def _any_request(self, query: str, variables: dict[str, Any] | None = None) -> Call:
         """Send any GraphQL query or mutation, for what the other tools do not cover."""
         return Call("POST", "", body={"query": query, "variables": variables or {}})
@@ -93,14 +103,15 @@ class Linear(Service):
     @action("read")
     async def read_issue(self, issue: str) -> dict[str, Any]:
         """An issue with its comments."""
-        comments = "comments(first: 100) { nodes { body createdAt user { name } } }"
+        authors = "user { name } externalUser { name } botActor { name type userDisplayName }"
+        comments = f"comments(first: 100) {{ nodes {{ body createdAt {authors} }} }}"
         fields = f"{_SUMMARY} description labels {{ nodes {{ name }} }} {comments}"
         found = await self._issue(issue, fields)
         said = sorted(found["comments"]["nodes"], key=lambda comment: comment["createdAt"])
         return {
             **_summary(found),
             **pick(found, "description", labels="labels.nodes.name"),
-            "comments": [pick(comment, "body", author="user.name") for comment in said],
+            "comments": [_comment(comment) for comment in said],
         }
 
     @action()
@@ -196,6 +207,16 @@ def _payload(data: dict[str, Any]) -> Any:
     if not payload["success"]:
         raise ServiceError("Linear did not make the change, and gave no reason.")
     return payload
+
+
+def _comment(comment: dict[str, Any]) -> dict[str, Any]:
+    """What comes through an integration, such as Slack or GitHub, has no `user`."""
+    bot = comment.get("botActor") or {}
+    person = comment.get("user") or comment.get("externalUser") or {}
+    author = person.get("name") or bot.get("userDisplayName")
+    integration = bot.get("name") or bot.get("type")
+    via = integration if author else None
+    return pick(comment, "body") | given(author=author or integration, via=via)
 
 
 def _summary(issue: dict[str, Any]) -> dict[str, Any]:

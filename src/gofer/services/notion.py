@@ -1,7 +1,8 @@
 """Notion: pages and data sources."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar
 
 from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, ServiceError, action
@@ -10,8 +11,15 @@ from gofer.services._tools import Limit, given, pick
 
 __all__ = ["Notion"]
 
+T = TypeVar("T")
+
 
 class Notion(Service):
+    """A client for Notion's pages and tables.
+
+    Call its methods, or give `Notion().tools()` to an agent.
+    """
+
     NAME, BASE_URL, PREFIX = "notion", "https://api.notion.com", "/v1"
     AUTH_NAME = "notion_token"
     DOCS_URL = "https://developers.notion.com/reference"
@@ -22,8 +30,7 @@ class Notion(Service):
     )
     GUIDANCE = {
         "object_not_found": "Most often it is not shared with the integration: open it in Notion "
-        "and add the integration under ••• > Connections. Also, a database's id is not that of "
-        "its data source: notion_search finds the latter.",
+        "and add the integration under ••• > Connections. notion_search finds what is shared.",
         "restricted_resource": "Turn on that capability in the integration's settings.",
         "validation_error": "Correct what is named. For a data source's property names and types, "
         "request GET /data_sources/ID.",
@@ -78,16 +85,20 @@ class Notion(Service):
         sorts: list[dict[str, str]] | None = None,
         limit: Limit = 50,
     ) -> list[dict[str, Any]]:
-        """The rows of a data source.
+        """The rows of a table, given as a data source or as its database.
 
         Args:
             filter: Such as {"property": "Status", "status": {"equals": "Done"}}
             sorts: Such as [{"property": "Due", "direction": "ascending"}]
         """
         body = given(filter=filter or None, sorts=sorts or None, page_size=min(limit, 100))
-        call = Call("POST", f"/data_sources/{_id(data_source)}/query", body=body)
-        rows = self.items(call, "results", limit=limit)
-        return [{"id": row["id"], "properties": _properties(row)} async for row in rows]
+
+        async def rows(source: str) -> list[dict[str, Any]]:
+            call = Call("POST", f"/data_sources/{source}/query", body=body)
+            found = self.items(call, "results", limit=limit)
+            return [{"id": row["id"], "properties": _properties(row)} async for row in found]
+
+        return await self._in_table(data_source, rows)
 
     @action()
     async def create_page(
@@ -105,12 +116,18 @@ class Notion(Service):
         """
         first, *rest = batches(markdown) or [[]]
         body = {
-            "parent": {f"{parent_kind}_id": _id(parent)},
             # Whatever the title's column is called, its id is "title".
             "properties": {**(properties or {}), "title": {"title": rich_text(title)}},
             "children": first,
         }
-        page = await self.request("POST", "/pages", body=body)
+
+        async def create(place: str) -> Any:
+            under = {"parent": {f"{parent_kind}_id": place}}
+            return await self.request("POST", "/pages", body=under | body)
+
+        page = await (
+            create(_id(parent)) if parent_kind == "page" else self._in_table(parent, create)
+        )
         await self._add(page["id"], rest, f"The page {page['url']} was made. ", len(first))
         return pick(page, "id", "url")
 
@@ -118,6 +135,26 @@ class Notion(Service):
     async def append(self, page: str, markdown: str) -> str:
         """Add to the end of a page."""
         return f"Added {await self._add(_id(page), batches(markdown))} blocks."
+
+    async def _in_table(self, table: str, use: Callable[[str], Awaitable[T]]) -> T:
+        """Call `use` with a data source's id. A table's address holds that of its database."""
+        try:
+            return await use(_id(table))
+        except ServiceError as error:
+            if error.code not in ("object_not_found", "validation_error"):
+                raise
+            try:
+                sources = (await self.request("GET", f"/databases/{_id(table)}"))["data_sources"]
+            except ServiceError:
+                raise error from None  # it is no database either
+        if len(sources) != 1:
+            choice = ", ".join(f"{source['name']} ({source['id']})" for source in sources)
+            raise UsageError(
+                f"This database has {len(sources)} data sources. Give the id of one: {choice}."
+                if sources
+                else "This database has no data source of its own. Give the table that it shows."
+            )
+        return await use(sources[0]["id"])
 
     async def _add(self, page: str, rest: list[list[Block]], note: str = "", done: int = 0) -> int:
         for batch in rest:

@@ -14,6 +14,11 @@ _FRAMES = 30
 
 
 class Sentry(Service):
+    """A client for Sentry's issues and their stack traces.
+
+    Call its methods, or give `Sentry().tools()` to an agent.
+    """
+
     NAME, BASE_URL, PREFIX = "sentry", "https://sentry.io", "/api/0"
     AUTH_NAME = "sentry_token"
     DOCS_URL = "https://docs.sentry.io/api/"
@@ -109,9 +114,10 @@ def _entry(kind: str, data: dict[str, Any]) -> list[str]:
     if kind == "stacktrace":
         return ["", *_trace(data)]
     lines = []
-    for value in data.get("values") or ():
+    # A lone exception may come as "value", and a list may have gaps.
+    for value in filter(None, data.get("values") or [data.get("value")]):
         if kind == "exception":
-            error = f"{value.get('type')}: {value.get('value')}"
+            error = ": ".join(str(part) for part in pick(value, "type", "value").values())
             lines += ["", *_trace(value.get("stacktrace")), error]
         elif kind == "threads" and (value.get("crashed") or value.get("current")):
             lines += ["", *_trace(value.get("stacktrace"))]

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
+from gofer._util.slack_text import message_text
 from gofer.errors import UsageError
 from gofer.services import Call, Response, Service, ServiceError, action
 from gofer.services._tools import Limit, given, pick
@@ -19,6 +21,11 @@ _LONGEST = 40_000  # Slack would cut the rest off
 
 
 class Slack(Service):
+    """A client for Slack's channels, history, posting and search.
+
+    Call its methods, or give `Slack().tools()` to an agent.
+    """
+
     NAME, BASE_URL, PREFIX = "slack", "https://slack.com", "/api"
     AUTH_NAME = "slack_token"
     DOCS_URL = "https://docs.slack.dev/reference/methods"
@@ -65,6 +72,10 @@ class Slack(Service):
     async def call(self, method: str, **arguments: Any) -> Any:
         """Any method of the Web API. Text is sent as it is, so mentions notify."""
         return (await self.send(_call(method, arguments))).data
+
+    @property
+    def _request_builder(self) -> Callable[..., Call]:
+        return self._any_request
 
     def _any_request(self, method: str, arguments: dict[str, Any] | None = None) -> Call:
         """Call any method of Slack's Web API, for what the other tools do not cover.
@@ -122,18 +133,16 @@ class Slack(Service):
             query: In Slack's syntax, such as: deploy in:#ops after:2025-01-31
         """
         found = (await self.call("search.messages", query=query, count=20, page=page))["messages"]
-        fields = "ts", "username", "text", "permalink"
-        matches = [pick(match, *fields, channel="channel.name") for match in found["matches"]]
+        matches = [
+            _message(m) | pick(m, "permalink", channel="channel.name") for m in found["matches"]
+        ]
         return {"total": found["total"], "matches": matches}
 
     async def _messages(self, method: str, fields: dict[str, Any], limit: int) -> list[Any]:
         call = _call(method, fields | {"limit": min(limit, 200)})
-        more = {"attachments": "attachments.fallback", "files": "files.name"}
         found = {}  # by ts, since each page of a thread begins with its first message again
         async for message in self.items(call, "messages"):
-            found[message["ts"]] = pick(
-                message, "ts", "user", "username", "text", "reply_count", **more
-            )
+            found[message["ts"]] = _message(message)
             if len(found) >= limit:
                 break
         return list(found.values())
@@ -160,6 +169,13 @@ def _call(method: str, arguments: dict[str, Any]) -> Call:
         raise UsageError("A Slack method is a name such as users.info.")
     form = {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in arguments.items()}
     return Call("POST", f"/{method}", form=form)
+
+
+def _message(message: dict[str, Any]) -> dict[str, Any]:
+    """An app's alert often has no `text`, only blocks or attachments."""
+    shown = message | {"text": message_text(message)}
+    more = {"app": "bot_profile.name", "files": "files.name"}
+    return pick(shown, "ts", "user", "username", "text", "reply_count", **more)
 
 
 def _channels(private: bool) -> Call:

@@ -8,10 +8,14 @@ import re
 from html.parser import HTMLParser
 from urllib.parse import urljoin
 
+from gofer.tools._markdown_layout import Given, Lists, Tables
+
 _UNREAD = {"script", "style", "noscript", "template", "svg", "nav", "footer", "select", "iframe"}
 _BLOCKS = {"p", "table", "blockquote", "section", "article", "main", "header", "dl", "figure", "hr"}
 _LINES = {"div", "br", "dt", "dd", "summary", "caption"}
 _MARKS = {"b": "**", "strong": "**", "i": "*", "em": "*", "code": "`"}
+_STRUCK = ("del", "s", "strike")
+_MARKS |= dict.fromkeys(_STRUCK, "~~")
 _MENUS = ("navigation", "menu", "menubar", "search", "dialog", "contentinfo")
 _HEADINGS = {f"h{level}": "#" * level for level in range(1, 7)} | {"title": "#"}
 Attributes = list[tuple[str, str | None]]
@@ -20,6 +24,7 @@ Attributes = list[tuple[str, str | None]]
 def to_markdown(html: str, url: str = "") -> str:
     page = _Page(url)
     feed(page, html)
+    page.finish()
     parts = "".join(page.parts).split("\0")  # every second one is preformatted
     for index in range(0, len(parts), 2):
         lines = [line.rstrip() for line in parts[index].split("\n")]
@@ -39,10 +44,15 @@ class _Page(HTMLParser):
         self.parts: list[str] = ["\n"]
         self._url = url
         self._unread: list[str] = []
-        self._lists: list[int] = []  # the next number of each open list; 0 for bullets
+        self._lists, self._tables = Lists(self.parts), Tables(self.parts)
         self._link = ""
-        self._in_pre = self._in_row = False
-        self._rows = self._cells = 0
+        self._in_pre = False
+
+    def finish(self) -> None:
+        """End what the page has left open."""
+        while self._lists.open:
+            self._lists.end()
+        self._tables.end_row()
 
     def handle_starttag(self, tag: str, attrs: Attributes) -> None:
         given = dict(attrs)
@@ -52,6 +62,8 @@ class _Page(HTMLParser):
             self._unread += [tag] * (self._unread[0] == tag)
         elif tag in _UNREAD or (tag in ("div", "ul") and given.get("role") in _MENUS):
             self._unread.append(tag)
+        elif self._in_pre and tag in _STRUCK:
+            self._add("~~")
         elif self._in_pre:
             self._add("\n" * (tag == "br" or (tag == "div" and self.parts[-1][-1] != "\n")))
         elif tag == "base":
@@ -66,11 +78,13 @@ class _Page(HTMLParser):
         elif tag == "img":
             self._add(f"[image: {alt}]" if (alt := given.get("alt")) else "")
         else:
-            self._add(self._opening(tag))
+            self._add(self._opening(tag, given))
 
     def handle_endtag(self, tag: str) -> None:
         if self._unread:
             del self._unread[len(self._unread) - (self._unread[0] == tag) :]
+        elif self._in_pre and tag in _STRUCK:
+            self._add("~~")
         elif self._in_pre:
             self._in_pre = tag != "pre"
             self._add("" if self._in_pre else "\n" * (self.parts[-1][-1] != "\n") + "```\0\n\n")
@@ -81,11 +95,15 @@ class _Page(HTMLParser):
                 self._add(f"]({self._link})")
             self._link = ""
         elif tag in ("ul", "ol"):
-            del self._lists[-1:]
-            self._add("" if self._lists else "\n\n")
-        elif tag in ("tr", "table") and self._in_row:
-            self._in_row = False
-            self._add(" |" + f"\n{'| --- ' * self._cells}|" * (self._rows == 1))
+            self._lists.end()
+            self._add("" if self._lists.open else "\n\n")
+        elif tag == "tr":
+            self._tables.end_row()
+        elif tag in ("thead", "tbody", "tfoot"):
+            self._tables.end_section()
+        elif tag == "table":
+            self._tables.end()
+            self._add(self._gap(tag))
         elif self.parts[-1] == _MARKS.get(tag):  # an icon
             self.parts.pop()
         else:
@@ -95,33 +113,29 @@ class _Page(HTMLParser):
         if self._in_pre and not self._unread:
             self._add(data.removeprefix("\n") if self.parts[-1].endswith("\0```\n") else data)
         elif not self._unread:
-            text = re.sub(r"\s+", " ", data.replace("|", "\\|") if self._in_row else data)
+            text = re.sub(r"\s+", " ", data.replace("|", "\\|") if self._tables.in_row else data)
             self._add(text.lstrip() if self.parts[-1].endswith(("\n", " ")) else text)
 
-    def _opening(self, tag: str) -> str:
+    def _opening(self, tag: str, given: Given) -> str:
         if tag in _HEADINGS and not self._link:
             return f"\n\n{_HEADINGS[tag]} "
         if tag == "sup":
             return "^"
         if tag in ("ul", "ol"):
-            self._lists.append(int(tag == "ol"))
+            self._lists.start(tag, given)
         elif tag == "li":
-            if number := self._lists[-1] if self._lists else 0:
-                self._lists[-1] += 1
-            return f"\n{'  ' * min(len(self._lists) - 1, 8)}{f'{number}.' if number else '-'} "
+            self._lists.item(given)
         elif tag == "table":
-            self._rows = 0
+            self._tables.start()
         elif tag == "tr":
-            self._in_row, self._rows, self._cells = True, self._rows + 1, 0
-            return "\n"
+            self._tables.start_row()
         elif tag in ("td", "th"):
-            self._cells += 1
-            return " | " if self._cells > 1 else "| "
+            self._tables.start_cell(given)
         return self._gap(tag) or _MARKS.get(tag, "")
 
     def _gap(self, tag: str) -> str:
         gap = "\n\n" if tag in _BLOCKS or tag in _HEADINGS else "\n" * (tag in _LINES)
-        inline = self._in_row or self._link or self._lists
+        inline = self._tables.in_row or self._link or self._lists.open
         return " " * (not self.parts[-1].endswith((" ", "["))) if gap and inline else gap
 
     def _add(self, text: str) -> None:

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from gofer import Denied, GoferError
 from gofer._secrets import mask_url
 from gofer._util.http import connector, proxy_for
+from gofer._util.textfile import to_text
 from gofer.errors import NothingHappened
 
 if TYPE_CHECKING:
@@ -47,19 +48,17 @@ class WebResponse:
     @property
     def text(self) -> str | None:
         """None for binary data."""
-        if self.body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return self.body.decode("utf-16", "replace")
-        if b"\0" in self.body[:1024]:
+        is_utf16 = self.body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if b"\0" in self.body[:1024] and not is_utf16:
             return None
         start = self.body[:2048].decode("latin-1") if "html" in self.media_type else ""
         named = re.search(
             r"charset=[\"']?([\w-]+)", f"{self.headers.get('content-type')} {start}", re.I
         )
         try:
-            text = self.body.decode(named[1] if named else "utf-8", "replace")
-        except (LookupError, ValueError):
-            text = self.body.decode(errors="replace")
-        return text.removeprefix("\ufeff")
+            return to_text(self.body, "replace", named[1] if named else "utf-8")
+        except (LookupError, ValueError):  # the server named no real charset
+            return to_text(self.body, "replace")
 
 
 async def no_headers(url: "URL") -> dict[str, str]:

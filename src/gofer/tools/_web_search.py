@@ -1,6 +1,10 @@
 """`web_search`: Brave with a key, SearXNG with an address, else DuckDuckGo."""
 
+import asyncio
 import json
+import re
+import time
+from collections.abc import Awaitable, Callable
 from html.parser import HTMLParser
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import parse_qs, urlencode
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
     from yarl import URL
 
 Hit = list[str]  # title, address, snippet
+_BRAVE_CHARACTERS, _BRAVE_WORDS = 400, 50
+_LONGEST_WAIT = 30  # seconds that one search may spend waiting for a rate limit
 _ENDPOINTS = {
     "brave": "https://api.search.brave.com/res/v1/web/search",
     "duckduckgo": "https://html.duckduckgo.com/html/",
@@ -47,6 +53,7 @@ class WebSearch(Tool):
         engine, url = await _engine(given)
         query, sent = {"q": input["query"].encode(errors="replace")[:2000]}, {}
         if engine == "brave":
+            _check_brave_query(input["query"])
             key = await credentials.require("brave_api_key")
             sent = {"x-subscription-token": key, "accept": "application/json"}
             query["count"] = str(given.results)
@@ -59,11 +66,48 @@ class WebSearch(Tool):
             return sent if hop.origin() == parse_url(url).origin() else {}
 
         # The user chose this address, so it may be private.
-        response = await request("GET", f"{url}?{urlencode(query)}", WebOptions([host]), headers)
+        response = await _within_rate_limit(
+            lambda: request("GET", f"{url}?{urlencode(query)}", WebOptions([host]), headers)
+        )
         if response.status != 200 or (hits := await in_thread(_hits, engine, response)) is None:
             raise GoferError(f"{host} gave no results (HTTP {response.status}). {_ADVICE[engine]}")
         found = [f"{t[:200]}\n{u[:1000]}\n{s[:500]}".strip() for t, u, s in hits[: given.results]]
         return "\n\n".join(found) or "No results."
+
+
+def _check_brave_query(query: str) -> None:
+    """Brave would refuse it with the same status as a wrong key."""
+    if len(query) > _BRAVE_CHARACTERS or len(query.split()) > _BRAVE_WORDS:
+        raise GoferError(
+            f"A query may have at most {_BRAVE_CHARACTERS} characters and {_BRAVE_WORDS} words. "
+            "Search for its key words."
+        )
+
+
+async def _within_rate_limit(search: Callable[[], Awaitable[WebResponse]]) -> WebResponse:
+    """Search again after a short limit, which the searches of one reply meet together."""
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while (response := await search()).status == 429 and (wait := _wait_asked(response)):
+        if time.monotonic() + wait > deadline:
+            raise GoferError(f"The search engine's rate limit is spent. Try again in {wait:,} s.")
+        await asyncio.sleep(wait)
+    return response
+
+
+def _wait_asked(response: WebResponse) -> int | None:
+    """Seconds from Retry-After, or from Brave's lists of limits: per second, then per month."""
+
+    def numbers(header: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d{1,12}", response.headers.get(header, ""))]
+
+    if response.headers.get("retry-after", "").isdecimal():
+        return max(numbers("retry-after")[0], 1)
+    limits, left, resets = (numbers(f"x-ratelimit-{n}") for n in ("limit", "remaining", "reset"))
+    # A plan with no monthly limit gives 0 for both that limit and what remains of it.
+    spent = [
+        reset for limit, n, reset in zip(limits, left, resets, strict=False) if limit and not n
+    ]
+    return max(*(spent or resets[:1]), 1) if resets else None
 
 
 async def _engine(given: SearchOptions) -> tuple[str, str]:
@@ -88,6 +132,12 @@ def _hits(engine: str, response: WebResponse) -> list[Hit] | None:
     try:
         data = json.loads(response.body)
         if engine == "searxng":
+            if not data["results"] and (failed := data.get("unresponsive_engines")):
+                reasons = ", ".join(f"{name} ({why})" for name, why, *_ in failed)
+                raise GoferError(
+                    f"SearXNG found nothing, and these engines failed: {reasons[:500]}. "
+                    "Try later, or turn on other engines in its settings.yml."
+                )
             return [
                 [r.get("title") or "", r["url"], r.get("content") or ""] for r in data["results"]
             ]
