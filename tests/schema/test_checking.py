@@ -114,6 +114,19 @@ def test_a_wrong_schema_is_reported_as_such():
         shape.parse({})
 
 
+def test_a_slip_in_a_schemas_notes_leaves_its_rules_in_force():
+    title = {"type": "string", "description": None, "examples": "Dune", "default": object()}
+    shape = Shape({"type": "object", "properties": {"title": title}, "required": ["title"] * 2})
+    assert shape.parse({"title": "a"}) == {"title": "a"}
+    with pytest.raises(InvalidValue, match="title: expected string"):
+        shape.parse({"title": 1})
+
+
+def test_half_of_a_surrogate_pair_is_still_text():
+    assert Shape(str).parse("\ud83d") == "\ud83d"
+    assert Shape(dict[str, int]).parse({"\udc80": 1}) == {"\udc80": 1}
+
+
 def test_the_builder_requires_and_closes_by_default():
     built = s.object({"a": s.string("A.", max_length=3), "b": s.integer(default=1)})
     assert json.loads(json.dumps(built)) == {

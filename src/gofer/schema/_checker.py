@@ -1,6 +1,8 @@
 """Enforces a JSON Schema, and words its complaints so that a model can mend its call."""
 
+import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, reduce
 from itertools import islice
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import msgspec
 
 from gofer.errors import InvalidValue, UsageError
-from gofer.schema._repair import Place, has_whole_float, repair, whole_numbers
+from gofer.schema._repair import NOTES, Place, has_whole_float, repair, whole_numbers
 
 _MAX_PROBLEMS, _MAX_SHOWN = 8, 300
 
@@ -32,7 +34,11 @@ class Checker:
 
     def accepts(self, value: Any) -> bool:
         """Whether the value is valid as it is."""
-        return bool(self.compile().is_valid(value))
+        try:
+            return bool(self.compile().is_valid(value))
+        except UnicodeEncodeError:  # the validator cannot hold half of a surrogate pair
+            readable = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+            return bool(self.compile().is_valid(json.loads(readable)))
 
     def valid(self, value: Any) -> Any:
         """The value, mended if it has to be; raises `InvalidValue`."""
@@ -58,13 +64,34 @@ class Checker:
 def _validator_for(schema: dict[str, Any]) -> Any:
     import jsonschema_rs
 
-    try:
+    with suppress(ValueError, jsonschema_rs.ReferencingError):
         return jsonschema_rs.validator_for(schema, retriever=_refuse)
+    try:
+        return jsonschema_rs.validator_for(_rules_only(schema), retriever=_refuse)
     except jsonschema_rs.ValidationError as error:
         problem = f"{path_text(error.instance_path)}{error.message}"
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         problem = str(error)
     raise UsageError(f"The JSON Schema is not valid: {problem}")
+
+
+def _rules_only(schema: Any) -> Any:
+    """Without slips that change no rule, such as a server's `"description": null`."""
+    if isinstance(schema, list):
+        return [_rules_only(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    rules: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in ("properties", "patternProperties", "$defs") and isinstance(value, dict):
+            rules[key] = {name: _rules_only(part) for name, part in value.items()}
+        elif key == "required" and isinstance(value, list):
+            rules[key] = [name for index, name in enumerate(value) if name not in value[:index]]
+        elif key in ("items", "additionalProperties", "anyOf", "oneOf", "allOf"):
+            rules[key] = _rules_only(value)
+        elif key not in NOTES:
+            rules[key] = value
+    return rules
 
 
 def _refuse(address: str) -> Any:

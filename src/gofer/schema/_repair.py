@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import msgspec
 
 Schema = dict[str, Any]
-_NOTES = frozenset({"description", "title", "default", "examples", "format", "deprecated"})
+NOTES = frozenset({"description", "title", "default", "examples", "format", "deprecated"})
 _NAMES = {
     str: "string",
     int: "integer",
@@ -87,7 +87,7 @@ class Place:
     def takes(self, value: Any) -> bool:
         """Whether a value of this JSON type could be right here."""
         kinds, kind = self.kinds, _NAMES.get(type(value))
-        if not kinds or kind in kinds or any(part.keys() <= _NOTES for part in self.parts):
+        if not kinds or kind in kinds or any(part.keys() <= NOTES for part in self.parts):
             return True
         if kind == "number":
             return "integer" in kinds and value.is_integer()
