@@ -21,6 +21,7 @@ from gofer.errors import InvalidValue
 MAX_ITEMS, MAX_CHARACTERS = 100_000, 50_000_000
 # How libraries give their data whole: polars, Arrow, NumPy and PyTorch, SQLAlchemy, SDKs' models.
 _EXPORT_METHODS = ("to_dicts", "to_pylist", "tolist", "_asdict", "model_dump", "to_dict")
+_LISTS, _MAPPINGS = (list, tuple, set, frozenset), (dict, Mapping)
 _CHANGED_BY_JSON = re.compile(r'["\\]|[^ -~]')
 
 
@@ -71,15 +72,17 @@ class _Writer:
     def _data(self, value: Any) -> Any:
         if value is None or type(value) in (int, bool):
             return value
+        if type(value) is str:
+            return self._text(value)
         if isinstance(value, Enum):
             return self._data(value.value)
         if isinstance(value, str):
-            return self._text(str.__str__(value))
+            return self._data(str.__str__(value))
         if isinstance(value, float):
             return self._number(float(value))
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, _LISTS):
             return [self._data(item) for item in value]
-        if isinstance(value, Mapping):
+        if isinstance(value, _MAPPINGS):
             data = {self._key(key): self._data(item) for key, item in value.items()}
             if len(data) < len(value):  # 1 and "1", or a header that is repeated
                 return [self._data(pair) for pair in value.items()]

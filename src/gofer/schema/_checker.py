@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import islice
 from typing import Any
 
@@ -25,7 +25,10 @@ class Checker:
     def compile(self) -> Any:
         """The schema's validator; raises `UsageError` if the schema is wrong."""
         if self._validator is None:
-            self._validator = _validator_for(self._schema)
+            try:
+                self._validator = _shared_validator(msgspec.json.encode(self._schema))
+            except (TypeError, UnicodeError):  # a note, such as a default, that is not JSON
+                self._validator = _validator_for(self._schema)
         return self._validator
 
     @cached_property
@@ -59,6 +62,12 @@ class Checker:
         if problems := dict.fromkeys(line for error in errors for line in _problems(error, root)):
             raise InvalidValue(" ".join(islice(problems, _MAX_PROBLEMS)))
         return value
+
+
+@lru_cache(256)
+def _shared_validator(schema: bytes) -> Any:
+    """An application may make its agent, and so the same schemas, anew for each request."""
+    return _validator_for(msgspec.json.decode(schema))
 
 
 def _validator_for(schema: dict[str, Any]) -> Any:
