@@ -126,17 +126,12 @@ async def pages():
     yield 1
 
 
-LOOP = []
-LOOP.append(LOOP)
-
-
 @pytest.mark.parametrize(
     ("value", "why"),
     [
         (itertools.count(), "over 100,000 items"),
         (itertools.repeat("x" * 100_000), "Return one page"),
         ({"a": object()}, "object has no public data"),
-        (LOOP, "contains itself"),
         (b"\x89PNG\xff", "Return it as Media"),
         (pages(), "async iterator"),
         (shown, "shown is code"),

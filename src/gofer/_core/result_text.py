@@ -38,6 +38,8 @@ def result_text(value: Any) -> str:
         if isinstance(value, bytes):
             return value.decode()
         return _Writer(exact=False).json(value)
+    except RecursionError:
+        return "The call succeeded, but its result contains itself or nests too deeply to show."
     except UnicodeDecodeError:
         problem = "it is binary data. Return it as Media, with its type."
     except InvalidValue as error:
@@ -52,8 +54,11 @@ def json_text(value: Any) -> str:
     """
     try:
         return _Writer(exact=True).json(value)
+    except RecursionError:
+        problem = "it contains itself or nests too deeply."
     except InvalidValue as error:
-        raise InvalidValue(f"The value cannot be stored: {error}") from None
+        problem = str(error)
+    raise InvalidValue(f"The value cannot be stored: {problem}")
 
 
 class _Writer:
@@ -64,10 +69,7 @@ class _Writer:
         self._characters = 0
 
     def json(self, value: Any) -> str:
-        try:
-            return dumps(self._data(value)).decode()
-        except RecursionError:
-            raise InvalidValue("it contains itself or nests too deeply.") from None
+        return dumps(self._data(value)).decode()
 
     def _data(self, value: Any) -> Any:
         if value is None or type(value) in (int, bool):
