@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-PAGE = "0123456789abcdef0123456789abcdef"
+PAGE = "7c41e9b05d2a4f3896be10c7a5f4d382"
 DATABASE, SHA = "d" * 32, "abc0" * 10
 TOKEN = "the-token-of-the-tests"
 NAMES = ("github", "slack", "notion", "linear", "sentry", "honeybadger")
