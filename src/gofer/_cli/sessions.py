@@ -14,10 +14,13 @@ from msgspec.structs import asdict
 
 from gofer import Event, Media, Session, Store, run_sync
 from gofer import events as ev
+from gofer._cli._session_filters import age, meta_option
 from gofer._cli._trace import brief, call_text, dollars
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
 from gofer._config.prices import cost_of
+from gofer._config.settings import settings
 from gofer._core import codec
+from gofer._core.store_cleanup import forget_undo
 from gofer._project.trust import enter
 from gofer._util.terminal import plain
 from gofer.errors import SessionNotFound, StoreError, UsageError
@@ -28,7 +31,7 @@ _STATUSES = click.Choice(["new", "running", *get_args(ev.Status)], case_sensitiv
 
 @click.group()
 def sessions() -> None:
-    """List, show, fork, rewind, export or delete sessions."""
+    """List, show, fork, rewind, export, delete or prune sessions."""
 
 
 def _subcommand(name: str) -> Callable[[Callable[..., None]], click.Command]:
@@ -52,6 +55,7 @@ def _load(id: str, trust: bool, store: str | None) -> Session[Any]:
 @click.option("--status", type=_STATUSES, help="running also means interrupted.")
 @click.option("--agent", metavar="NAME")
 @click.option("--user", metavar="NAME")
+@meta_option
 @click.option("--parent", metavar="ID", help="The sessions of this one's sub-agents.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), default=20, show_default=True)
 @json_option
@@ -172,18 +176,66 @@ def export(id: str, output: str | None, **place: Any) -> None:
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 def delete(ids: tuple[str, ...], **place: Any) -> None:
     """Erase sessions, with their sub-agents' sessions and their undo data."""
-    from gofer.stores._sqlite import SQLiteStore
-    from gofer.tools._snapshots import forget
-
     store = _open(**place)
     chosen = [Session(None, id, store) for id in dict.fromkeys(ids)]
-    for id in set(ids) - run_sync(store.heads(ids)).keys():
-        raise SessionNotFound(f'There is no session "{id}", so nothing was deleted.')
+    if missing := set(ids) - run_sync(store.heads(ids)).keys():
+        raise SessionNotFound(f'There is no session "{min(missing)}", so nothing was deleted.')
     for session in chosen:
         with contextlib.suppress(StoreError):  # a damaged log can be deleted too
             run_sync(session.cancel())
-        forget(session.id)
-        run_sync((store.erase if isinstance(store, SQLiteStore) else store.delete)(session.id))
+        run_sync(store._delete_unscrubbed(session.id))
+        forget_undo(session.id)
         click.echo(f"Deleted {session.id}.", err=True)
+    _scrub_whole(store)
+
+
+def _scrub_whole(store: Store) -> None:
+    """Unlike a program that serves people, the command has the time to rewrite a big file."""
+    from gofer.stores._sqlite import SQLiteStore
+
     if isinstance(store, SQLiteStore):
         run_sync(store.scrub())
+
+
+@_subcommand("prune")
+@click.option("--older-than", required=True, metavar="AGE", help="Not updated for 90d, 12h or so.")
+@click.option("--status", type=_STATUSES, help="Default: all but running and waiting.")
+@click.option("--agent", metavar="NAME")
+@click.option("--user", metavar="NAME")
+@meta_option
+@click.option("--dry-run", is_flag=True, help="List them, and delete nothing.")
+@json_option
+def prune(older_than: str, as_json: bool, trust: bool, store: str | None, **options: Any) -> None:
+    """Delete old sessions, with their sub-agents' sessions and their undo data."""
+    oldest = age(older_than, "--older-than")
+    rows = [asdict(info) for info in run_sync(_open(trust, store).prune(oldest, **options))]
+    if as_json or options["dry_run"]:
+        print_rows(rows, ["id", "agent", "user", "status", "title"], as_json)
+    verb = "Would delete" if options["dry_run"] else "Deleted"
+    click.echo(f"{verb} {len(rows):,} session{'s' * (len(rows) != 1)}.", err=True)
+
+
+@_subcommand("erase-user")
+@click.argument("user")
+def erase_user(user: str, **place: Any) -> None:
+    """Erase a user's sessions, memories, reminders, credentials and undo data."""
+    store = _open(**place)
+    erased = run_sync(store.erase_user(user))
+    _scrub_whole(store)
+    counts = ", ".join(f"{kind}: {count:,}" for kind, count in erased.items())
+    click.echo(
+        f"Erased {counts}." if any(erased.values()) else "The store has no such user.", err=True
+    )
+
+
+@_subcommand("schema")
+@click.option("--grant", metavar="ROLE", help="Also let this role use the tables.")
+def schema(grant: str | None, **place: Any) -> None:
+    """Print the SQL that creates a PostgreSQL store's tables. It does not connect."""
+    enter(place["trust"])
+    url = place["store"] or settings().store or "postgresql://"
+    if not url.strip().lower().startswith("postgres"):
+        raise UsageError("Only PostgreSQL needs a schema. Give --store postgresql://HOST/DATABASE.")
+    from gofer.stores._postgres import PostgresStore
+
+    click.echo(PostgresStore(url.strip()).schema(grant), nl=False)

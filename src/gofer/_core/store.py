@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, timedelta, tzinfo
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from gofer._core.store_listing import adding_meta, knows_meta
 from gofer.events import (
     CallAnswered,
     CancelRequested,
@@ -14,6 +17,9 @@ from gofer.events import (
     SessionStarted,
     UserMessage,
 )
+
+if TYPE_CHECKING:
+    from gofer._core.store_usage import Grouping, Moment, UsageRow
 
 _MAKE_WORK = (UserMessage, CallAnswered, CancelRequested, RunStarted)
 
@@ -30,8 +36,11 @@ class SessionInfo(Struct):
     seq: int = 0
     created: float = 0.0
     updated: float = 0.0
+    meta: dict[str, Any] = {}
+    forked_from: str | None = None
 
     def add(self, events: Sequence[Event]) -> None:
+        """Bring the row up to date with the next events of its session's log."""
         for event in events:
             kind = type(event)
             if kind in _MAKE_WORK:
@@ -43,15 +52,29 @@ class SessionInfo(Struct):
                 self.status = event.status
             elif type(event) is SessionStarted:
                 self.agent, self.user, self.parent = event.agent, event.user, event.parent
-                self.created = event.at
+                self.created, self.meta, self.forked_from = event.at, event.meta, event.forked_from
             self.seq, self.updated = event.seq, event.at
 
 
 class Store(ABC):
-    """Where sessions live. Every method is atomic and raises `StoreError` when it cannot work."""
+    """Where sessions live, with the small records that other features keep beside them.
+
+        store = open_store("sqlite:///chats.db")
+        for info in await store.sessions(user="ada", meta={"tenant": "acme"}):
+            print(info.id, info.status, info.title)
+
+    A subclass defines the abstract methods, each of them atomic, and raises `StoreError` when it
+    cannot work. `gofer.testing.StoreSuite` checks it.
+    """
 
     shared: bool = True  # other processes can reach it, so logs are polled and leases renewed
     lease_seconds: float = 15.0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Give `meta` to a `sessions` method that does not take it."""
+        super().__init_subclass__(**options)
+        if not knows_meta(cls.sessions, super(cls, cls).sessions):
+            cls.sessions = adding_meta(cls.sessions)  # type: ignore[method-assign, assignment]
 
     @abstractmethod
     async def append(
@@ -93,12 +116,14 @@ class Store(ABC):
         agent: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        meta: Mapping[str, Any] | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
         """Sessions, last updated first: the children of `parent`, or else those without one.
 
-        `search` matches words that people and the model said, in any letter case.
+        `search` matches words that people and the model said, in any letter case. `meta` keeps
+        the sessions whose own has each of its values; a subclass may leave that argument out.
         """
 
     @abstractmethod
@@ -116,6 +141,66 @@ class Store(ABC):
     @abstractmethod
     async def swap(self, space: str, key: str, old: bytes | None, new: bytes | None) -> bool:
         """Durably set a record if it still is `old`. None stands for no record."""
+
+    async def erase_user(self, user: str) -> dict[str, int]:
+        """Erase a user's sessions, memories, reminders and credentials. Returns how many of each.
+
+        The sessions' undo data on this machine goes too. If this fails midway, call it again.
+        """
+        from gofer._core.store_cleanup import erase_user
+
+        return await erase_user(self, user)
+
+    async def prune(
+        self,
+        older_than: timedelta | float,
+        *,
+        status: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> list[SessionInfo]:
+        """Delete the sessions that have not been updated for so long, and return their rows.
+
+        Those that are running or waiting stay, unless `status` names them. Sub-agents' sessions
+        and undo data go with their session. With `dry_run`, nothing is deleted.
+        """
+        from gofer._core.store_cleanup import prune
+
+        filters = {"status": status, "user": user, "agent": agent, "meta": meta}
+        return await prune(self, older_than, dry_run, filters)
+
+    async def usage(
+        self,
+        by: "Grouping | Sequence[Grouping]" = (),
+        *,
+        since: "Moment | None" = None,
+        until: "Moment | None" = None,
+        user: str | None = None,
+        agent: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+        timezone: tzinfo = UTC,
+    ) -> list["UsageRow"]:
+        """Tokens and cost, in a row for each group: user, agent, model, session, day or month.
+
+            for row in await store.usage(["user", "day"], since=timedelta(days=30)):
+                print(row.user, row.day, row.cost)
+
+        `since` and `until` are datetimes, timedeltas before now, or seconds since the epoch.
+        Sub-agents count towards the agent that called them. It reads the logs of that period.
+        """
+        from gofer._core.store_usage import usage
+
+        filters = {"user": user, "agent": agent, "meta": meta}
+        return await usage(self, by, (since, until), timezone, filters)
+
+    async def _delete_unscrubbed(self, session: str) -> None:
+        """`delete`, less any slow clean-up that one `_scrub` can do for many sessions."""
+        await self.delete(session)
+
+    async def _scrub(self) -> None:  # noqa: B027 (most stores have nothing to do)
+        """Clear away what deleting has left behind."""
 
     async def broadcast(self, data: bytes) -> None:  # noqa: B027 (optional)
         """Pass at most 7,000 bytes of ASCII to those who listen right now. Nothing is kept."""

@@ -5,11 +5,12 @@ from typing import Any
 
 from gofer import _plugins
 from gofer._core.store import SessionInfo, Store
+from gofer._core.store_usage import UsageRow
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.stores._memory import MemoryStore
 
-__all__ = ["MemoryStore", "SessionInfo", "Store", "open_store"]
+__all__ = ["MemoryStore", "SessionInfo", "Store", "UsageRow", "open_store"]
 
 _opened: dict[tuple[str, str], Store] = {}
 

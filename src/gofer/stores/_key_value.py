@@ -17,13 +17,14 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import astuple
 
-from gofer._core import codec
 from gofer._core.store import SessionInfo, Store
+from gofer._core.store_listing import with_meta
 from gofer._util import threads
 from gofer.errors import StoreError
 from gofer.events import Event
 from gofer.stores import _rows
 
+_COLUMNS = 9  # of a stored row; the rest of a `SessionInfo` comes from the first event
 logger = logging.getLogger("gofer")
 _adapters: WeakValueDictionary[int, "KeyValueStore"] = WeakValueDictionary()
 
@@ -89,7 +90,7 @@ class KeyValueStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        records = [(event.seq, codec.encode(event).decode()) for event in events]
+        records = [(event.seq, _rows.encode(event).decode()) for event in events]
         first = records[0][0]
         async with self._turn(_key("info", session)):
             if lease is not None and (await self._lease(session))[0] != lease:
@@ -105,7 +106,7 @@ class KeyValueStore(Store):
                 await self._call("set", _key("event", session, position), record)
             # The row lags one append behind: the last record is never taken on trust.
             with contextlib.suppress(StoreError):
-                await self._put(_key("info", session), astuple(info))
+                await self._put(_key("info", session), astuple(info)[:_COLUMNS])
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         if after and await self._call("get", _key("event", session, after)) is None:
@@ -187,13 +188,20 @@ class KeyValueStore(Store):
         agent: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        meta: Mapping[str, Any] | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
         found = _rows.select(await self._all(), status, user, agent, parent)
         if search:
             found = [info for info in found if _rows.mentions(await self.read(info.id), search)]
-        return found[offset : offset + limit]
+
+        async def page(limit: int, offset: int) -> list[SessionInfo]:
+            for info in found[offset : offset + limit]:
+                _rows.add_opening(info, await self._call("get", _key("event", info.id, 1)))
+            return found[offset : offset + limit]
+
+        return await with_meta(page, meta, limit, offset)
 
     async def delete(self, session: str) -> None:
         for child in _rows.select(await self._all(), None, None, None, session):

@@ -1,21 +1,31 @@
 """Sessions that last as long as the process."""
 
 import threading
+from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
 from gofer._core.store import SessionInfo, Store
+from gofer._core.store_listing import check_meta, has_meta
 from gofer.events import Event
 from gofer.stores import _rows
 
 
 class MemoryStore(Store):
+    """A store in this process's memory, which is what a session has if it is given none."""
+
     shared = False  # so a lease never runs out: its holder cannot die alone
 
     def __init__(self) -> None:
         self._logs: dict[str, list[Event]] = {}
         self._infos: dict[str, SessionInfo] = {}
+        # Listings are brought up to date when one is asked for, so that an append stays cheap.
+        self._changed: dict[str, None] = {}
+        # By parent and status, None being any: the time and id of each session, oldest first.
+        self._listings: dict[tuple[str | None, str | None], list[tuple[float, str]]] = {}
         self._leases: dict[str, str] = {}
         self._records: dict[str, dict[str, bytes]] = {}
         self._lock = threading.Lock()
@@ -29,6 +39,7 @@ class MemoryStore(Store):
             if events[0].seq != len(self._logs.get(session, ())) + 1:
                 raise _rows.conflict(session, events[0].seq)
             self._logs.setdefault(session, []).extend(events)
+            self._changed[session] = None
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         return self._logs.get(session, [])[after:]
@@ -58,28 +69,54 @@ class MemoryStore(Store):
         agent: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        meta: Mapping[str, Any] | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
-        found = _rows.select(self._all(), status, user, agent, parent)
-        if search:
-            found = [info for info in found if _rows.mentions(self._logs.get(info.id, ()), search)]
-        return [replace(info) for info in found[offset : offset + limit]]
+        def fits(info: SessionInfo) -> bool:
+            return (
+                user in (None, info.user)
+                and agent in (None, info.agent)
+                and has_meta(info, meta)
+                and (not search or _rows.mentions(self._logs[info.id], search))
+            )
 
-    def _all(self) -> list[SessionInfo]:
+        check_meta(meta)
         with self._lock:
-            for id, log in self._logs.items():
-                info = self._infos.setdefault(id, SessionInfo(id))
-                info.add(log[info.seq :])
-            return list(self._infos.values())
+            self._catch_up()
+            infos = (
+                self._infos[id] for _, id in reversed(self._listings.get((parent, status), []))
+            )
+            found = islice(filter(fits, infos), offset, offset + limit)
+            return [replace(info, meta=dict(info.meta)) for info in found]
+
+    def _catch_up(self) -> None:
+        for id in self._changed:
+            info = self._unlist(id) or SessionInfo(id)
+            info.add(self._logs[id][info.seq :])
+            self._infos[id] = info
+            for status in (None, info.status):
+                insort(self._listings.setdefault((info.parent, status), []), (info.updated, id))
+        self._changed.clear()
+
+    def _unlist(self, id: str) -> SessionInfo | None:
+        if info := self._infos.pop(id, None):
+            for status in (None, info.status):
+                listing = self._listings[info.parent, status]
+                del listing[bisect_left(listing, (info.updated, id))]
+                if not listing:
+                    del self._listings[info.parent, status]
+        return info
 
     async def delete(self, session: str) -> None:
-        for info in self._all():
-            if info.parent == session:
-                await self.delete(info.id)
         with self._lock:
-            for table in (self._logs, self._infos, self._leases):
-                table.pop(session, None)
+            self._catch_up()
+            family = [session]
+            for id in family:
+                self._unlist(id)
+                self._logs.pop(id, None)
+                self._leases.pop(id, None)
+                family += [child for _, child in self._listings.get((id, None), [])]
 
     async def record(self, space: str, key: str) -> bytes | None:
         return self._records.get(space, {}).get(key)

@@ -8,16 +8,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gofer._core import codec
 from gofer._core.store import SessionInfo
+from gofer._core.store_listing import with_meta
 from gofer._util.hints import missing_extra
-from gofer.errors import UsageError
+from gofer.errors import StoreError, UsageError
 from gofer.events import Event
 from gofer.stores import _rows
 from gofer.stores._remote import RemoteStore
 
 try:
     import psycopg
+    import psycopg.sql
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
     raise UsageError(missing_extra("postgres", "A PostgreSQL store")) from None
@@ -80,6 +81,7 @@ WITH RECURSIVE family (id) AS (SELECT %(id)s::text
         UNION SELECT child.id FROM gofer_sessions child JOIN family ON parent = family.id),
     leases AS (DELETE FROM gofer_leases WHERE session IN (TABLE family))
 DELETE FROM gofer_sessions WHERE id IN (TABLE family) RETURNING id"""
+_FIRST = "(SELECT event FROM gofer_events WHERE session = id AND seq = 1)"
 _RECORD = "space = %(space)s AND key = %(key)s"
 
 
@@ -100,13 +102,32 @@ class PostgresStore(RemoteStore[Connection]):
         try:
             # Looking first lets a role that may not create tables use those that exist.
             if not self._execute(db, "SELECT 1 WHERE to_regclass('gofer_schema') IS NOT NULL"):
-                self._execute(db, _TABLES)
+                self._create_tables(db)
             [(version,)] = self._execute(db, "SELECT max(version) FROM gofer_schema")
             _rows.check_schema(version or 0, self._where)
         except BaseException:
             db.close()
             raise
         return db
+
+    def _create_tables(self, db: Connection) -> None:
+        try:
+            self._execute(db, _TABLES)
+        except psycopg.errors.InsufficientPrivilege:
+            raise StoreError(
+                f"{self._where} has no tables yet, and this role may not create them. Have one "
+                "that may run the output of: "
+                f"gofer sessions schema --store URL --grant {db.info.user}"
+            ) from None
+
+    def schema(self, role: str | None = None) -> str:
+        """The SQL that creates the tables, and lets `role` use them. It is safe to run again."""
+        script = f"BEGIN;{_TABLES};\n".replace("gofer_", self._prefix)
+        if role:
+            names = re.findall(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)", script)
+            grantee = psycopg.sql.Identifier(role).as_string()
+            script += f"GRANT SELECT, INSERT, UPDATE, DELETE ON {', '.join(names)} TO {grantee};\n"
+        return script + "COMMIT;\n"
 
     def _may_pass(self, error: Exception, connection: Connection | None) -> bool:
         if not isinstance(error, psycopg.OperationalError):
@@ -141,7 +162,7 @@ class PostgresStore(RemoteStore[Connection]):
             first=first,
             last=first + len(events) - 1,
             lease=lease,
-            records=[codec.encode(event).decode() for event in events],
+            records=[_rows.encode(event).decode() for event in events],
             said=_rows.said(events),
         )
         if not moved:
@@ -178,6 +199,7 @@ class PostgresStore(RemoteStore[Connection]):
         agent: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        meta: Mapping[str, Any] | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
@@ -185,11 +207,19 @@ class PostgresStore(RemoteStore[Connection]):
         words = {f"word{n}": word for n, word in enumerate(_rows.words(search))}
         mentions = "EXISTS (SELECT FROM gofer_said WHERE session = id AND strpos(text, %({})s) > 0)"
         where = [f'"{column}" = %({column})s' for column in equal] + [*map(mentions.format, words)]
-        query = f"""SELECT id, agent, "user", parent, title, status, seq, created, updated
+        clues = {f"clue{n}": clue for n, clue in enumerate(_rows.clues(meta))}
+        where += [f"strpos({_FIRST}, %({name})s) > 0" for name in clues]
+        query = f"""SELECT *, {_FIRST} FROM (
+            SELECT id, agent, "user", parent, title, status, seq, created, updated
             FROM gofer_sessions WHERE {" AND ".join(where)}
-            ORDER BY updated DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s"""
-        rows = await self._query(None, query, **equal, **words, limit=limit, offset=offset)
-        return [_rows.info(row) for row in rows]
+            ORDER BY updated DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s
+        ) AS page ORDER BY updated DESC, id DESC"""
+
+        async def page(limit: int, offset: int) -> list[SessionInfo]:
+            values = {**equal, **words, **clues, "limit": limit, "offset": offset}
+            return [_rows.info(row) for row in await self._query(None, query, **values)]
+
+        return await with_meta(page, meta, limit, offset)
 
     async def delete(self, session: str) -> None:
         await self._query(session, _DELETE, id=session)

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from gofer._core import codec
 from gofer._core.store import SessionInfo
+from gofer._core.store_listing import with_meta
 from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 from gofer.events import Event
@@ -77,6 +78,10 @@ local function matches(id)
     for _, word in ipairs(given.words) do
         if not string.find(said, word, 1, true) then return false end
     end
+    local first = given.clues[1] and call('LINDEX', key('log', id), 0) or ''
+    for _, clue in ipairs(given.clues) do
+        if not string.find(first, clue, 1, true) then return false end
+    end
     return true
 end
 local ids, rows = call('ZREVRANGE', key(given.by, given.name), given.start, given.stop), {}
@@ -87,6 +92,7 @@ for _, id in ipairs(ids) do
             'agent', 'user', 'parent', 'title', 'status', 'created', 'updated')
         table.insert(row, 1, id)
         table.insert(row, 7, call('LLEN', key('log', id)))
+        table.insert(row, call('LINDEX', key('log', id), 0) or '')
         table.insert(rows, row)
     end
 end
@@ -166,7 +172,7 @@ class RedisStore(RemoteStore[redis.Redis]):
         if listing:  # JSON numbers would lose digits in Lua, and a later message may set the title
             listing = {name: str(value) for name, value in listing.items() if value is not None}
             listing = {name: value for name, value in listing.items() if value or name != "title"}
-        blobs = _rows.said(events), *map(codec.encode, events)
+        blobs = _rows.said(events), *map(_rows.encode, events)
         outcome = await self._script(
             session, _APPEND, *blobs, id=session, first=first, lease=lease, listing=listing
         )
@@ -200,6 +206,7 @@ class RedisStore(RemoteStore[redis.Redis]):
         agent: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        meta: Mapping[str, Any] | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
@@ -207,20 +214,25 @@ class RedisStore(RemoteStore[redis.Redis]):
         by = "parent" if parent else next(c for c in ("user", "status", "parent") if c in equal)
         name = equal.pop(by)
         equal.pop("parent", None)  # only sessions without one are listed by user and status
-        start, skip = (0, offset) if equal or words else (offset, 0)
-        query = {"by": by, "name": name, "equal": equal, "words": words}
+        query = {"by": by, "name": name, "equal": equal, "words": words, "clues": _rows.clues(meta)}
+        return await with_meta(partial(self._list, query), meta, limit, offset)
+
+    async def _list(self, query: dict[str, Any], limit: int, offset: int) -> list[SessionInfo]:
+        filtered = query["equal"] or query["words"] or query["clues"]
+        start, skip = (0, offset) if filtered else (offset, 0)
         found: dict[str, SessionInfo] = {}  # a session that moves between two pages counts once
         while (most := skip + limit - len(found)) > 0:
+            size = _PAGE if filtered else min(most, _PAGE)
             page = await self._script(
-                None, _LIST, **query, start=start, stop=start + _PAGE - 1, most=most
+                None, _LIST, **query, start=start, stop=start + size - 1, most=most
             )
-            looked_at, rows = json.loads(page)
+            looked_at, rows = json.loads(page.decode(errors="replace"))
             for id, agent_name, owner, above, title, *rest in rows:
                 owner = None if owner is False else owner
                 found[id] = _rows.info([id, agent_name, owner, above, title or "", *rest])
-            if looked_at < _PAGE:
+            if looked_at < size:
                 break
-            start += _PAGE
+            start += size
         return list(found.values())[skip:]
 
     async def delete(self, session: str) -> None:

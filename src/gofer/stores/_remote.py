@@ -115,7 +115,9 @@ class RemoteStore(Store, Generic[C]):
         return await self._run(key, attempt)
 
     def _retry(self, lane: "_Lane", work: Callable[[C], T], deadline: float) -> T:
-        pause = 0.0
+        if lane.outage and time.monotonic() > deadline:
+            raise StoreError(lane.outage)  # its time went by while those before it tried
+        pause, lane.outage = 0.0, ""
         while True:
             try:
                 if lane.connection is None:
@@ -126,9 +128,10 @@ class RemoteStore(Store, Generic[C]):
                 raise
             except Exception as error:
                 # A server that was never reached is more likely misnamed than restarting.
-                again = self._reached and self._may_pass(error, lane.connection)
+                passing = self._may_pass(error, lane.connection)
                 lane.disconnect()
-                if not again or time.monotonic() > deadline:
+                if not (passing and self._reached) or time.monotonic() > deadline:
+                    lane.outage = self._explain(error) if passing else ""
                     raise StoreError(self._explain(error)) from None
             time.sleep(pause)
             pause = min(pause * 2 + 0.02, 0.5)
@@ -158,6 +161,7 @@ class _Lane:
 
     def reset(self) -> None:
         self.connection: Any = None
+        self.outage = ""  # why the last job gave up on the server, if it did
         self._busy = threading.Lock()
         self._queue_lock = threading.Lock()
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()

@@ -1,13 +1,15 @@
 """How events and listings become rows, in the same way for every store."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gofer._core import codec
 from gofer._core.store import SessionInfo
-from gofer.errors import Conflict, LeaseLost, StoreError
-from gofer.events import Event, ModelReplied, UserMessage
+from gofer._core.store_listing import check_meta
+from gofer.errors import Conflict, LeaseLost, StoreError, UsageError
+from gofer.events import Event, ModelReplied, SessionStarted, UserMessage
 
 SCHEMA = 1
 # Compiled on first use: the range of surrogates takes a millisecond of every start otherwise.
@@ -84,9 +86,27 @@ def listing(session: str, events: Sequence[Event]) -> dict[str, Any] | None:
 
 
 def info(row: Sequence[Any]) -> SessionInfo:
-    id, agent, user, parent, title, status, seq, created, updated = row
+    """A listing's row, from its columns and the first event of its log."""
+    id, agent, user, parent, title, status, seq, created, updated, first = row
     names = unescape(agent), user and unescape(user), parent or None, unescape(title)
-    return SessionInfo(id, *names, status, int(seq), float(created), float(updated))
+    found = SessionInfo(id, *names, status, int(seq), float(created), float(updated))
+    add_opening(found, first)
+    return found
+
+
+def add_opening(info: SessionInfo, first: bytes | str | None) -> None:
+    """Fill in what has no column. So it is there for all sessions, whichever release wrote them."""
+    with contextlib.suppress(StoreError):  # one damaged log must not hide the others
+        if first and isinstance(opening := codec.decode(first), SessionStarted):
+            info.meta, info.forked_from = opening.meta, opening.forked_from
+
+
+def clues(meta: Mapping[str, Any] | None) -> list[str]:
+    """Texts that a first event with this `meta` is sure to hold, for a database to look for."""
+    check_meta(meta)
+    texts = [text for key, value in (meta or {}).items() for text in (value, key)]
+    # JSON may spell other characters in more than one way.
+    return [t for t in texts if isinstance(t, str) and re.fullmatch(r"[\w .:@/-]+", t, re.ASCII)]
 
 
 def filters(
@@ -94,6 +114,18 @@ def filters(
 ) -> dict[str, str]:
     given = {"status": status, "user": user, "agent": agent, "parent": parent or ""}
     return {column: escape(value) for column, value in given.items() if value is not None}
+
+
+def encode(event: Event) -> bytes:
+    """An event's record. One that would not read back is refused: it would spoil its whole log."""
+    record = codec.encode(event)
+    if type(event) is not SessionStarted:  # whose format a later release may have raised
+        try:
+            codec.decode(record)
+        except StoreError as error:
+            problem = str(error).partition(": ")[2]
+            raise UsageError(f"{type(event).__name__} cannot be stored: {problem}") from None
+    return record
 
 
 def decode(session: str, after: int, records: Iterable[bytes | str]) -> list[Event]:

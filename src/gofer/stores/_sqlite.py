@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from sqlite3 import Connection
-from typing import TypeVar
+from sqlite3 import SQLITE_LIMIT_LENGTH, Connection, DataError
+from typing import Any, TypeVar
 
-from gofer._core import codec
 from gofer._core.store import SessionInfo, Store
+from gofer._core.store_listing import with_meta
 from gofer._util.threads import in_thread
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event
@@ -18,7 +18,7 @@ from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
 
 T = TypeVar("T")
 _FEW_ROWS, _FEW_BYTES = 64, 1 << 16  # more than this is no job for the event loop's thread
-_PAGE_ROWS = 512
+_PAGE_ROWS, _PAGE_BYTES = 512, 1 << 23
 _QUICK_VACUUM_BYTES = 32_000_000
 
 # An event's key is its session's number << 32, plus its position. So a log is one range of the
@@ -61,12 +61,13 @@ INSERT INTO gofer_events VALUES (coalesce((
     SELECT key + 1 FROM gofer_sessions, gofer_leases, gofer_events
     WHERE id = ?1 AND session = ?1 AND holder = ?2 AND key = (number << 32) + ?3 - 1
 ), 'refused'), CAST(?4 AS TEXT))"""
-# Many events as one row: every row takes the GIL anew, and waits for it while a loop is busy.
 _READ = """
-SELECT CAST(group_concat(event, char(10)) AS BLOB) FROM (
-    SELECT event FROM gofer_sessions JOIN gofer_events
-    ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
-    WHERE id = ?1 ORDER BY key LIMIT ?3)"""
+SELECT CAST(event AS BLOB) AS event FROM gofer_sessions JOIN gofer_events
+ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
+WHERE id = ?1 ORDER BY key LIMIT ?3"""
+# Many events as one row: every row takes the GIL anew, and waits for it while a loop is busy.
+_READ_JOINED = f"SELECT CAST(group_concat(event, char(10)) AS BLOB) FROM ({_READ})"
+_FIRST = "(SELECT CAST(event AS BLOB) FROM gofer_events WHERE key = (number << 32) + 1)"
 _ACQUIRE = """
 INSERT INTO gofer_leases VALUES (?1, ?2, ?3 + ?4) ON CONFLICT (session)
 DO UPDATE SET holder = ?2, expires = ?3 + ?4 WHERE expires < ?3 OR holder = ?5"""
@@ -99,13 +100,13 @@ class SQLiteStore(Store):
         if not exists:
             db.executescript(_TABLES)
 
-    async def _write(self, work: Work[T], small: bool = True) -> T:
+    async def _write(self, work: Work[T], small: bool = True, size: int = 0) -> T:
         if small:
             try:
-                return self._writer.now(work, "write")
+                return self._writer.now(work, "write", size)
             except NotNow:
                 pass
-        return await self._writer.later(work, "write")
+        return await self._writer.later(work, "write", size)
 
     async def _look(self, work: Work[T], small: bool = True) -> T:
         if small:
@@ -118,13 +119,14 @@ class SQLiteStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        first, records = events[0].seq, [codec.encode(event) for event in events]
+        first, records = events[0].seq, [_rows.encode(event) for event in events]
         listing, said = _rows.listing(session, events), _rows.said(events)
-        small = sum(map(len, records)) < _FEW_BYTES
+        size = sum(map(len, records)) + len(said)
+        small = size < _FEW_BYTES
         if lease and small and len(records) == 1 and not (sync or listing or said):
             values = session, lease, first, records[0]
             try:
-                self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement")
+                self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", size)
                 return
             except NotNow:
                 pass
@@ -146,23 +148,32 @@ class SQLiteStore(Store):
                 db.execute("INSERT INTO gofer_said VALUES (?, ?)", (key, said))
 
         if sync:
-            await self._writer.later(work, "sync")
+            await self._writer.later(work, "sync", size)
         else:
-            await self._write(work, small)
+            await self._write(work, small, size)
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
-        def page(db: Connection, size: int) -> list[bytes]:
-            [(lines,)] = db.execute(_READ, (session, after + len(records), size)).fetchall()
-            return lines.split(b"\n") if lines else []
+        def first_page(db: Connection) -> list[bytes]:
+            return _joined(db, (session, after, _FEW_ROWS), 16 * _FEW_BYTES)
 
         def rest(db: Connection) -> None:
-            while found := page(db, _PAGE_ROWS):
+            while True:
+                values = session, after + len(records), _PAGE_ROWS
+                try:
+                    found = _joined(db, values, _PAGE_BYTES)
+                except DataError:  # too big to join
+                    found = [record for (record,) in db.execute(_READ, values)]
                 records.extend(found)
+                if len(found) < _PAGE_ROWS:
+                    return
 
-        records: list[bytes] = []
-        records += await self._look(lambda db: page(db, _FEW_ROWS))
-        if len(records) >= _FEW_ROWS:
-            await self._look(rest, small=False)
+        try:
+            records = self._writer.now(first_page, "bare")
+            is_whole = len(records) < _FEW_ROWS
+        except NotNow:
+            records, is_whole = [], False
+        if not is_whole:
+            await self._reader.later(rest, "bare")
         return _rows.decode(session, after, records)
 
     async def heads(self, sessions: Sequence[str]) -> dict[str, int]:
@@ -202,25 +213,36 @@ class SQLiteStore(Store):
         agent: str | None = None,
         parent: str | None = None,
         search: str | None = None,
+        meta: Mapping[str, Any] | None = None,
         limit: int = 50,
         offset: int = 0,
     ) -> list[SessionInfo]:
         equal, words = _rows.filters(status, user, agent, parent), _rows.words(search)
         mentions = f"EXISTS (SELECT 1 FROM gofer_said WHERE {_ITS} AND instr(text, ?))"
-        where = " AND ".join([f"{column} = ?" for column in equal] + [mentions] * len(words))
-        query = f"""SELECT id, agent, user, parent, title, status, {_HEAD}, created, updated
-            FROM gofer_sessions WHERE {where} ORDER BY updated DESC, number DESC LIMIT ? OFFSET ?"""
-        values = *equal.values(), *words, limit, offset
-        rows = await self._look(lambda db: db.execute(query, values).fetchall(), small=False)
-        return [_rows.info(row) for row in rows]
+        clues = _rows.clues(meta)
+        # SQLite cannot know that a user has fewer sessions than a status. A + rules an index out.
+        tests = [f"{'+' * (column == 'status' and bool(user))}{column} = ?" for column in equal]
+        tests += [mentions] * len(words) + [f"instr({_FIRST}, CAST(? AS BLOB))"] * len(clues)
+        query = f"""
+            SELECT id, agent, user, parent, title, status, {_HEAD}, created, updated, {_FIRST}
+            FROM gofer_sessions WHERE {" AND ".join(tests)}
+            ORDER BY updated DESC, number DESC LIMIT ? OFFSET ?"""
+
+        async def page(limit: int, offset: int) -> list[SessionInfo]:
+            values = *equal.values(), *words, *clues, limit, offset
+            rows = await self._look(lambda db: db.execute(query, values).fetchall(), small=False)
+            return [_rows.info(row) for row in rows]
+
+        return await with_meta(page, meta, limit, offset)
 
     async def delete(self, session: str) -> None:
-        await self.erase(session)
+        await self._delete_unscrubbed(session)
+        await self._scrub()
+
+    async def _scrub(self) -> None:
         await self.scrub(_QUICK_VACUUM_BYTES)
 
-    async def erase(self, session: str) -> None:
-        """`delete` without its `scrub`, which one call can do for many sessions."""
-
+    async def _delete_unscrubbed(self, session: str) -> None:
         def work(db: Connection) -> None:
             for id, start in db.execute(_FAMILY, (session,)).fetchall():
                 for table in ("gofer_events", "gofer_said"):
@@ -243,13 +265,9 @@ class SQLiteStore(Store):
             if db.execute(size).fetchall()[0][0] <= most_bytes:
                 db.execute("VACUUM")
 
-        def empty_the_log(db: Connection) -> None:
-            if not checkpoint(db, "TRUNCATE"):
-                raise NotNow
-
         try:
             await self._writer.later(vacuum, "bare")
-            await self._writer.later(empty_the_log, "bare")
+            await self._writer.later(lambda db: checkpoint(db, "TRUNCATE"), "bare")
         except StoreError as error:
             raise StoreError(f"It is deleted, but the file may keep traces. {error}") from None
 
@@ -274,11 +292,21 @@ class SQLiteStore(Store):
                 db.execute("REPLACE INTO gofer_records VALUES (?, ?, ?)", (*place, new))
             return True
 
-        return await self._writer.later(work, "sync")
+        return await self._writer.later(work, "sync", len(old or b"") + len(new or b""))
 
     async def close(self) -> None:
         await in_thread(self._reader.close)
         await in_thread(self._writer.close)
+
+
+def _joined(db: Connection, values: tuple[str, int, int], most_bytes: int) -> list[bytes]:
+    """Some events of a log. Raises `DataError` rather than read more than `most_bytes`."""
+    usual = db.setlimit(SQLITE_LIMIT_LENGTH, most_bytes)
+    try:
+        [(lines,)] = db.execute(_READ_JOINED, values).fetchall()
+    finally:
+        db.setlimit(SQLITE_LIMIT_LENGTH, usual)
+    return lines.split(b"\n") if lines else []
 
 
 def _record(db: Connection, space: str, key: str) -> bytes | None:

@@ -32,7 +32,12 @@ Outcome = tuple[Any, Exception | None]
 LOCK_SECONDS = 30.0
 _IDLE_SECONDS = 20.0
 _SLOW_SECONDS = 0.01
-_WRITES_A_CHECKPOINT = 1000
+_LEAST_SECONDS = 0.05  # that a job waits for a lock, however long it was queued
+_LOG_BYTES = (
+    16 << 20
+)  # of the write-ahead log, which is emptied each time that it has grown so much
+_WRITE_BYTES = _LOG_BYTES // 1000  # what a write adds beside its data: about four pages
+_CHECKPOINT_SECONDS = 0.25  # how long writes wait for readers to let the log be emptied
 _NO_ROOM_FOR_SHM = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
 _creating = threading.Lock()
@@ -46,6 +51,8 @@ class _Job(NamedTuple):
     work: Work[Any]
     mode: Mode
     future: asyncio.Future[Any] | None
+    deadline: float
+    size: int = 0  # the bytes that it writes
 
 
 class SQLiteFile:
@@ -53,7 +60,7 @@ class SQLiteFile:
         self.path = path
         self._prepare = prepare
         self._db: sqlite3.Connection | None = None
-        self._writes = 0
+        self._logged = 0  # bytes since the last checkpoint
         self._used = self._slow_until = 0.0
         self._reset()
         _files.add(self)
@@ -65,7 +72,7 @@ class SQLiteFile:
         self._waiting = 0
         self._serving = False
 
-    def now(self, work: Work[T], mode: Mode) -> T:
+    def now(self, work: Work[T], mode: Mode, size: int = 0) -> T:
         """Do a small job on this thread, or raise `NotNow`."""
         self._used = began = time.monotonic()
         queued = self._waiting and mode != "bare"  # writes keep their order
@@ -76,7 +83,7 @@ class SQLiteFile:
                 raise NotNow
             value = self._commit(self._db, work) if mode == "write" else work(self._db)
             if mode != "bare":
-                self._count(1)
+                self._count(_WRITE_BYTES + size)
             return value
         except sqlite3.Error:
             raise NotNow from None  # the thread waits for the lock, or words the error
@@ -85,9 +92,10 @@ class SQLiteFile:
             if time.monotonic() - began > _SLOW_SECONDS:  # the disk is behind, or a remote one
                 self._slow_until = time.monotonic() + 0.1
 
-    async def later(self, work: Work[T], mode: Mode) -> T:
+    async def later(self, work: Work[T], mode: Mode, size: int = 0) -> T:
+        """Do a job on the connection's thread."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._submit(_Job(work, mode, future))
+        self._submit(_Job(work, mode, future, time.monotonic() + LOCK_SECONDS, size))
         return await future
 
     def close(self) -> None:
@@ -131,7 +139,8 @@ class SQLiteFile:
 
     def _patiently(self, jobs: list[_Job]) -> list[Outcome]:
         # SQLite's own waits grow to 100 ms, which starves a writer beside busy ones.
-        deadline = time.monotonic() + LOCK_SECONDS
+        # Time in the queue counts, so that jobs behind a lock do not wait it out one by one.
+        deadline = max(time.monotonic() + _LEAST_SECONDS, *(job.deadline for job in jobs))
         while True:
             try:
                 with self._lock:
@@ -155,8 +164,9 @@ class SQLiteFile:
         if sync := any(job.mode == "sync" for job in jobs):
             db.execute("PRAGMA synchronous = FULL")
         try:
-            self._count(len(jobs))
-            return self._commit(db, lambda db: [_outcome(job, db) for job in jobs])
+            outcomes = self._commit(db, lambda db: [_outcome(job, db) for job in jobs])
+            self._count(sum(_WRITE_BYTES + job.size for job in jobs))
+            return outcomes
         finally:
             if sync:
                 db.execute("PRAGMA synchronous = NORMAL")
@@ -171,11 +181,11 @@ class SQLiteFile:
             raise
         return value
 
-    def _count(self, writes: int) -> None:
-        self._writes += writes
-        if self._writes >= _WRITES_A_CHECKPOINT:
-            self._writes = 0
-            self._submit(_Job(checkpoint, "bare", None))
+    def _count(self, size: int) -> None:
+        self._logged += size
+        if self._logged >= _LOG_BYTES:
+            self._logged = 0
+            self._submit(_Job(checkpoint, "bare", None, time.monotonic() + _CHECKPOINT_SECONDS))
 
     def _connect(self, locking: str = "NORMAL") -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -188,23 +198,22 @@ class SQLiteFile:
             self._prepare(db)
             for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 0", "secure_delete = ON"):
                 db.execute(f"PRAGMA {pragma}")
-            db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+            db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
             with contextlib.suppress(OSError):  # short-lived processes may each leave a little
-                if os.path.getsize(f"{self.path}-wal") > 16 << 20:
-                    self._writes = _WRITES_A_CHECKPOINT
+                if os.path.getsize(f"{self.path}-wal") > _LOG_BYTES:
+                    self._logged = _LOG_BYTES
         except BaseException:
             db.close()
             raise
         return db
 
 
-def checkpoint(db: sqlite3.Connection, mode: str = "RESTART") -> bool:
-    """Move the write-ahead log into the file; False if another connection was in the way."""
+def checkpoint(db: sqlite3.Connection, mode: str = "RESTART") -> None:
+    """Move the write-ahead log into the file. Raises `NotNow` if a connection is in the way."""
     if db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]:
-        return False
+        raise NotNow
     # The first write to an emptied log syncs its header, so make that write on this thread.
     db.execute("REPLACE INTO gofer_schema SELECT * FROM gofer_schema")
-    return True
 
 
 def _outcome(job: _Job, db: sqlite3.Connection) -> Outcome:

@@ -128,6 +128,27 @@ class StoreSuite:
         _equal(await _ids(store, parent=a), [child])
         _equal(await _ids(store, limit=2), [a, c])
 
+    async def test_sessions_are_found_by_meta(self, store: Any) -> None:
+        store, tenant = open_store(store), _name()
+        metas: list[dict[str, Any]] = [
+            {"tenant": tenant, "seats": 7},
+            {"tenant": tenant, "note": _ODD, "tags": ["a"]},
+            {"tenant": f"{tenant}2", "about": {"tenant": tenant}},
+            {"owner": tenant},
+        ]
+        a, b, *_ = ids = [_name() for _ in metas]
+        for id, meta in zip(ids, metas, strict=True):
+            await store.append(id, _log(_opening(meta=meta, forked_from="origin")))
+        await store.append(a, _log(_message("Hi"), after=1))
+        mine = {"tenant": tenant}
+        found = await store.sessions(meta=mine)
+        _equal([(i.meta, i.forked_from) for i in found], [(meta, "origin") for meta in metas[:2]])
+        _equal(await _ids(store, meta=mine, limit=1, offset=1), [b])
+        _equal(await _ids(store, meta=mine, status="new"), [b])
+        _equal(await _ids(store, meta=mine | {"note": _ODD, "tags": ["a"]}), [b])
+        for seats, expected in ((7, [a]), ("7", [a]), (8, []), (None, [])):
+            _equal(await _ids(store, meta={**mine, "seats": seats}), expected)
+
     async def test_search_finds_what_was_said(self, store: Any) -> None:
         store, id, user = open_store(store), _name(), _name()
         await store.append(id, _log(_opening(user=user), _message("Straße in ÖREBRO, 東京都")))

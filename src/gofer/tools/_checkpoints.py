@@ -1,13 +1,15 @@
 """Records what each changing call does to the workspace's files."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from gofer import Extension, GoferError, Run, ToolResult, ToolUse
 from gofer._core.extension import NextTool
 from gofer._util.threads import in_thread, spawn
+from gofer.errors import StoreError
 
 logger = logging.getLogger("gofer")
 
@@ -31,20 +33,32 @@ class Checkpoints(Extension):
         born, seq = top.state.events[0].at, top.state.seq
         recording = Snapshot(top.session_id, born, seq, run.workspace, path, use.name)
         try:
-            await _whole(recording.before)
+            await _whole(in_thread(recording.before))
             return await proceed(use)
         finally:
-            await _whole(recording.after)
+            await _whole(_finish(recording.after, top))
 
     def for_subagent(self, run: Run) -> Extension:
         return Checkpoints()
 
 
-async def _whole(step: Callable[[], Any]) -> None:
+async def _finish(after: Callable[[], None], run: Run) -> None:
+    """Take the second look. If the session was deleted meanwhile, keep nothing of either."""
+    from gofer._core.store_cleanup import forget_undo
+
+    try:
+        await in_thread(after)
+    finally:
+        with contextlib.suppress(StoreError):  # the call's end meets the same fault
+            if not await run.store.heads([run.session_id]):
+                await in_thread(forget_undo, run.session_id)
+
+
+async def _whole(step: Coroutine[Any, Any, None]) -> None:
     """A cancel waits for the step, and a failed step does not fail the call."""
     import sqlite3
 
-    task = spawn(in_thread(step))
+    task = spawn(step)
     try:
         await asyncio.shield(task)
     except asyncio.CancelledError:

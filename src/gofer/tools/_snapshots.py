@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from gofer._config.settings import home
+from gofer._core.store_cleanup import forget_undo, undo_file
 from gofer._sandbox.paths import is_secret
 from gofer.errors import GoferError
 from gofer.tools._confine import locate, open_file, own_folder
@@ -34,14 +34,7 @@ CREATE TABLE IF NOT EXISTS mirror.contents (root, path, data, UNIQUE (root, path
 """
 
 
-def forget(session: str) -> None:
-    """Erase a session's undo data, its sub-agents' included."""
-    for path in file_of(session).parent.glob(f"{file_of(session).stem}.*"):
-        path.unlink(missing_ok=True)
-
-
-def file_of(session: str) -> Path:
-    return home() / "checkpoints" / f"{hashlib.sha256(session.encode()).hexdigest()[:32]}.db"
+forget, file_of = forget_undo, undo_file
 
 
 @contextlib.contextmanager

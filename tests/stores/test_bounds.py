@@ -1,0 +1,77 @@
+"""Big logs and silent servers cost what they must, and no more."""
+
+import asyncio
+import os
+import socket
+import sqlite3
+import threading
+
+import pytest
+
+from gofer import Media, Session
+from gofer.errors import StoreError, UsageError
+from gofer.events import CallWaiting, Pending
+from gofer.stores import _remote, open_store
+
+
+async def test_sqlite_reads_a_log_that_is_bigger_than_its_longest_value(monkeypatch):
+    connect = sqlite3.connect
+
+    def with_a_low_limit(*args, **options):
+        db = connect(*args, **options)
+        db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000_000)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", with_a_low_limit)
+    session = Session(None, "chat", "sqlite:///big.db")
+    for n in range(6):
+        await session.send([str(n), Media("application/pdf", bytes(2_000_000))])
+    for n in range(600):
+        await session.send(str(n))
+    assert await session.store.read("chat") == await session.events()
+    assert len(await session.store.read("chat", 5)) == 602
+
+
+async def test_an_event_that_would_not_read_back_is_refused(url):
+    await (session := Session(None, "chat", url)).send("Hi")
+    question = Pending("1", "confirmation", "pay", {})
+    with pytest.raises(UsageError, match=r"CallWaiting cannot be stored.*confirmation"):
+        await session.store.append("chat", [CallWaiting("1", (question,), seq=3)])
+    assert len(await session.store.read("chat")) == 2
+
+
+async def test_the_write_ahead_log_is_bounded_in_bytes():
+    session, sizes = Session(None, "chat", "sqlite:///big.db"), []
+    for _ in range(30):
+        await session.send(Media("image/png", bytes(1_500_000)))
+        sizes.append(os.path.getsize("big.db-wal"))
+    assert max(sizes) < 25_000_000 < os.path.getsize("big.db")
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["redis://127.0.0.1:{}?socket_timeout=0.3", "postgresql://127.0.0.1:{}?connect_timeout=2"],
+)
+async def test_calls_queued_behind_a_silent_server_fail_together(url, monkeypatch):
+    monkeypatch.setattr(_remote, "RETRY_SECONDS", 0.1)
+    accepted = []
+
+    def accept():
+        with pytest.raises(OSError):
+            while True:
+                accepted.append(silent.accept()[0])
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        threading.Thread(target=accept, daemon=True).start()
+        store = open_store(url.format(silent.getsockname()[1]))
+        calls = (store.read("one") for _ in range(40))
+        failures = await asyncio.gather(*calls, return_exceptions=True)
+        attempts = len(accepted)
+        assert {type(failure) for failure in failures} == {StoreError}
+        assert attempts < 10
+        with pytest.raises(StoreError):
+            await store.read("one")
+        assert len(accepted) > attempts  # a new call tries again
+        silent.shutdown(socket.SHUT_RDWR)
+    for connection in accepted:
+        connection.close()
