@@ -56,6 +56,6 @@ async def test_the_sample_database_opens_and_goes_on():
 def test_every_stored_kind_has_a_sample_and_is_documented_with_its_fields(kind):
     lines = [line for path in SAMPLES.glob("*.jsonl") for line in path.read_bytes().splitlines()]
     assert kind in {type(codec.decode(line)) for line in lines}
-    page = (ROOT / "docs" / "format.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "format.md").read_text("utf-8")
     row = re.search(rf"^\| `{kind.type}` \|(.*?)\|", page, re.M)
     assert set(re.findall(r"\w+", row[1])) == set(kind.__struct_fields__) - {"seq", "at"}

@@ -73,7 +73,7 @@ class Store(ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         """Give `meta` to a `sessions` method that does not take it."""
         super().__init_subclass__(**options)
-        if not knows_meta(cls.sessions, super(cls, cls).sessions):
+        if not knows_meta(cls.sessions, super(cls, cls).sessions):  # type: ignore[misc]
             cls.sessions = adding_meta(cls.sessions)  # type: ignore[method-assign, assignment]
 
     @abstractmethod

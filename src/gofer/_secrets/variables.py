@@ -51,7 +51,8 @@ class Variables:
         self._until = monotonic() + _PAUSE * len(found)
 
     def _learn(self, environment: dict[str, str]) -> None:
-        secrets, ordinary = set(), set()
+        secrets: set[str] = set()
+        ordinary: set[str] = set()
         for name, value in (*environment.items(), *self._dotenv.items()):
             value = value.strip()
             if _is_listed(name, self._not_secret):

@@ -1,7 +1,7 @@
 """Typed values in one space of a store's records."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import msgspec
 
@@ -23,9 +23,11 @@ class Records(Generic[T]):
     `Records[str | Grant]`.
     """
 
-    def __init__(
-        self, store: "Store", space: str, kind: type[T] | Any, *, binary: bool = False
-    ) -> None:
+    @overload
+    def __init__(self, store: "Store", space: str, kind: type[T], *, binary: bool = False): ...
+    @overload
+    def __init__(self, store: "Store", space: str, kind: object, *, binary: bool = False): ...
+    def __init__(self, store: "Store", space: str, kind: Any, *, binary: bool = False) -> None:
         self._store = store
         self._space = space
         self._format = msgspec.msgpack if binary else msgspec.json
