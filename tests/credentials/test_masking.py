@@ -2,11 +2,12 @@ import html
 import json
 import os
 import random
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
-from gofer import Agent, GoferError, Session, _secrets, credentials
+from gofer import Agent, GoferError, Session, _secrets, configure, credentials
 from gofer._secrets import StreamMasker, mask_message
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
@@ -21,7 +22,8 @@ PEM = (
 def nothing_known(monkeypatch):
     known = _secrets.Known()
     monkeypatch.setattr(_secrets, "_known", known)
-    monkeypatch.setattr(_secrets, "_variables", _secrets.Variables(known))
+    monkeypatch.setattr(_secrets, "_variables", variables := _secrets.Variables(known))
+    monkeypatch.setattr("gofer._config.settings.configure_masking", variables.configure)
 
 
 async def seen(value, user=None):
@@ -136,6 +138,21 @@ async def test_a_secret_that_a_tool_has_just_set_is_masked(before, monkeypatch):
         return TOKEN
 
     assert await seen(rotate) == "[secret]"
+
+
+async def test_settings_name_the_exceptions(monkeypatch):
+    monkeypatch.setenv("DEMO_KEY", "shown-in-every-demo")
+    monkeypatch.setenv("LICENCE", "plain words")
+    assert await seen("shown-in-every-demo, plain words") == "[secret], plain words"
+    configure(masking={"secret": ["licence"], "not_secret": ["DEMO_*"]})
+    assert await seen("shown-in-every-demo, plain words") == "shown-in-every-demo, [secret]"
+
+
+async def test_a_key_in_dotenv_is_masked_in_the_first_message():
+    Path(".env").write_text(f"SHOP_API_KEY={TOKEN}\nMAIL_TOKEN=your-token-here\n")
+    model = ScriptedModel("Done")
+    await Agent(model).run(f"Is {TOKEN} like your-token-here?")
+    assert model.requests[0].messages[0].text == "Is [secret] like your-token-here?"
 
 
 async def test_a_users_secret_garbles_nothing_of_another_user():

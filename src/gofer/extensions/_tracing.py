@@ -1,12 +1,16 @@
-"""OpenTelemetry spans in the GenAI conventions. They hold no prompts, arguments or results."""
+"""OpenTelemetry spans in the GenAI conventions."""
 
+import contextlib
 from typing import Any
 
 from gofer import Event, Extension, Reply, Request, Run, ToolResult, ToolUse
+from gofer._config import prices
 from gofer._core.extension import NextModel, NextTool
+from gofer._secrets import mask
 from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
-from gofer.events import RunEnded
+from gofer.events import ModelReplied, RunEnded, Spent
+from gofer.extensions import _span_content
 
 try:
     from opentelemetry import trace
@@ -23,21 +27,37 @@ _PROVIDERS = {
 _OPTIONS = ("temperature", "top_p", "max_tokens")
 
 
+class _Spans:
+    """What is open for one run."""
+
+    def __init__(self, agent: trace.Span) -> None:
+        self.agent = agent
+        self.charges: list[Event] = []
+
+
 class Tracing(Extension):
-    """Spans go to `provider`, or else to the application's global tracer provider."""
+    """OpenTelemetry spans for runs, model calls and tool calls, with the user, tokens and cost.
+
+        agent = Agent("claude-sonnet-4", extensions=[Tracing()])
+
+    Spans go to `provider`, or else to the application's global tracer provider. They hold prompts,
+    replies, arguments and results only with `content`, and then with known secrets masked.
+    """
 
     order = 80  # outside the retries: the conventions want one span for all attempts
 
-    def __init__(self, provider: trace.TracerProvider | None = None) -> None:
+    def __init__(
+        self, provider: trace.TracerProvider | None = None, *, content: bool = False
+    ) -> None:
+        self._content = content
         self._tracer = trace.get_tracer("gofer", tracer_provider=provider)
 
     async def start(self, run: Run) -> None:
         name = run.agent.name
         attributes = _about("invoke_agent", run) | _model(run.model.name)
         attributes |= {"gen_ai.agent.name": name} if name else {}
-        run.data[self] = self._tracer.start_span(
-            f"invoke_agent {name}".strip(), attributes=attributes
-        )
+        span = self._tracer.start_span(f"invoke_agent {name}".strip(), attributes=attributes)
+        run.data[self] = _Spans(span)
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
         attributes = _about("chat", run) | _model((request.model or run.model).name)
@@ -45,21 +65,16 @@ class Tracing(Extension):
         attributes |= {f"gen_ai.request.{key}": options[key] for key in _OPTIONS if key in options}
         name = f"chat {attributes['gen_ai.request.model']}"
         with self._span(run, name, attributes, trace.SpanKind.CLIENT) as span:
+            if self._content and span.is_recording():
+                span.set_attributes(_span_content.of_request(request))
             try:
                 reply = await proceed(request)
             except Exception as error:
                 _fail(span, type(error).__name__)
                 raise
-            usage = reply.usage
-            span.set_attributes(
-                {
-                    "gen_ai.response.finish_reasons": [reply.stop_reason],
-                    "gen_ai.usage.input_tokens": usage.input_tokens,
-                    "gen_ai.usage.output_tokens": usage.output_tokens,
-                    "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
-                    "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
-                }
-            )
+            if span.is_recording():
+                span.set_attributes(_reply(reply, (request.model or run.model).name))
+                span.set_attributes(_span_content.of_reply(reply) if self._content else {})
             return reply
 
     around_aside = around_model
@@ -73,33 +88,63 @@ class Tracing(Extension):
         with self._span(
             run, f"execute_tool {use.name}", attributes, trace.SpanKind.INTERNAL
         ) as span:
+            if with_content := self._content and span.is_recording():
+                arguments = _span_content.as_json(use.arguments, are_arguments=True)
+                span.set_attribute("gen_ai.tool.call.arguments", arguments)
             result = await proceed(use)
+            if with_content:
+                span.set_attribute(
+                    "gen_ai.tool.call.result", _span_content.encodable(mask(result.text))
+                )
             if result.outcome not in ("completed", "waiting"):
                 _fail(span, type(result.error).__name__ if result.error else result.outcome)
             return result
 
     def on_event(self, run: Run, event: Event) -> None:
-        if isinstance(event, RunEnded) and (span := run.data.get(self)):
-            span.set_attribute("gofer.status", event.status)
+        if (spans := run.data.get(self)) is None:
+            return
+        if isinstance(event, ModelReplied | Spent):
+            spans.charges.append(event)
+        elif isinstance(event, RunEnded):
+            spans.agent.set_attribute("gofer.status", event.status)
             if event.status == "failed":
-                _fail(span, "failed")
+                _fail(spans.agent, "failed")
 
     async def finish(self, run: Run) -> None:
-        if span := run.data.pop(self, None):
-            span.end()
+        if (spans := run.data.pop(self, None)) is None:
+            return
+        with contextlib.suppress(UsageError):  # a slip in [prices] is reported where they count
+            if spans.agent.is_recording() and (cost := prices.cost_of(spans.charges)) is not None:
+                spans.agent.set_attribute("gofer.cost", cost)
+        spans.agent.end()
 
     def for_subagent(self, run: Run) -> Extension:
         return self
 
     def _span(self, run: Run, name: str, attributes: dict[str, Any], kind: trace.SpanKind) -> Any:
-        parent = trace.set_span_in_context(run.data[self])
+        parent = trace.set_span_in_context(run.data[self].agent)
         return self._tracer.start_as_current_span(
             name, parent, kind, attributes, record_exception=False, set_status_on_exception=False
         )
 
 
 def _about(operation: str, run: Run) -> dict[str, Any]:
-    return {"gen_ai.operation.name": operation, "gen_ai.conversation.id": run.session_id}
+    about = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": run.session_id}
+    return about if run.user is None else about | {"user.id": _span_content.encodable(run.user)}
+
+
+def _reply(reply: Reply, model: str) -> dict[str, Any]:
+    usage, cost = reply.usage, reply.cost
+    if cost is None:
+        with contextlib.suppress(UsageError):
+            cost = prices.cost(reply.message.origin or model, usage)
+    return {
+        "gen_ai.response.finish_reasons": [reply.stop_reason],
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    } | ({} if cost is None else {"gen_ai.usage.cost": cost})  # the name that backends read
 
 
 def _model(name: str) -> dict[str, Any]:
