@@ -11,7 +11,7 @@ from gofer import Agent, Session, _sandbox
 from gofer.testing import ScriptedModel, call
 from gofer.tools import Checkpoints
 from gofer.tools._undo import undo
-from tests.support.tools import put
+from tests.support.tools import ends, put
 
 
 def git(*words):
@@ -76,6 +76,13 @@ async def test_notes_come_from_the_repositorys_root_down(tmp_path, monkeypatch):
     put({"r/AGENTS.md": "Long. " * 10_000})
     prompt = await prompt_in("r/p/api")
     assert "Own." in prompt and "is cut" in prompt and len(prompt) < 17_000
+
+
+async def test_the_first_read_in_a_folder_with_its_own_notes_points_to_them():
+    put({"web/AGENTS.md": "Use tabs.", "web/src/a": "a", "web/b": "b"})
+    model = ScriptedModel(call("read", path="web/src/a"), call("read", path="web/b"), ".")
+    first, second = ends(await Agent(model, tools=["read"]).run("Go."))
+    assert first.text.startswith("a\n[web/AGENTS.md has instructions") and second.text == "b"
 
 
 async def test_a_worktree_has_its_own_branch(repository):

@@ -178,7 +178,7 @@ class Chat:
         """Send the messages typed meanwhile. A command waits for the end of the turn."""
         entered = self._typing.entered
         while entered and not entered[0].startswith(("/", "!")):
-            self._view().said(line := entered.pop(0))
+            self._typing.sent.append(line := entered.pop(0))
             await self._session.send(await in_thread(self._message, line), by=person())
 
     def _use(self, launch: Launch, session: Session[Any]) -> None:

@@ -19,6 +19,7 @@ class Typing:
 
     def __init__(self, on_enter: Callable[[], None]) -> None:
         self.entered: list[str] = []
+        self.sent: list[str] = []  # until the view has shown them
         self.draft = ""
         self._on_enter = on_enter
         self._timer: asyncio.TimerHandle | None = None

@@ -78,6 +78,8 @@ class ChatView(Trace):
             case FileChanged() if not event.was_shown:
                 self._console.print(coloured_diff(event.diff, _DIFF_LINES))
         super().show(event, depth)
+        while self._typing.sent and isinstance(event, ev.ToolEnded | ev.RunStarted):
+            self.said(self._typing.sent.pop(0))
 
     def replay(self, events: Sequence[Event]) -> None:
         """Show the end of an earlier conversation."""

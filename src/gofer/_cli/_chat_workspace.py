@@ -132,7 +132,7 @@ def uncommitted_changes(workspace: Path) -> str | None:
     listed = output("ls-files", "-z", "--others", "--exclude-standard").split("\0")
     new = [path for path in listed if path and not is_secret(path)]
     shown = [path for path in new if os.path.isfile(workspace / path)][:_MOST_NEW_FILES]
-    pieces = [output(*diff, base, "--", ".")]
+    pieces = [output(*diff, "--relative", base)]
     pieces += [output(*diff, "--no-index", "--", os.devnull, path) for path in shown]
     if len(new) > len(shown):
         pieces.append(f"({len(new) - len(shown):,} more new files)")

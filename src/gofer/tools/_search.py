@@ -33,7 +33,7 @@ class Grep(Tool):
     name = "grep"
     description = (
         "Search files for a regex; (?i) ignores case. Gives up to 200 path:line:text. "
-        "Skips what git ignores, unless it is the path."
+        "Skips what .gitignore names, unless it is the path."
     )
     input_schema = arguments({"pattern": TEXT}, path=TEXT, glob=TEXT)
     effect = "read"

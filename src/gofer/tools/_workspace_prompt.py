@@ -5,7 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from gofer import Context, Event, Extension, GoferError, Run
+from gofer import Context, Event, Extension, GoferError, Run, ToolResult, ToolUse
+from gofer._core.extension import NextTool
 from gofer._secrets import mask
 from gofer._util.textfile import entries, to_text
 from gofer._util.threads import in_thread
@@ -13,6 +14,7 @@ from gofer.events import Feedback
 from gofer.tools import _git
 from gofer.tools._confine import added_folders, locate, open_file
 from gofer.tools._file_text import NOT_UTF8, STRAY, visible
+from gofer.tools._read import Read
 
 MAX_NOTES = 16_000  # characters
 _MOST_CHANGES = 8
@@ -42,6 +44,30 @@ class WorkspacePrompt(Extension):
         began = _day(run.state.events[0].at)
         run.add_system_context("\n".join([*_place(run, began), *await _git_state(run, top)]))
         await _announce_new_day(run, began)
+
+    async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
+        """The first file that is read below a folder with its own instructions points to them."""
+        result = await proceed(use)
+        if not isinstance(use.tool, Read) or not result.ok or run.model.small:
+            return result
+        if use.id not in run.state.calls:  # a workflow's step must get the file's text alone
+            return result
+        told: set[str] = run.data.setdefault(self, set())
+        notes = _notes_below(run.workspace, use.input["path"], told)
+        hints = (f"[{path} has instructions for this folder. Read it.]" for path in notes)
+        return result.replace(text="\n".join([result.text, *hints]))
+
+
+def _notes_below(workspace: Path, path: str, told: set[str]) -> list[str]:
+    real = (workspace / os.path.expanduser(path)).resolve()
+    found = []
+    for folder in reversed(real.parents):
+        if workspace in folder.parents and str(folder) not in told:
+            told.add(str(folder))
+            files = (folder / name for name in ("AGENTS.md", "CLAUDE.md"))
+            if (notes := next(filter(os.path.isfile, files), real)) != real:
+                found.append(notes.relative_to(workspace).as_posix())
+    return found
 
 
 def _place(run: Run, day: str) -> list[str]:
