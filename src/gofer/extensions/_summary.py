@@ -146,7 +146,7 @@ def _skills(run: Run, recent: list[Message], tokens: int) -> list[str]:
         if not arguments.get("offset") and str(arguments.get("file", "")).lower() in _MAIN_FILE
     ]
     for said in run.state.all(UserMessage):
-        loads += [(said.seq, *found) for found in _CALLED_SKILL.findall(said.text)]
+        loads += [(said.seq, name, text) for name, text in _CALLED_SKILL.findall(said.text)]
     still_there = "".join(message.text for message in recent)
     notes = {}
     for _, name, text in sorted(loads, reverse=True):
