@@ -16,7 +16,7 @@ from gofer import _plugins
 from gofer._cli import main
 from gofer._config import settings
 from gofer._core.function_tool import FunctionTool
-from gofer._session import RunOptions
+from gofer._core.options import RunOptions
 from tests.support import needs
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")

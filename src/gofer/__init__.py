@@ -7,18 +7,19 @@ if TYPE_CHECKING:
     from gofer._agent import Agent
     from gofer._config.settings import configure
     from gofer._core.context import Context
-    from gofer._core.extension import Ask, Extension, ToolUse
+    from gofer._core.extension import Ask, Extension, NextModel, NextTool, ToolUse
     from gofer._core.function_tool import tool
     from gofer._core.model import Model, Prompt, Request
     from gofer._core.result import Result
     from gofer._core.run import Run
     from gofer._core.store import Store
     from gofer._core.tool import Tool, ToolResult
+    from gofer._core.workflow import workflow
     from gofer._project.registry import ToolRegistry
     from gofer._runner import Runner
     from gofer._session import Session
     from gofer._util.threads import run_sync
-    from gofer.errors import Denied, GoferError
+    from gofer.errors import Denied, GoferError, Retry
     from gofer.events import Event, Pending
     from gofer.extensions import Budget, Compactor, Evaluator
     from gofer.messages import Media, Message, Reply, Usage
@@ -38,11 +39,14 @@ __all__ = [
     "Media",
     "Message",
     "Model",
+    "NextModel",
+    "NextTool",
     "Pending",
     "Prompt",
     "Reply",
     "Request",
     "Result",
+    "Retry",
     "Run",
     "Runner",
     "Session",
@@ -56,13 +60,15 @@ __all__ = [
     "model",
     "run_sync",
     "tool",
+    "workflow",
 ]
 
 # Each name is imported on first use, so that the command starts quickly.
 _HOMES = {
     "_agent": "Agent",
     "_core.context": "Context",
-    "_core.extension": "Extension Ask ToolUse",
+    "_core.extension": "Extension Ask ToolUse NextModel NextTool",
+    "_core.workflow": "workflow",
     "_core.function_tool": "tool",
     "_core.model": "Model Request Prompt",
     "_core.run": "Run",
@@ -74,7 +80,7 @@ _HOMES = {
     "_session": "Session",
     "_config.settings": "configure",
     "_util.threads": "run_sync",
-    "errors": "GoferError Denied",
+    "errors": "GoferError Denied Retry",
     "events": "Event Pending",
     "extensions": "Budget Compactor Evaluator",
     "messages": "Message Media Reply Usage",

@@ -7,101 +7,169 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, cast, overload
 
 from gofer import _plugins
+from gofer._core import options as given
 from gofer._core.context import Context
+from gofer._core.direct_replies import FinalResults, NoModel, RunsWorkflow
 from gofer._core.extension import Extension
 from gofer._core.function_tool import FunctionTool
 from gofer._core.model import Model
 from gofer._core.result import Output, Result
 from gofer._core.tool import Tool, ToolResult
 from gofer._core.toolbox import Toolbox
+from gofer._core.workflow import Workflow
 from gofer._secrets import mask
-from gofer._session import RunOptions, Session
+from gofer._session import Session, Task
+from gofer._util import threads
 from gofer._util.hints import did_you_mean
-from gofer._util.threads import run_sync
 from gofer._util.validate import expect, names_its_keywords, seconds
 from gofer.errors import UsageError
 from gofer.events import Event
-from gofer.messages import Input
+from gofer.messages import Message
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from gofer.extensions import Budget, Compactor
 
 T = TypeVar("T")
 _HINTS = {
     **dict.fromkeys(("system", "system_prompt", "prompt"), 'Did you mean "instructions"?'),
     **dict.fromkeys(("temperature", "max_tokens", "top_p", "thinking"), "Put it in options={...}."),
-    **dict.fromkeys(("before_tool", "after_tool", "before_llm", "after_llm"), "Use hooks={...}."),
+    **dict.fromkeys(given.HookTable.__annotations__, "Use hooks={...}."),
+    **dict.fromkeys(("max_iterations", "max_steps"), "Use max_turns=10."),
+    **dict.fromkeys(("deps", "deps_type"), "Give deps=... to run, Session or Runner."),
+    "input_guardrails": 'Use hooks={"check_input": ...}.',
+    "output_guardrails": 'Use hooks={"check_output": ...}.',
     "evaluator": "Use extensions=[Evaluator(...)].",
 }
 _LOGGED = ("model", "provider", "workspace")
 _TYPES = (
-    (("instructions", "name", "description"), str, "a string"),
+    (("name", "description"), str, "a string"),
     (("provider",), str | None, "a string"),
     (("options", "config"), Mapping, "a dict"),
     (("parallel_tools",), bool | None, "True or False"),
     (("workspace",), str | PathLike | None, "a path"),
+    (("workflow",), Workflow | None, "an async def with @workflow"),
 )
+_FINAL_RESULTS = FinalResults()
 
 
 class _Default(str):
     """Lets a host tell a mode that nobody chose from the same mode written out."""
 
 
+class _RunOptions(given.RunOptions, total=False):
+    deps: Any
+    history: Iterable[Message | Mapping[str, Any]] | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Agent(Generic[Output]):
-    """What is left at None comes from the settings."""
+    """A model with instructions, tools and a policy. It holds no conversation: a `Session` does.
+
+        agent = Agent("claude", instructions="You handle refunds.", tools=[refund])
+        result = await agent.run("Refund order 7.")
+        print(result.text)
+
+    What is left at None comes from the settings.
+
+    Args:
+        model: A name such as "openai:gpt-5", an alias such as "claude", or a `Model`.
+        instructions: The system prompt: text, a function of the `Context`, or a list of these.
+        tools: Functions, tools, workflows, sub-agents, or the names of built-in tools.
+        skills: Skills, by name or folder.
+        name: What sessions, handoffs and runners call it.
+        description: What another agent's model is told of it.
+        provider: The provider of a model whose name does not say.
+        fallback: Models to try, in order, when the first fails.
+        options: Model options such as temperature, max_tokens, thinking and tool_choice.
+        output: The type or JSON Schema of its answers.
+        approval: A mode, or a table of rules, that says which calls need a person.
+        max_turns: The most model turns in one run.
+        parallel_tools: Whether calls that only read run together.
+        tool_timeout: Seconds after which a call is given up.
+        budget: Caps on money, tokens, time and turns.
+        compactor: How a long conversation is shortened; False turns that off.
+        hooks: Functions by hook name, or an object with such methods. Guardrails are hooks too.
+        extensions: `Extension`s that take part in its runs.
+        config: Values that its tools read from `context.config`.
+        workspace: The folder that the file tools and the shell work in.
+        schedule: When `gofer serve` runs it.
+        handoffs: Agents, or their names, that the model may give the conversation to.
+        workflow: A workflow that answers in place of the model, under this agent's policy.
+    """
 
     model: str | Model | None = None
     _: dataclasses.KW_ONLY
-    instructions: str = ""
-    tools: Sequence[Any] = ()
+    instructions: "given.Instruction | Sequence[given.Instruction]" = ""
+    tools: "Sequence[given.ToolLike]" = ()
     skills: Sequence[Any] = ()
     name: str = ""
     description: str = ""
     provider: str | None = None
     fallback: Sequence[str | Model] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
-    output: type[Output] | dict[str, Any] | None = None
-    approval: str | bool | Mapping[str, Any] = _Default("full_access")
+    output: "TypeForm[Output] | dict[str, Any] | None" = None
+    approval: given.Mode | bool | given.ApprovalRules = cast(  # noqa: RUF009
+        given.Mode, _Default("full_access")
+    )
     max_turns: int | None = None
     parallel_tools: bool | None = None
     tool_timeout: float | None = None
-    budget: "Budget | Mapping[str, Any] | None" = None
-    compactor: "Compactor | Mapping[str, Any] | bool | None" = None
-    hooks: Mapping[str, Any] = field(default_factory=dict)
+    budget: "Budget | given.BudgetTable | None" = None
+    compactor: "Compactor | given.CompactorTable | bool | None" = None
+    hooks: given.HookTable | given.HookObject = field(default_factory=given.HookTable)
     extensions: Sequence[Extension] = ()
     config: Mapping[str, Any] = field(default_factory=dict)
     workspace: str | Path | None = None
     schedule: str | Mapping[str, Any] | None = None
+    handoffs: "Sequence[Agent[Any] | str]" = ()
+    workflow: "Workflow[..., Output] | None" = None
+    _extensions: ClassVar[list[Extension]]
     _loaded: ClassVar[dict[str, str] | None] = None  # see `RunStarted.loaded`
 
     def __post_init__(self) -> None:
-        for name in ("tools", "skills", "fallback", "extensions"):
+        for name in ("tools", "skills", "fallback", "extensions", "handoffs"):
             value = getattr(self, name)
             many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
             items = () if value is None else tuple(value) if many else (value,)
             object.__setattr__(self, name, items)
+        self._validate()
+        if self.workflow:
+            object.__setattr__(self, "name", self.name or self.workflow.name)
+            object.__setattr__(self, "description", self.description or self.workflow.description)
+        # Made now, so that a wrong tool or rule is reported here and not at the first run.
+        object.__setattr__(self, "_extensions", self._make_extensions())
+
+    def _validate(self) -> None:
         for names, kinds, wanted in _TYPES:
             for name in names:
                 expect(getattr(self, name), kinds, name, wanted)
+        if not all(isinstance(part, str) or callable(part) for part in self._instruction_parts):
+            wanted = "a string, a function of the context, or a list of these"
+            raise UsageError(f"instructions must be {wanted}, not {self.instructions!r:.80}.")
         seconds(self.tool_timeout, "tool_timeout")
         if self.max_turns is not None and (type(self.max_turns) is not int or self.max_turns < 1):
             raise UsageError(f"max_turns must be a whole number above 0, not {self.max_turns!r}.")
         for extension in self.extensions:
             if not isinstance(extension, Extension):
                 raise UsageError(f"{extension!r} is not an instance of Extension.")
-        self._extensions  # noqa: B018 (a wrong tool or rule is reported now, not at the first run)
+        for target in self.handoffs:
+            expect(target, Agent | str, "A handoff", "an Agent or its name")
+        targets = [each if isinstance(each, str) else each.name for each in self.handoffs]
+        if not all(targets) or len(set(targets)) < len(targets):
+            raise UsageError('Each agent in handoffs needs a name of its own: Agent(name="...").')
 
     @classmethod
     def load(cls, name: str | Path, **overrides: Any) -> "Agent[Any]":
         """The agent in `agents/NAME/` or `app/agents/NAME/`, a built-in one, or a folder's."""
-        for key in overrides.keys() & {"mode", "defaults"}:  # these two are the command's own
-            raise UsageError(f'Agent has no "{key}". Give its arguments, such as approval=...')
         from gofer._project.agents import load_agent
 
+        if own := overrides.keys() & {"mode", "defaults"}:  # these two are the command's own
+            raise UsageError(f'Agent has no "{min(own)}". Give its arguments, such as approval=...')
         agent = load_agent(name, **overrides)
         storable = all(key in _LOGGED and type(value) is str for key, value in overrides.items())
         if storable and name == agent.name:
@@ -109,6 +177,7 @@ class Agent(Generic[Output]):
         return agent
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these arguments changed, such as another model for a test."""
         return dataclasses.replace(self, **changes)
 
     async def delegate(self, task: str, context: Context) -> ToolResult:
@@ -117,35 +186,69 @@ class Agent(Generic[Output]):
 
         return await delegate(self, task, context)
 
+    def execute(self, message: str, context: Context) -> Any:
+        """Override this, sync or async, to answer each message with code of your own.
+
+        What it returns is the answer. `await super().execute(message, context)` asks the model,
+        as a step that sees only that message. It is not run again after a crash; a `@workflow` is.
+        """
+        values = {each.name: getattr(self, each.name) for each in dataclasses.fields(Agent)}
+        # The run's own policy binds the step already.
+        values |= {"approval": "full_access", "hooks": {}, "budget": None, "extensions": ()}
+        return context.call(Agent(**values), message)
+
     @overload
     async def run(
-        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+        self, prompt: Task, *, output: "TypeForm[T]", **options: Unpack[_RunOptions]
     ) -> Result[T]: ...
     @overload
     async def run(
-        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+        self, prompt: Task, *, output: dict[str, Any] | None = None, **options: Unpack[_RunOptions]
     ) -> Result[Output]: ...
-    async def run(self, prompt: Input, **options: Any) -> Result[Any]:
-        """Run a new session in memory."""
-        result: Result[Any] = await Session(self).run(prompt, **options)
+    async def run(self, prompt: Task, **options: Any) -> Result[Any]:
+        """Run a new session in memory; `result.session` goes on with it.
+
+        It takes the options of `Session.run`, and `deps` and `history` as `Session` does.
+        """
+        result: Result[Any] = await self._session(options).run(prompt, **options)
         return result
 
     @overload
     def run_sync(
-        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+        self,
+        prompt: Task,
+        *,
+        output: "TypeForm[T]",
+        inline_tools: bool = False,
+        **options: Unpack[_RunOptions],
     ) -> Result[T]: ...
     @overload
     def run_sync(
-        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+        self,
+        prompt: Task,
+        *,
+        output: dict[str, Any] | None = None,
+        inline_tools: bool = False,
+        **options: Unpack[_RunOptions],
     ) -> Result[Output]: ...
-    def run_sync(self, prompt: Input, **options: Any) -> Result[Any]:
-        result: Result[Any] = run_sync(self.run(prompt, **options))
+    def run_sync(self, prompt: Task, *, inline_tools: bool = False, **options: Any) -> Result[Any]:
+        """`run`, from blocking code. With `inline_tools`, sync tools run on this thread."""
+        result: Result[Any] = threads.wait_for(self.run(prompt, **options), inline=inline_tools)
         return result
 
     def stream(
-        self, prompt: Input, *, output: Any = None, **options: Unpack[RunOptions]
+        self, prompt: Task, *, output: Any = None, **options: Unpack[_RunOptions]
     ) -> AsyncIterator[Event]:
-        return Session(self).stream(prompt, output=output, **options)
+        """`run`, as events and deltas while they happen. Leaving early cancels the run."""
+        rest: dict[str, Any] = {**options}
+        return self._session(rest).stream(prompt, output=output, **rest)
+
+    def _session(self, options: dict[str, Any]) -> Session[Output]:
+        """A new session, which takes its own arguments out of `options`."""
+        return Session(self, deps=options.pop("deps", None), history=options.pop("history", None))
+
+    def _require_model(self) -> Model:
+        return NoModel() if self._workflow else self._model
 
     @cached_property
     def _model(self) -> Model:
@@ -156,8 +259,28 @@ class Agent(Generic[Output]):
         return model(self.model, provider=self.provider)
 
     @cached_property
+    def _workflow(self) -> Tool | None:
+        """What answers in place of the model."""
+        if self.workflow or type(self).execute is Agent.execute:
+            return self.workflow
+
+        async def execute(message: str, context: Context) -> Any:
+            return await threads.call(self.execute, message, context)
+
+        return Workflow(execute, effect="once")
+
+    @cached_property
     def _toolbox(self) -> Toolbox:
-        return Toolbox(resolve_tool, self.tools)
+        return Toolbox(resolve_tool, [*self.tools, *filter(None, [self._workflow])])
+
+    @property
+    def _instruction_parts(self) -> Sequence[Any]:
+        parts = self.instructions
+        return parts if isinstance(parts, list | tuple) else [parts]
+
+    @cached_property
+    def _static_instructions(self) -> str:
+        return "\n\n".join(part for part in self._instruction_parts if isinstance(part, str))
 
     @cached_property
     def _definition(self) -> tuple[str, dict[str, Any]]:
@@ -166,21 +289,43 @@ class Agent(Generic[Output]):
             name: {"description": tool.description, "input_schema": tool.input_schema}
             for name, tool in self._toolbox.tools.items()
         }
-        return mask(self.instructions), tools
+        return mask(self._static_instructions), tools
 
     @cached_property
-    def _extensions(self) -> list[Extension]:
+    def _policy(self) -> list[Extension]:
+        """What binds the whole session, also after a handoff."""
+        from gofer.extensions._standard import policy_extensions
+
+        return [*self.extensions, *policy_extensions(self)]
+
+    def _make_extensions(self) -> list[Extension]:
         from gofer.extensions._standard import standard_extensions
 
         found = [*self.extensions, *self._toolbox.extensions]
-        if self.skills:
+        if self.skills and not self._workflow:
             from gofer.skills import Skills
 
             found.append(Skills(*self.skills))
-        return [*found, *standard_extensions(self)]
+        if any(map(callable, self._instruction_parts)):
+            from gofer.extensions._instructions import Instructions
+
+            found.append(Instructions(self._instruction_parts, self._static_instructions))
+        found.append(RunsWorkflow(self._workflow) if self._workflow else _FINAL_RESULTS)
+        return [*found, *self._policy, *standard_extensions(self)]  # a run takes each once
 
     def __repr__(self) -> str:
         return f"<Agent {self.name or self.model}>"
+
+
+def as_agent(value: Any, taker: str) -> Agent[Any]:
+    """An agent as it is, or a workflow as an agent."""
+    if isinstance(value, Agent):
+        return value
+    if isinstance(value, Workflow):
+        return Agent(workflow=value)
+    raise UsageError(
+        f"{taker} takes an Agent first, or a @workflow, not {value!r:.80}. See Agent.load."
+    )
 
 
 def resolve_tool(entry: Any) -> object:

@@ -2,23 +2,30 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-from gofer._agent import Agent
+from gofer._agent import Agent, as_agent
+from gofer._core import inputs
+from gofer._core.alarms import Alarm, Alarms
+from gofer._core.extension import Extension
+from gofer._core.host import Host
+from gofer._core.options import StoreLike
 from gofer._core.result import Result
-from gofer._session import Session
+from gofer._core.workflow import Workflow
+from gofer._session import Session, Task
+from gofer._util import clock
 from gofer._util.hints import did_you_mean
 from gofer._util.validate import expect, seconds
 from gofer.errors import GoferError, SessionNotFound, UsageError
 from gofer.events import RunEnded, SessionStarted
-from gofer.messages import Input
 from gofer.stores import SessionInfo, open_store
 
 logger = logging.getLogger("gofer")
 _PAGE = 500
+AgentLike = Agent[Any] | Workflow[..., Any]
 
 
 class Runner:
@@ -30,18 +37,24 @@ class Runner:
 
     def __init__(
         self,
-        agents: Agent[Any] | Iterable[Agent[Any]] | Mapping[str, Agent[Any]],
-        store: Any = None,
+        agents: AgentLike | Iterable[AgentLike] | Mapping[str, AgentLike],
+        store: StoreLike | None = None,
         *,
         name: str = "gofer",
         max_runs: int = 1000,
         sweep_seconds: float = 5.0,
         grace: float = 10.0,
+        deps: Callable[[Session[Any]], Any] | None = None,
     ) -> None:
         if type(max_runs) is not int or max_runs < 1:
             raise UsageError(f"max_runs must be a whole number above 0, not {max_runs!r}.")
         seconds(sweep_seconds, "sweep_seconds")
-        self.agents = agents if isinstance(agents, Mapping) else _by_name(agents)
+        if deps is not None and not callable(deps):
+            raise UsageError("A runner's deps is a function of the session: lambda session: shop.")
+        self.agents = _by_name(agents)
+        self.extensions: list[Extension] = []  # every session of this runner gets these
+        self._kept: dict[str, Session[Any]] = {}  # those that were given hooks, tools or context
+        self._host = Host(self.agents, self.extensions, deps, self._keep)
         self.store = open_store(store)
         self.name = name
         self.max_runs = max_runs
@@ -53,19 +66,21 @@ class Runner:
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._again: set[str] = set()
         self._seen: dict[str, tuple[bool | None, int]] | None = None
-        self._sweeper: asyncio.Task[None] | None = None
+        self._sweeper: asyncio.Future[Any] | None = None
+        self._alarms = Alarms(self.store, name)
         self._closing = False
 
     async def __aenter__(self) -> Self:
         await self.store.heads([])  # a store that cannot be reached fails the start
         self._closing = False
-        self._sweeper = asyncio.create_task(self._keep_sweeping())
+        self._sweeper = asyncio.gather(self._keep_sweeping(), self._keep_time())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closing = True
         if self._sweeper:
             self._sweeper.cancel()
+            await asyncio.gather(self._sweeper, return_exceptions=True)
         if self._runs:
             await asyncio.wait(self._runs.values(), timeout=self._grace)
         while self._runs:
@@ -107,8 +122,16 @@ class Runner:
         opening = session._journal.opening
         if user not in (None, opening.user) or not (agent or session._journal.state.seq):
             raise SessionNotFound(f'There is no session "{id}".')
-        session._agent = self._agent(opening.agent)
+        if agent and agent != opening.agent:
+            raise UsageError(
+                f'The session "{id}" belongs to the agent "{opening.agent}", not "{agent}". '
+                "Use another id, or let the first agent hand off with handoffs=[...]."
+            )
+        session._agent, session._host = self._agent(opening.agent), self._host
         return self._live.setdefault(session.id, session)
+
+    def _keep(self, session: Session[Any]) -> None:
+        self._kept[session.id] = session
 
     async def start(self, session: Session[Any]) -> None:
         """See to it that what is due gets done. Call it after `send`, `approve` and the like."""
@@ -122,13 +145,13 @@ class Runner:
             task = self._runs[session.id] = asyncio.create_task(self._run(session))
             task.add_done_callback(lambda _: self._finished(session))
 
-    async def run(self, session: Session[Any], prompt: Input | None = None) -> Result[Any]:
+    async def run(self, session: Session[Any], prompt: Task | None = None) -> Result[Any]:
         """`send`, `start` and `wait` in one. The run goes on if the caller is cancelled."""
         if prompt is not None:
             await session.send(prompt)
         await self.start(session)
         await self.wait(session)
-        return Result(session.id, session._journal.state, session._output_due())
+        return session._result()
 
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait until nothing is due, wherever the session runs; returns its last end."""
@@ -167,6 +190,35 @@ class Runner:
             self._again.discard(session.id)
             self._launch(session)
 
+    async def _keep_time(self) -> None:
+        """Wake each session whose timer, timeout or approval has run out."""
+        tick = min(self._sweep_seconds, 1.0)
+        while True:
+            pause = tick
+            try:
+                for alarm in await self._alarms.until(clock.now() + tick):
+                    if alarm.time > clock.now():
+                        pause = alarm.time - clock.now()
+                        break
+                    await self._wake(alarm)
+            except Exception as error:
+                logger.warning("Cannot look for sessions to wake: %s", error)
+            await asyncio.sleep(pause)
+
+    async def _wake(self, alarm: Alarm) -> None:
+        try:
+            session = await self.session(alarm.session)
+            if await inputs.wake(session._journal):
+                await self.start(session)
+            elif session._journal.state.status == "running":
+                return  # it may yet go to sleep, with this very alarm
+        except SessionNotFound:
+            pass
+        except UsageError as error:  # another replica may have its agent
+            logger.warning("Cannot wake %s: %s", alarm.session, error)
+            return
+        await self._alarms.remove(alarm)
+
     async def _keep_sweeping(self) -> None:
         while True:
             try:
@@ -200,9 +252,14 @@ class Runner:
 
 
 def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
+    if isinstance(agents, dict) and any(isinstance(each, Workflow) for each in agents.values()):
+        return {name: as_agent(agent, "Runner") for name, agent in agents.items()}
+    if isinstance(agents, Mapping):  # it may load each agent only when it is asked for
+        return agents
     found: dict[str, Agent[Any]] = {}
     for agent in agents if isinstance(agents, Iterable) and type(agents) is not str else [agents]:
-        expect(agent, Agent, "A runner's agent", "an Agent (see Agent.load)")
+        expect(agent, Agent | Workflow, "A runner's agent", "an Agent (see Agent.load)")
+        agent = as_agent(agent, "Runner")
         if found.setdefault(agent.name, agent) is not agent:
             raise UsageError(f'Two agents are named "{agent.name}". Give each a name of its own.')
     return found

@@ -4,68 +4,94 @@ import asyncio
 import contextlib
 import inspect
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import events as ev
 from gofer._config.settings import settings
-from gofer._core import inputs
-from gofer._core.codec import storable
-from gofer._core.driver import Driver, holding, wait_for_holder
-from gofer._core.extension import Extension
+from gofer._core import inputs, step_values
+from gofer._core.codec import dumps, storable
+from gofer._core.direct_replies import arguments_from, arguments_of, final_result
+from gofer._core.driver import Driver, holding
 from gofer._core.fork import fork_log, rewind_log
 from gofer._core.handle import Handle
+from gofer._core.host import Host, open_deps
 from gofer._core.journal import Journal
-from gofer._core.poller import Watching
+from gofer._core.options import Hook, HookName, RunOptions, StoreLike, ToolLike
 from gofer._core.result import Output, Result
 from gofer._core.run import Run
-from gofer._core.state import last_start
+from gofer._core.session_driver import SessionDriver
+from gofer._core.state import State, last_start
 from gofer._core.subscribers import Feed, Listener
+from gofer._core.tool import Tool
 from gofer._core.toolbox import Toolbox
-from gofer._util.threads import in_thread, run_sync
+from gofer._core.work import Work
+from gofer._util.threads import in_thread, wait_for
 from gofer._util.validate import expect, names_its_keywords
-from gofer.errors import GoferError, SessionNotFound, StoreError, UsageError
+from gofer.errors import Denied, InvalidValue, SessionNotFound, UsageError
 from gofer.events import Event
-from gofer.messages import Input
+from gofer.messages import Input, Media, Message
 from gofer.stores import open_store
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from gofer._agent import Agent
+    from gofer._core.workflow import Workflow
     from gofer.extensions._output import TypedOutput
 
 T = TypeVar("T")
 L = TypeVar("L", bound=Listener)
+Task = Input | Mapping[str, Any] | float  # a message, or a workflow's arguments
 MAX_ID_LENGTH = 512
-
-
-class RunOptions(TypedDict, total=False):
-    on_event: Listener | None  # every event of this run
-    event_sink: Listener | None  # only the starts and ends of its tool calls
-    key: str | None  # a second message with this key is dropped
-    by: str | None  # who wrote the message
+_FOR_THE_AGENT = 'It belongs to the agent: Session(Agent(%s), id="...", store="...").'
+_HINTS = {
+    "session_id": 'Did you mean "id"?',
+    "model": _FOR_THE_AGENT % 'model="..."',
+    "tools": _FOR_THE_AGENT % "tools=[...]",
+    "instructions": _FOR_THE_AGENT % 'instructions="..."',
+    **dict.fromkeys(("max_iterations", "max_turns"), _FOR_THE_AGENT % "max_turns=10"),
+}
 
 
 class Session(Handle, Generic[Output]):
-    """A new session, or the one with this id in the store. Nothing is read until it is used.
+    """A conversation with an agent, or the runs of a workflow, kept as a log in a store.
 
-    With `user` given, another user's session is not found. `meta` is kept in the first event.
+        session = Session(agent, "ticket-7", "sqlite:///sessions.db")
+        result = await session.run("Refund order 7.")
+
+    It is a new session, or the one with this id in the store. Nothing is read until it is used.
+
+    Args:
+        agent: An agent or a workflow. With None, the session can be read, answered and signalled.
+        id: Its name in the store; a random one by default.
+        store: A URL such as "sqlite:///sessions.db", or a `Store`; memory by default.
+        user: Whose it is. Another user's session is not found.
+        meta: JSON data that is kept in the first event, and that listings can filter by.
+        deps: What tools, hooks and instructions get as `context.deps`. It is never stored.
+        history: For a new session, the conversation so far: `Message`s or OpenAI-style dicts.
+        parent: For a sub-agent's session, the run that calls it. Its policy and budget bind.
     """
 
-    @names_its_keywords("Session", {"session_id": 'Did you mean "id"?'})
+    @names_its_keywords("Session", _HINTS)
     def __init__(
         self,
-        agent: "Agent[Output] | None",
+        agent: "Agent[Output] | Workflow[..., Output] | None",
         id: str | None = None,
-        store: Any = None,
+        store: StoreLike | None = None,
         *,
         user: str | None = None,
         meta: dict[str, Any] | None = None,
+        deps: Any = None,
+        history: Iterable[Message | Mapping[str, Any]] | None = None,
+        parent: Run | None = None,
     ) -> None:
-        from gofer._agent import Agent, resolve_tool
+        from gofer._agent import as_agent, resolve_tool
 
-        if agent is not None and not isinstance(agent, Agent):
-            raise UsageError(f"Session takes an Agent first, not {agent!r:.80}. See Agent.load.")
+        self._agent: Agent[Output] | None = None if agent is None else as_agent(agent, "Session")
+        if parent is not None:
+            store, user, deps = parent.store, parent.user, parent.deps if deps is None else deps
         expect(user, str | None, "user", "a string")
         if id is not None and not (
             isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()
@@ -73,14 +99,20 @@ class Session(Handle, Generic[Output]):
             raise UsageError(f"A session's id is 1 to {MAX_ID_LENGTH} printable characters.")
         self.id = id or os.urandom(8).hex()
         self.store = open_store(store)
-        opening = ev.SessionStarted(ev.FORMAT, agent.name if agent else "", user, meta=meta or {})
+        name = self._agent.name if self._agent else ""
+        above = parent.session_id if parent else None
+        opening = ev.SessionStarted(ev.FORMAT, name, user, above, meta=meta or {})
         if meta:
             expect(meta, dict, "meta", "a dict")
             opening.meta = storable(opening).meta
-        self._agent = agent
-        self._parent: Run | None = None
         self._journal = Journal(self.store, self.id, opening, is_new=id is None)
-        self._driver: Driver | None = None
+        if history:
+            from gofer._core.history import imported
+
+            self._journal.imported = [imported(history)]
+        self._parent, self._deps = parent, deps
+        self._host: Host | None = None  # set by the runner that the session belongs to
+        self._drivers: list[Driver] = []
         self._context: list[str] = []
         self._typed: tuple[Any, Any] = None, None
         self._toolbox = Toolbox(resolve_tool)
@@ -90,30 +122,36 @@ class Session(Handle, Generic[Output]):
 
     @classmethod
     async def load(
-        cls, id: str, store: Any, *, agent: "Agent[Output] | None" = None, user: str | None = None
+        cls,
+        id: str,
+        store: StoreLike,
+        *,
+        agent: "Agent[Output] | Workflow[..., Output] | None" = None,
+        user: str | None = None,
+        deps: Any = None,
     ) -> Self:
         """Open a session that must exist. Without `agent`, a folder's is loaded again."""
         session = cls(agent, id, store, user=user)
+        session._deps = deps
         await session._existing()
-        return session
-
-    @classmethod
-    def _below(cls, parent: Run, agent: "Agent[Output]", id: str, meta: dict[str, Any]) -> Self:
-        """The session of a sub-agent of `parent`."""
-        session = cls(agent, id, parent.store, user=parent.user, meta=meta)
-        session._parent, session._journal.opening.parent = parent, parent.session_id
         return session
 
     @property
     def agent(self) -> "Agent[Output]":
+        """The agent that the session began with. `result.agent` names the one that answered."""
+        return self._require_agent()
+
+    def _require_agent(self) -> "Agent[Output]":
         if self._agent is None:
-            start, opening = last_start(self._journal.state.events), self._journal.opening
+            from gofer._project.agents import load_agent
+
+            log, opening = self._journal.state.events, self._journal.opening
+            handoff = next((e.seq for e in log if isinstance(e, ev.HandedOff)), None)
+            start = last_start(log[:handoff])
             name, loaded = (start.agent, start.loaded) if start.model else (opening.agent, {})
             # A folder of the same name would lack the program's tools, rules and hooks.
             if not name or loaded is None:
                 raise UsageError(f'The log of "{self.id}" cannot give its agent. Pass agent=.')
-            from gofer._project.agents import load_agent
-
             self._agent = load_agent(name, defaults=None, **loaded)
             object.__setattr__(self._agent, "_loaded", loaded)
         return self._agent
@@ -122,33 +160,71 @@ class Session(Handle, Generic[Output]):
 
     @overload
     async def run(
-        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+        self, prompt: Task, *, output: "TypeForm[T]", **options: Unpack[RunOptions]
     ) -> Result[T]: ...
     @overload
     async def run(
-        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+        self, prompt: Task, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Result[Output]: ...
     async def run(
-        self, prompt: Input, *, output: Any = None, **options: Unpack[RunOptions]
+        self, prompt: Task, *, output: Any = None, **options: Unpack[RunOptions]
     ) -> Result[Any]:
-        """Send a message and work until it is answered. A run under way takes it in."""
+        """Send a message and work until it is answered, or the run waits or meets a limit.
+
+        A run under way takes the message in. For a workflow, `prompt` is the first parameter's
+        value, or a dict of all arguments. `output` is the type or JSON Schema of the answer.
+        """
         if prompt is None:
             raise UsageError("run needs a message. To go on without one, call resume().")
-        self.agent._model  # noqa: B018 (without a model, fail before anything is stored)
+        if not self._journal.state.handoffs:
+            self.agent._require_model()  # fail before anything is stored
         return await self._work(prompt, output, False, options)
 
     @overload
     def run_sync(
-        self, prompt: Input, *, output: type[T], **options: Unpack[RunOptions]
+        self,
+        prompt: Task,
+        *,
+        output: "TypeForm[T]",
+        inline_tools: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Result[T]: ...
     @overload
     def run_sync(
-        self, prompt: Input, *, output: dict[str, Any] | None = None, **options: Unpack[RunOptions]
+        self,
+        prompt: Task,
+        *,
+        output: dict[str, Any] | None = None,
+        inline_tools: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Result[Output]: ...
-    def run_sync(self, prompt: Input, **options: Any) -> Result[Any]:
-        result: Result[Any] = run_sync(self.run(prompt, **options))
+    def run_sync(self, prompt: Task, *, inline_tools: bool = False, **options: Any) -> Result[Any]:
+        """`run`, from blocking code.
+
+        With `inline_tools`, sync tools and hooks run on this thread, one at a time, so that they
+        share its database transaction.
+        """
+        result: Result[Any] = wait_for(self.run(prompt, **options), inline=inline_tools)
         return result
 
+    @overload
+    async def resume(
+        self,
+        *,
+        retry: bool = True,
+        output: "TypeForm[T]",
+        on_event: Listener | None = None,
+        event_sink: Listener | None = None,
+    ) -> Result[T]: ...
+    @overload
+    async def resume(
+        self,
+        *,
+        retry: bool = True,
+        output: dict[str, Any] | None = None,
+        on_event: Listener | None = None,
+        event_sink: Listener | None = None,
+    ) -> Result[Output]: ...
     async def resume(
         self,
         *,
@@ -156,20 +232,28 @@ class Session(Handle, Generic[Output]):
         output: Any = None,
         on_event: Listener | None = None,
         event_sink: Listener | None = None,
-    ) -> Result[Output]:
-        """Do what is due, after an answer or a crash.
+    ) -> Result[Any]:
+        """Do what is due after an answer, a signal, a timer or a crash, background calls included.
 
         With `retry`, also go on after a limit, a failure or a cancel; hosts pass False.
         """
         options = RunOptions(on_event=on_event, event_sink=event_sink)
         return await self._work(None, output, retry, options)
 
-    async def stream(self, prompt: Input | None = None, **options: Any) -> AsyncIterator[Event]:
-        """`run`, or `resume` without a prompt, as events. Leaving early cancels the run."""
+    async def stream(
+        self,
+        prompt: Task | None = None,
+        *,
+        output: Any = None,
+        retry: bool = True,
+        **options: Unpack[RunOptions],
+    ) -> AsyncIterator[Event]:
+        """`run`, or `resume` without a prompt, as events and deltas. Leaving early cancels it."""
         feed = Feed()
         subscription = self._journal.subscribers.add(feed.put)
-        options = {key: value for key, value in options.items() if value is not None}
-        work = self.resume(**options) if prompt is None else self.run(prompt, **options)
+        given: dict[str, Any] = {**options, "output": output}
+        given = {key: value for key, value in given.items() if value is not None}
+        work = self.resume(retry=retry, **given) if prompt is None else self.run(prompt, **given)
         task = asyncio.ensure_future(work)
         task.add_done_callback(feed.wake)
         try:
@@ -185,17 +269,41 @@ class Session(Handle, Generic[Output]):
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
+    async def send(self, prompt: Task, *, key: str | None = None, by: str | None = None) -> bool:
+        """Store a message without running; False if `key` was seen before."""
+        return await self._send(prompt, key, by, None) is not None
+
     def suspend(self) -> bool:
         """For a shutdown, stop as a crash would: the run raises `GoferError` and stays due."""
-        if self._driver:
-            self._journal.soon(self._driver.suspend)
-        return self._driver is not None
+        for driver in self._drivers:
+            self._journal.soon(driver.suspend)
+        return bool(self._drivers)
+
+    async def compact(self) -> bool:
+        """Shorten the model's history now. Returns False if there was nothing to shorten."""
+        from gofer.extensions._compactor import compact_now
+
+        await self._existing()
+        async with holding(self._journal) as held:
+            if not held or self._journal.state.status == "running" or self._journal.state.calls:
+                raise UsageError(f'"{self.id}" is at work. Compact it once it has answered.')
+            async with self._open_deps() as deps:
+                return await compact_now(self._new_work(None, deps).run)
+
+    async def _send(
+        self, prompt: Any, key: str | None, by: str | None, schema: dict[str, Any] | None
+    ) -> ev.UserMessage | None:
+        arguments = None
+        if workflow := self._agent._workflow if self._agent else None:
+            prompt, arguments = _for_workflow(workflow, prompt)
+        return await inputs.send(self._journal, prompt, key, by, schema, arguments)
 
     async def _work(
-        self, prompt: Input | None, output: Any, retry: bool, options: RunOptions
+        self, prompt: Task | None, output: Any, retry: bool, options: RunOptions
     ) -> Result[Any]:
-        for key in options.keys() - RunOptions.__annotations__.keys():
-            raise UsageError(f'run has no option "{key}". Model options go in Agent(options=...).')
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            fix = "deps go to Session, and model options to Agent(options=...)."
+            raise UsageError(f'run has no option "{min(unknown)}". {fix}')
         subscribers, subscriptions = self._journal.subscribers, []
         try:
             if (on_event := options.get("on_event")) is not None:
@@ -203,93 +311,131 @@ class Session(Handle, Generic[Output]):
             if (sink := options.get("event_sink")) is not None:
                 subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
             schema = None if output is None else _typed_output(output).schema
+            if output is not None:
+                self._typed = schema, output
             if prompt is None:
                 await self._existing()
-            elif not await inputs.send(
-                self._journal, prompt, options.get("key"), options.get("by"), schema
-            ):
-                await self._journal.refresh()
-            if output is None:
-                output = self._output_due()
-            else:
-                self._typed = schema, output
-            await self._drive(output, retry)
-            return Result(self.id, self._journal.state, output)
+                await self._drive(output, retry, None)
+                return self._result(output)
+            key = options.get("key")
+            if sent := await self._send(prompt, key, options.get("by"), schema):
+                await self._drive(output, retry, sent)
+                return self._result(output, sent.seq)
+            return await self._answer_again(str(key), output)
         finally:
             await subscribers.settle()
             for subscription in subscriptions:
                 subscribers.remove(subscription)
 
-    def _output_due(self) -> Any:
-        """The log has only the schema that a message asked for; this object may know its type."""
-        if (schema := self._journal.state._output) is None:
-            return self.agent.output
-        return self._typed[1] if self._typed[0] == schema else schema
+    async def _answer_again(self, key: str, output: Any) -> Result[Any]:
+        """A repeated message gets the answer to the first, whatever has been said since."""
+        await self._journal.refresh()
+        state, end = self._journal.state, None
+        position = state.message_keys[key]
+        for event in state.events[position:]:
+            if isinstance(event, ev.RunEnded):
+                end = event
+            elif end and isinstance(event, ev.UserMessage):
+                return self._result(output, position, State(state.events[: end.seq]))
+        await self._drive(output, state.status == "failed", None)
+        return self._result(output, position)
 
-    async def _drive(self, output: Any, retry: bool) -> None:
+    async def _drive(self, output: Any, retry: bool, message: ev.UserMessage | None) -> None:
         journal, state = self._journal, self._journal.state
         if (parent := journal.opening.parent) and not self._parent:
             raise UsageError(f'"{self.id}" serves a sub-agent. Go on with its parent, "{parent}".')
-        stopped = state.ended if retry and state.status != "waiting" and state.unfinished else None
-
-        def due() -> bool:
-            return state.status == "running" or (stopped is not None and state.ended is stopped)
-
-        with Watching(journal):
-            while due():
-                async with holding(journal) as held:
-                    if held and due():
-                        await self._run_once(output)
-                        return
-                if not held:
-                    await wait_for_holder(journal)
-
-    async def _run_once(self, output: Any) -> None:
-        self.agent  # noqa: B018 (that this process lacks the agent is no failure of the session)
-        try:
-            self._driver = driver = Driver(self._new_run(output))
-        except GoferError as error:
-            if not isinstance(error, StoreError):  # whoever follows the session learns why
-                await self._journal.append([ev.RunEnded("failed", str(error))])
-            raise
-        try:
-            await driver.drive()
-        finally:
-            self._driver = None
-        if driver.run._ended is None:
-            raise GoferError(f'"{self.id}" was suspended. Resume it to go on.')
-
-    def _new_run(self, output: Any) -> Run:
-        agent, above, defaults = self.agent, self._parent, settings()
-        extensions: list[Extension] = [*self._toolbox.extensions, *agent._extensions]
-        if output is not None:
-            extensions.append(_typed_output(output))
-        workspace = Path(agent.workspace).expanduser().resolve() if agent.workspace else None
-        parallel = agent.parallel_tools
-        run = Run(
-            self._journal,
-            agent,
-            agent._model,
-            workspace=workspace or (above.workspace if above else Path.cwd()),
-            max_turns=agent.max_turns or defaults.default_max_turns,
-            parallel_tools=defaults.parallel_tool_execution if parallel is None else parallel,
-            extensions=extensions,
-            parent=above,
+        driver = SessionDriver(
+            journal, self._open_deps, lambda deps: self._new_work(output, deps), self._drivers
         )
+        if message and (state.open.background or self._may_use_background()):
+            await driver.drive_until_answered(retry, message)
+        else:
+            await driver.drive(retry, message)
+
+    def _may_use_background(self) -> bool:
+        tools = (*self.agent._toolbox.tools.values(), *self._toolbox.tools.values())
+        return bool(self.agent.handoffs) or any(tool.background for tool in tools)
+
+    def _result(
+        self, output: Any = None, message: int = 0, state: State | None = None
+    ) -> Result[Any]:
+        state = state or self._journal.state
+        for checked in state.all(ev.InputChecked):
+            if checked.of == message and checked.message is None:
+                raise Denied(checked.reason)
+        if output is None and state.ended and state.ended.output is not None:
+            agent = self._agents(state)[-1]
+            output = self._output_type(agent, state)
+            if output is None and (end := final_result(state)):
+                tool = agent._workflow or (agent._toolbox.tools | self._toolbox.tools).get(end.name)
+                output = tool.returns if tool else None
+        return Result(self, state, output)
+
+    def _output_type(self, agent: "Agent[Any]", state: State) -> Any:
+        """The log has only the schema that a message asked for; this object may know its type."""
+        if (schema := state.output_schema) is None:
+            return agent.output
+        return self._typed[1] if self._typed[0] == schema else schema
+
+    def _open_deps(self) -> contextlib.AbstractAsyncContextManager[Any]:
+        self._require_agent()
+        if self._host and self._host.make_deps:
+            return open_deps(self._host.make_deps, self)
+        return contextlib.nullcontext(self._deps)
+
+    def _agents(self, state: State) -> "list[Agent[Any]]":
+        """The first agent, and each that has taken over since."""
+        if not state.handoffs:
+            return [self.agent]
+        from gofer.extensions._handoffs import follow
+
+        return follow(self.agent, state.handoffs, self._host.agents if self._host else {})
+
+    def _new_work(self, output: Any, deps: Any) -> Work:
+        state, above, host, defaults = self._journal.state, self._parent, self._host, settings()
+        agents = self._agents(state)
+        first, agent = agents[0], agents[-1]
+        extensions = [*self._toolbox.extensions, *(host.extensions if host else ())]
+        extensions += agent._extensions
+        if agent.handoffs or len(agents) > 1:
+            from gofer.extensions._handoffs import extensions_after
+
+            extensions += extensions_after(agents, host.agents if host else {})
+        if (output := self._output_type(agent, state) if output is None else output) is not None:
+            extensions.append(_typed_output(output))
+        turns = [each.max_turns for each in (first, agent) if each.max_turns]
+        parallel = agent.parallel_tools
+        work = Work(
+            self._journal,
+            max_turns=min(turns, default=defaults.default_max_turns),
+            parallel_tools=defaults.parallel_tool_execution if parallel is None else parallel,
+            make_step=_make_step,
+            parent=above._work if above else None,
+            hosted=host is not None,
+        )
+        folder = first.workspace or agent.workspace
+        workspace = Path(folder).expanduser().resolve() if folder else None
+        workspace = workspace or (above.workspace if above else Path.cwd())
+        has_model = agent.model or agent.provider or agent._workflow or first._workflow
+        model = (agent if has_model else first)._require_model()
+        run = Run(work, agent, model, workspace=workspace, extensions=extensions, deps=deps)
         run.tools = agent._toolbox.tools | self._toolbox.tools
+        run.system = "\n\n".join(filter(None, [agent._static_instructions, *self._context]))
+        work.workflow = agent._workflow
+        for earlier in agents[:-1]:
+            work.earlier_tools |= earlier._toolbox.tools
         if not (self._context or self._toolbox.tools or self._toolbox.extensions):
-            run._loaded = agent._loaded if type(self) is Session else None
-        for text in self._context:
-            run.add_system_context(text)
-        return run
+            work.loaded = first._loaded if type(self) is Session else None
+        return work
 
     # Time travel
 
     async def fork(self, at: int | None = None, *, id: str | None = None) -> "Session[Output]":
         """A new session with this one's events up to position `at`. It runs when told to."""
         await self._existing()
-        fork = Session(self._agent, id or os.urandom(8).hex(), self.store)
+        fork = Session(self._agent, id or os.urandom(8).hex(), self.store, deps=self._deps)
         fork._context, fork._toolbox = self._context.copy(), self._toolbox.copy()
+        fork._host = self._host
         await fork_log(self._journal, fork.id, at)
         await fork._existing()
         return fork
@@ -301,12 +447,12 @@ class Session(Handle, Generic[Output]):
 
     async def delete(self) -> None:
         """Erase the session and its sub-agents' sessions."""
+        from gofer.tools._snapshots import forget
+
         with contextlib.suppress(SessionNotFound):
             await self.cancel()
         await self._existing()
         await self.store.delete(self.id)
-        from gofer.tools._snapshots import forget
-
         await in_thread(forget, self.id)
         old = self._journal
         self._journal = Journal(self.store, self.id, old.opening, is_new=False)
@@ -323,26 +469,60 @@ class Session(Handle, Generic[Output]):
         return listener
 
     def emit(self, event: Event) -> Awaitable[None]:
-        """Add an event of your own to the log. Await it to know that it is stored."""
+        """Add an event to the log as it is. Await it to know that it is stored."""
         return self._journal.emit(event)
 
-    def add_hook(self, name: str, hook: Callable[..., Any]) -> None:
-        """`name` is before_tool, after_tool, before_llm or after_llm."""
+    def add_hook(self, name: HookName, hook: Hook) -> None:
+        """Add a hook for the runs of this object, beside the agent's own."""
         from gofer.extensions._hooks import Hooks
 
-        self._toolbox.add(Hooks({name: hook}))
+        self.register_tools(Hooks({name: hook}))
 
     def add_system_context(self, text: str) -> None:
+        """Add a paragraph to the system prompt for the runs of this object."""
         expect(text, str, "System context", "a string")
         if text not in self._context:
             self._context.append(text)
+        if self._host:
+            self._host.keep(self)
 
-    def register_tools(self, *tools: Any) -> None:
+    def register_tools(self, *tools: ToolLike) -> None:
         """Add whatever `Agent(tools=...)` takes, extensions included."""
         self._toolbox.add(tools)
+        if self._host:
+            self._host.keep(self)
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+
+def _for_workflow(workflow: Tool, prompt: Any) -> tuple[str, dict[str, Any] | None]:
+    """The text of a workflow's message, and its arguments unless the text gives them."""
+    if isinstance(prompt, list | tuple) and prompt and all(type(p) is str for p in prompt):
+        first: dict[str, Any] = next(iter(workflow.input_schema.get("properties", {}).values()), {})
+        prompt = "\n".join(prompt) if first.get("type") == "string" else prompt
+    if any(isinstance(p, Media) for p in (prompt if isinstance(prompt, Sequence) else [prompt])):
+        raise UsageError(f"{workflow.name} takes text or JSON data. Give it a file's path instead.")
+    if isinstance(prompt, str) and prompt.strip():
+        given, arguments = None, arguments_of(workflow, ev.UserMessage(Message.user(prompt)))
+    else:
+        data = step_values.as_data(prompt, f"The input of {workflow.name}")
+        prompt, given = dumps(data).decode(), arguments_from(workflow, data)
+        arguments = given
+    try:
+        workflow.parse(step_values.as_data(arguments, f"The input of {workflow.name}"))
+    except InvalidValue as error:
+        names = ", ".join(workflow.input_schema.get("properties", ()))
+        raise UsageError(f"Bad arguments for {workflow.name}({names}): {error}") from None
+    return prompt, given
+
+
+def _make_step(
+    run: Run, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Tool, dict[str, Any]]:
+    from gofer.tools._step_targets import make_step
+
+    return make_step(run, target, args, kwargs)
 
 
 def _typed_output(kind: Any) -> "TypedOutput":

@@ -13,11 +13,15 @@ __all__ = [
     "LeaseLost",
     "LimitReached",
     "NothingHappened",
+    "OutcomeUnknown",
     "Overloaded",
     "ProviderError",
     "QuotaSpent",
     "RateLimited",
+    "ReplayMismatch",
+    "Retry",
     "SessionNotFound",
+    "StepFailed",
     "StoreError",
     "Unreachable",
     "UsageError",
@@ -109,7 +113,23 @@ class LeaseLost(StoreError):
 
 
 class Denied(GoferError):
-    """Raised by a guard to refuse a tool call. The model sees the message."""
+    """A guard refuses a tool call, a step, a message or an answer. The message says why."""
+
+
+class Retry(GoferError):
+    """Raised by `check_output` to send the model back. The model sees the message."""
+
+
+class StepFailed(GoferError):
+    """A step of `context.call` failed. It fails in the same way whenever the body runs again."""
+
+
+class OutcomeUnknown(StepFailed):
+    """A crash cut a step that must not run twice. It may or may not have taken effect."""
+
+
+class ReplayMismatch(GoferError):
+    """A workflow ran again and did not make the steps in its log. Nothing was repeated."""
 
 
 class LimitReached(GoferError):

@@ -3,16 +3,19 @@
 Subclass `Event` for events of your own. Only `Delta`s are shown and never stored.
 """
 
+import logging
 import re
 from typing import Any, ClassVar, Literal
 
-from msgspec import NODEFAULT, Struct, StructMeta, field
+from msgspec import NODEFAULT, Struct, StructMeta, field, to_builtins
 
 from gofer.errors import UsageError
 from gofer.messages import Media, Message, StopReason, Usage
 
 __all__ = [
     "CallAnswered",
+    "CallBackgrounded",
+    "CallRestarted",
     "CallWaiting",
     "CancelRequested",
     "Compacted",
@@ -21,8 +24,13 @@ __all__ = [
     "Evaluated",
     "Event",
     "Feedback",
+    "GrantRevoked",
+    "HandedOff",
+    "InputChecked",
     "ModelReplied",
+    "ModelRetrying",
     "Outcome",
+    "OutputDelta",
     "Pending",
     "ReplyDiscarded",
     "ResultKept",
@@ -30,6 +38,8 @@ __all__ = [
     "RunEnded",
     "RunStarted",
     "SessionStarted",
+    "SignalReceived",
+    "SignalTaken",
     "Spent",
     "Status",
     "SubagentEvent",
@@ -60,11 +70,18 @@ class _EventClass(StructMeta):
         kind = options.pop("tag", None) or body.get("type") or _WORD_START.sub("_", name).lower()
         if kind in KINDS and KINDS[kind].__module__ == __name__:
             raise UsageError(f'The event type "{kind}" is built in. Rename {name}.')
-        for key in _declared(body) & {"type", "seq", "at"} if KINDS else ():
-            if key != "type" or "type" not in body:
-                raise UsageError(f'gofer sets "{key}" on every event. Rename that field of {name}.')
+        reserved = {"seq", "at"} if "type" in body else {"type", "seq", "at"}
+        if KINDS and (taken := _declared(body) & reserved):
+            key = min(taken)
+            raise UsageError(f'gofer sets "{key}" on every event. Rename that field of {name}.')
         body = {key: _as_default(value) for key, value in body.items()} | {"type": kind}
         made: Any = super().__new__(mcs, name, bases, body, tag=kind, **options)
+        if kind in KINDS and KINDS[kind].__module__ != made.__module__:
+            logging.getLogger("gofer").warning(
+                '%s of %s and %s of %s are both stored as "%s", and read back as the second. '
+                'Give one of them type = "another_name".',
+                *(KINDS[kind].__name__, KINDS[kind].__module__, name, made.__module__, kind),
+            )
         if bases != (Struct,):
             KINDS[kind] = made
         return made
@@ -98,6 +115,14 @@ class Event(Struct, metaclass=_EventClass, kw_only=True, omit_defaults=True, tag
     seq: int = 0  # the position in the log, from 1; set by the append
     at: float = 0.0  # seconds since the epoch; set by the append
 
+    def to_dict(self) -> dict[str, Any]:
+        """The event as JSON data, as it is stored. Fields at their defaults are left out."""
+        try:
+            data: dict[str, Any] = to_builtins(self)
+        except TypeError as error:
+            raise UsageError(f"{type(self).__name__} cannot be stored as JSON: {error}.") from None
+        return data
+
 
 class SessionStarted(Event):
     """Always the first event."""
@@ -117,10 +142,20 @@ class UserMessage(Event):
     key: str | None = None
     by: str | None = None
     output: dict[str, Any] | None = None  # the JSON Schema that this message's answer must fit
+    arguments: dict[str, Any] | None = None  # for a workflow, if they were not given as text
 
     @property
     def text(self) -> str:
+        """The text parts of the message."""
         return self.message.text
+
+
+class InputChecked(Event):
+    """A guardrail replaced the message at position `of`. With no `message`, it blocked it."""
+
+    of: int
+    message: Message | None = None
+    reason: str = ""
 
 
 class Feedback(Event):
@@ -146,25 +181,37 @@ class RunStarted(Event):
 
 
 class RunEnded(Event):
+    """The run has an answer, waits, met a limit, was cancelled or failed."""
+
     status: Status
     reason: str = ""
     text: str = ""
     output: Any = None  # a typed answer, as JSON data
+    error: str = ""  # for a failure: the name of its class in `gofer.errors`
+    until: float | None = None  # when a timer, a timeout or a retry makes work due again
+    background: bool = False  # the conversation is answered, but a background call runs on
 
 
 class ModelReplied(Event):
+    """A model's reply: an answer, or tool calls."""
+
     message: Message
     stop_reason: StopReason
     usage: Usage
     seen: int  # the request held all input up to this position
     duration: float = 0.0
+    cost: float | None = None  # US dollars at the time, if the price was known
+    system: str | None = None  # the system prompt that was sent, if the log does not have it yet
+    interrupted: bool = False  # the run was cancelled, and this is the text streamed until then
 
     @property
     def model(self) -> str:
+        """The model that wrote the reply, as "provider:name"."""
         return self.message.origin
 
     @property
     def text(self) -> str:
+        """The text parts of the reply."""
         return self.message.text
 
 
@@ -174,22 +221,52 @@ class Spent(Event):
     model: str
     usage: Usage
     source: str = ""
+    cost: float | None = None  # US dollars at the time, if the price was known
+
+
+class HandedOff(Event):
+    """`agent` takes over the conversation, once the other calls of this reply have ended."""
+
+    agent: str
+    source: str = ""  # the agent that gave it up
 
 
 class ToolStarted(Event):
+    """A call begins. With `parent`, it is a step that the call of that id has made."""
+
     call_id: str
     name: str
     arguments: dict[str, Any]
     effect: Effect
+    parent: str = ""
+    workflow: bool = False  # it changes things only through its steps
+
+
+class CallRestarted(Event):
+    """A call that began earlier runs again. These are counted, in case it is what crashes."""
+
+    call_id: str
+
+
+class CallBackgrounded(Event):
+    """A call goes on in the background. The model gets `text` now, and the result as input."""
+
+    call_id: str
+    text: str
 
 
 class ToolEnded(Event):
+    """The one end of a call or a step, with the result that its caller gets."""
+
     call_id: str
     name: str
     outcome: Outcome
     text: str = ""
     media: tuple[Media, ...] = ()
     duration: float = 0.0
+    parent: str = ""
+    is_json: bool = False  # `text` is a value as JSON; set for steps and final results
+    final: bool = False  # this result is the run's answer
 
 
 class Pending(Struct, frozen=True, omit_defaults=True):
@@ -201,13 +278,23 @@ class Pending(Struct, frozen=True, omit_defaults=True):
     arguments: dict[str, Any]
     question: str = ""
     preview: str = ""  # the command or the diff
+    schema: dict[str, Any] | None = None  # if set, the answer is JSON that fits it
+    expires: float | None = None  # when it stops waiting, in seconds since the epoch
+    grants: tuple[str, ...] = ()  # the rules that "always" may grant, narrowest first
+    agent: str = ""  # the sub-agent that asks, if one does
 
 
 class CallWaiting(Event):
-    """A call cannot go on without a person. A sub-agent's call may hold several questions."""
+    """A call waits for the first of: an answer, a signal, or the time `until`.
+
+    With none of these, it waits for its steps. A sub-agent's call may hold several questions.
+    """
 
     call_id: str
     pending: tuple[Pending, ...]
+    parent: str = ""
+    until: float | None = None
+    signals: dict[str, Any] = {}  # names, each with the JSON Schema that its value must fit
 
 
 class CallAnswered(Event):
@@ -219,9 +306,37 @@ class CallAnswered(Event):
     arguments: dict[str, Any] | None = None
     always: bool = False
     by: str | None = None
+    grant: str | None = None  # one of the question's `grants`, allowed from now on
+
+
+class GrantRevoked(Event):
+    """A person took back what an earlier answer had granted for the rest of the session."""
+
+    rule: str
+    by: str | None = None
+
+
+class SignalReceived(Event):
+    """A value for `context.wait(name)`. It is kept until a wait takes it."""
+
+    name: str
+    value: Any = None
+    key: str | None = None
+    by: str | None = None
+    sent_at: float | None = None  # if it was passed on to a sub-agent: when it first came
+
+
+class SignalTaken(Event):
+    """A call used up the signal at position `of`. With `problem`, its value did not fit."""
+
+    of: int
+    call_id: str
+    problem: str = ""
 
 
 class CancelRequested(Event):
+    """Someone asked the run to stop."""
+
     by: str | None = None
 
 
@@ -264,20 +379,43 @@ class UnknownEvent(Event):
     def __getattribute__(self, name: str) -> Any:
         return object.__getattribute__(self, "kind" if name == "type" else name)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The event as it was stored."""
+        return {"type": self.kind, **self.data, "seq": self.seq, "at": self.at}
+
 
 class Delta(Event):
     """Shown as it happens and never stored; its `seq` is 0."""
 
 
 class TextDelta(Delta):
+    """The next piece of the reply's text."""
+
     text: str
 
 
 class ThinkingDelta(Delta):
+    """The next piece of the model's thinking."""
+
     text: str
 
 
+class OutputDelta(Delta):
+    """The structured output so far, as plain data that may still lack fields."""
+
+    output: Any
+
+
+class ModelRetrying(Delta):
+    """The model call failed, and is tried again in `seconds`."""
+
+    reason: str
+    seconds: float
+
+
 class ToolOutputDelta(Delta):
+    """Output of a tool that is still running."""
+
     call_id: str
     text: str
 
@@ -294,3 +432,7 @@ class SubagentEvent(Delta):
     call_id: str
     session: str
     event: Event
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as JSON data, with the sub-agent's own under "event"."""
+        return {**to_builtins(self), "event": self.event.to_dict()}

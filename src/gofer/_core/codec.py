@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, Union, cast
 
@@ -17,16 +18,19 @@ E = TypeVar("E", bound=Event)
 _encode = msgspec.json.Encoder().encode
 
 
-def dumps(value: Any) -> bytes:
-    """JSON that keeps lone surrogates, which UTF-8 cannot hold, as escapes."""
+def dumps(value: Any, unknown: Callable[[Any], Any] | None = None) -> bytes:
+    """JSON that keeps lone surrogates, which UTF-8 cannot hold, as escapes.
+
+    `unknown` turns a value of an unknown type into one of a known type.
+    """
     try:
-        return _encode(value)
+        return _encode(value) if unknown is None else msgspec.json.encode(value, enc_hook=unknown)
     except UnicodeEncodeError:
-        data = _loads(json.dumps(msgspec.to_builtins(value)))
+        data = loads(json.dumps(msgspec.to_builtins(value, enc_hook=unknown)))
         return json.dumps(data, separators=(",", ":")).encode()
 
 
-def _loads(record: bytes | str) -> Any:
+def loads(record: bytes | str) -> Any:
     """Takes lone surrogates. NaN and infinity, which are not JSON, are null as in `_encode`."""
     return json.loads(record, parse_constant=_finite, parse_float=_finite)
 
@@ -36,15 +40,7 @@ def _finite(text: str) -> float | None:
 
 
 def to_data(event: Event) -> dict[str, Any]:
-    if isinstance(event, UnknownEvent):
-        return {"type": event.kind, **event.data, "seq": event.seq, "at": event.at}
-    try:
-        data: dict[str, Any] = msgspec.to_builtins(event)
-    except TypeError as error:
-        raise UsageError(f"{type(event).__name__} cannot be stored as JSON: {error}.") from None
-    if isinstance(event, SubagentEvent):
-        data["event"] = to_data(event.event)
-    return data
+    return event.to_dict()
 
 
 def storable(event: E) -> E:
@@ -68,7 +64,7 @@ def decode(record: bytes | str) -> Event:
         event: Event = _built_in().decode(record)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         try:
-            return from_data(_loads(record))
+            return from_data(loads(record))
         except (ValueError, RecursionError) as error:
             raise StoreError(f"A stored event is damaged: {error}.") from None
     if type(event) is events.SessionStarted:

@@ -6,11 +6,13 @@ import logging
 from collections.abc import AsyncIterator
 from functools import partial
 
+from gofer import errors
 from gofer._core import lease
 from gofer._core.journal import Journal
-from gofer._core.loop import ending, loop
-from gofer._core.run import Run
+from gofer._core.loop import loop
+from gofer._core.run_end import ending
 from gofer._core.subscribers import Feed
+from gofer._core.work import RunFailure, Work
 from gofer._secrets import drop_secret_causes, mask, mask_record
 from gofer.credentials._chain import meet_user
 from gofer.credentials._current_user import Acting, acting
@@ -50,19 +52,19 @@ async def wait_for_holder(journal: Journal) -> None:
 
 
 class Driver:
-    """Takes one run to its end. The caller holds the lease."""
+    """Takes one agent's run to its end, or to a handoff. The caller holds the lease."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self._work: asyncio.Task[None] | None = None
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self._task: asyncio.Task[None] | None = None
         self._lost = self._interrupted = False
 
     async def drive(self) -> None:
-        run, journal = self.run, self.run._journal
+        work, run, journal = self.work, self.work.run, self.work.journal
         journal.on_lease_lost = self._lose
         subscribe = journal.subscribers.add
         subscriptions = [subscribe(self._notice, CancelRequested, RunEnded, deltas=False)]
-        for method in run._methods("on_event"):
+        for method in work.methods("on_event"):
             subscriptions.append(subscribe(partial(method, run), deltas=False))
         acted = acting.set(Acting(run.user, run.store))
         try:
@@ -71,68 +73,77 @@ class Driver:
             drop_secret_causes(error)
             raise
         finally:
+            await journal.subscribers.settle(subscriptions)
             for subscription in subscriptions:
                 journal.subscribers.remove(subscription)
-            for finish in reversed(run._methods("finish")):
+            for finish in reversed(work.methods("finish")):
                 try:
                     await finish(run)
-                except Exception:
+                except (Exception, SystemExit):
                     logger.exception("An extension failed to finish")
             with contextlib.suppress(ValueError):  # the collector closed us from another context
                 acting.reset(acted)
 
     def suspend(self) -> None:
-        self.run._suspended = True
+        self.work.suspended = True
         self._interrupt()
 
     async def _supervise(self) -> None:
-        run = self.run
-        self._work = asyncio.create_task(self._begin())
+        work = self.work
+        self._task = asyncio.create_task(self._begin())
         try:
-            await self._work
+            await self._task
         except asyncio.CancelledError:
-            if not run._is_suspended():
+            if not work.is_suspended():
                 await self._end("cancelled")
-            if run._is_abandoned():
+            if work.is_abandoned():
                 raise
             if self._lost:
-                raise LeaseLost(f'Another process took over "{run.session_id}".') from None
+                raise LeaseLost(f'Another process took over "{work.journal.id}".') from None
         except LimitReached as error:
             await self._end("limit", str(error))
         except StoreError:
             raise  # the log still says that work is due, so a host will resume it
+        except RunFailure as failure:
+            await self._end("failed", str(failure), error_name(failure.error))
+            raise failure.error from None
         except GoferError as error:
-            await self._end("failed", str(error))
+            await self._end("failed", str(error), error_name(error))
             raise
         except Exception as error:
             await self._end("failed", reason := mask(f"{type(error).__name__}: {error}"))
             raise GoferError(reason) from error
 
     async def _begin(self) -> None:
-        run = self.run
-        await run._journal.append([_start_event(run)])
-        if run.state.cancel:
+        work = self.work
+        await work.journal.append([_start_event(work)])
+        if work.state.cancel:
             await self._end("cancelled")
-        else:
-            if run.user is not None:
-                await meet_user()
-            await loop(run)
+            return
+        if work.run.user is not None:
+            await meet_user()
+        try:
+            await loop(work)
+        except SystemExit as error:  # left alone, it would end the event loop of the whole host
+            raise GoferError(f"A hook or an extension called sys.exit({error.code!r}).") from error
 
-    async def _end(self, status: Status, reason: str = "") -> None:
-        run = self.run
+    async def _end(self, status: Status, reason: str = "", error: str = "") -> None:
+        work = self.work
 
         def events() -> list[Event]:
-            if run._ended:
+            if work.ended:
                 return []
-            return ending(run, "cancelled") if run.state.cancel else ending(run, status, reason)
+            if work.state.cancel:
+                return ending(work, "cancelled")
+            return ending(work, status, reason, error)
 
-        await run._journal.append(events)
+        await work.journal.append(events)
 
     def _notice(self, event: Event) -> None:
-        if isinstance(event, RunEnded):
-            self.run._ended = event
-        else:
+        if not isinstance(event, RunEnded):
             self._interrupt()
+        elif not event.background:
+            self.work.ended = event
 
     def _lose(self) -> None:
         self._lost = True
@@ -140,12 +151,19 @@ class Driver:
 
     def _interrupt(self) -> None:
         # Not `cancelling()`: before Python 3.13, a tool's failed TaskGroup leaves that set.
-        if self._work and not self._interrupted and not self.run._ended:
+        if self._task and not self._interrupted and not self.work.ended:
             self._interrupted = True
-            self._work.cancel()
+            self._task.cancel()
 
 
-def _start_event(run: Run) -> RunStarted:
+def error_name(error: GoferError) -> str:
+    """The nearest class of `gofer.errors`, under which another process can raise it again."""
+    name = next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return "" if name == GoferError.__name__ else name
+
+
+def _start_event(work: Work) -> RunStarted:
+    run = work.run
     instructions, tools = run.agent._definition
     return RunStarted(
         run.agent.name,
@@ -153,5 +171,5 @@ def _start_event(run: Run) -> RunStarted:
         str(run.workspace),
         None if instructions == run.state.instructions else instructions,
         None if tools == run.state.tools else tools,
-        run._loaded,
+        work.loaded,
     )

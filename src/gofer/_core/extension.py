@@ -11,8 +11,8 @@ from gofer._core.context import Context
 from gofer._core.model import Request
 from gofer._core.tool import Tool, ToolResult
 from gofer.errors import UsageError
-from gofer.events import Effect, Event
-from gofer.messages import Reply
+from gofer.events import Delta, Effect, Event
+from gofer.messages import Message, Reply
 
 if TYPE_CHECKING:
     from gofer._core.run import Run
@@ -26,13 +26,16 @@ class ToolUse(Struct):
     arguments: dict[str, Any]
     input: dict[str, Any]
     context: Context
+    parent: str = ""  # for a step: the id of the call that made it
 
     @property
     def name(self) -> str:
+        """The tool's name."""
         return self.tool.name
 
     @property
     def effect(self) -> Effect:
+        """Whether this call only reads, may be repeated, or must run once."""
         return self.tool.effect_of(self.input, self.context)
 
     def change(self, arguments: dict[str, Any]) -> None:
@@ -45,6 +48,8 @@ class Ask(Struct, frozen=True):
     """A guard's verdict that a person must approve the call."""
 
     reason: str = ""
+    expires: float | None = None  # seconds after which an unanswered call is rejected
+    grants: tuple[str, ...] = ()  # the rules that "always" may grant, narrowest first
 
 
 NextModel = Callable[[Request], Awaitable[Reply]]
@@ -52,7 +57,14 @@ NextTool = Callable[[ToolUse], Awaitable[ToolResult]]
 
 
 class Extension:
-    """Override what you need; the rest costs nothing.
+    """Code that takes part in an agent's runs. Override what you need; the rest costs nothing.
+
+        class NoWeekendRefunds(Extension):
+            async def check_tool(self, run: Run, use: ToolUse) -> None:
+                if use.name == "refund" and date.today().weekday() > 4:
+                    raise Denied("Refunds are paid on weekdays.")
+
+        agent = Agent(tools=[refund], extensions=[NoWeekendRefunds()])
 
     One instance may serve many runs at once: keep a run's data in `run.data[self]`, and what must
     survive a crash in the log. Any method but `on_event` and `finish` may raise `LimitReached`.
@@ -62,13 +74,20 @@ class Extension:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in ("start", "check_tool", "review", "finish"):
+        for name in ("start", "check_input", "check_tool", "review", "finish"):
             method = inspect.unwrap(getattr(cls, name))
             if inspect.isfunction(method) and not inspect.iscoroutinefunction(method):
                 raise UsageError(f"{cls.__name__}.{name} must be defined with async def.")
 
     async def start(self, run: "Run") -> None:
         """A process begins or resumes work. The place to add tools and system context."""
+
+    async def check_input(self, run: "Run", message: Message) -> Message | None:
+        """Guard a user's message before any model sees it.
+
+        Return another message to use in its place, or raise `Denied` to block it for good.
+        """
+        return None
 
     async def around_model(self, run: "Run", request: Request, proceed: NextModel) -> Reply:
         """Wrap a model call. `proceed` may be called any number of times."""
@@ -78,10 +97,10 @@ class Extension:
         """Wrap a call of `run.ask_aside`, such as a summary's or a judge's."""
         return await proceed(request)
 
-    async def check_tool(self, run: "Run", use: ToolUse) -> Ask | None:
+    async def check_tool(self, run: "Run", use: ToolUse) -> Ask | bool | None:
         """Guard a valid call before its start is logged, and again once it is approved.
 
-        Raise `Denied` to refuse it. Any other exception refuses it too.
+        Raise `Denied` or return False to refuse it. Any other exception refuses it too.
         """
         return None
 
@@ -92,8 +111,12 @@ class Extension:
     async def review(self, run: "Run") -> None:
         """The model has answered. Emit `Feedback` to send it back to work."""
 
-    def on_event(self, run: "Run", event: Event) -> None:
-        """See each event that is stored during the run. Must not block."""
+    def on_event(self, run: "Run", event: Event) -> Awaitable[None] | None:
+        """See each event that is stored during the run. It may be async, but must not block."""
+        return None
+
+    def on_delta(self, run: "Run", delta: Delta) -> None:
+        """See the text and thinking of a reply as they stream, if anybody is watching them."""
 
     async def finish(self, run: "Run") -> None:
         """This process stops working on the run, for whatever reason."""

@@ -3,8 +3,20 @@
 import inspect
 import re
 from collections.abc import Callable
-from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, get_args, overload
+from functools import cached_property, update_wrapper
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from gofer._core.context import Context
 from gofer._core.tool import Tool, ToolResult, check_tool
@@ -12,7 +24,8 @@ from gofer._util import threads
 from gofer._util.validate import names_its_keywords
 from gofer.errors import UsageError
 from gofer.events import Effect
-from gofer.schema._shape import Signature
+from gofer.schema._annotations import resolve
+from gofer.schema._shape import Shape, Signature
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,6 +43,8 @@ class FunctionTool(Tool, Generic[P, R]):
         effect: Effect = "once",
         approval: bool = False,
         timeout: float | None = None,
+        background: bool = False,
+        final: bool = False,
     ) -> None:
         update_wrapper(self, function, updated=())
         self.name = name or getattr(getattr(function, "func", function), "__name__", "")
@@ -39,12 +54,38 @@ class FunctionTool(Tool, Generic[P, R]):
             raise UsageError(f"{self.name} yields. Return its result, or use context.progress.")
         self._function: Callable[..., Any] = function
         self._is_async = inspect.iscoroutinefunction(function)
-        self._context = _context_parameters(function)
+        self._context = context_parameters(function)
         self._signature = Signature(function, skip=self._context)
         self.description = description or self._signature.description
         self.input_schema = self._signature.schema
         self.effect, self.approval, self.timeout = effect, approval, timeout
+        self.background, self.final = background, final
+        self.takes_context = bool(self._context)
         check_tool(self)
+
+    @cached_property
+    def returns(self) -> Any:
+        """The annotated return type, if values of it can be rebuilt from JSON."""
+        hint = inspect.signature(self._function).return_annotation
+        code = inspect.unwrap(getattr(self._function, "func", self._function))
+        try:
+            hint = resolve(hint, getattr(code, "__globals__", {}), {})
+            if hint in (inspect.Signature.empty, Any, ToolResult, type(None), dict, list):
+                return None
+            Shape(hint)
+        except UsageError:
+            return None
+        return hint
+
+    def name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of a Python call by name, without the context."""
+        names = [*self.input_schema.get("properties", ())]
+        if len(args) > len(names):
+            raise UsageError(f"{self.name} takes {len(names)} arguments, not {len(args)}.")
+        named = dict(zip(names, args, strict=False))
+        if twice := named.keys() & kwargs.keys():
+            raise UsageError(f'{self.name} got "{min(twice)}" twice.')
+        return named | kwargs
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         value: R = self._function(*args, **kwargs)
@@ -54,9 +95,8 @@ class FunctionTool(Tool, Generic[P, R]):
         if instance is None:
             return self
         method = self._function.__get__(instance)
-        return FunctionTool(
-            method, self.name, self.description, self.effect, self.approval, self.timeout
-        )
+        options = self.effect, self.approval, self.timeout, self.background, self.final
+        return type(self)(method, self.name, self.description, *options)
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self._signature.parse(arguments)
@@ -71,17 +111,31 @@ class FunctionTool(Tool, Generic[P, R]):
         return value if isinstance(value, ToolResult) else ToolResult.success(value)
 
 
-def _context_parameters(function: Callable[..., Any]) -> list[str]:
+def context_parameters(function: Callable[..., Any]) -> list[str]:
     found = []
     for name, parameter in inspect.signature(function).parameters.items():
         hint = parameter.annotation
-        if (
-            Context in (hint, *get_args(hint))
-            or (isinstance(hint, str) and re.fullmatch(r"(gofer\.)?Context( \| None)?", hint))
-            or (name == "context" and hint is parameter.empty)
-        ):
+        if _is_context(hint, function) or (name == "context" and hint is parameter.empty):
             found.append(name)
     return found
+
+
+def _is_context(hint: Any, function: Callable[..., Any]) -> bool:
+    if isinstance(hint, str | ForwardRef):
+        text = hint if isinstance(hint, str) else hint.__forward_arg__
+        code = inspect.unwrap(getattr(function, "func", function))
+        try:
+            hint = resolve(text, getattr(code, "__globals__", {}), {})
+        except UsageError:  # it, or the type of its deps, is imported only for type checkers
+            return (
+                re.match(r"""['"]?(\w+\.)?(Optional\[|None *\| *)?(\w+\.)?Context\b""", text)
+                is not None
+            )
+    if Context in (hint, get_origin(hint)):
+        return True
+    wraps = get_origin(hint) in (Union, UnionType, Annotated)
+    members = get_args(hint)[:1] if get_origin(hint) is Annotated else get_args(hint)
+    return wraps and any(_is_context(member, function) for member in members)
 
 
 @overload
@@ -94,6 +148,8 @@ def tool(
     effect: Effect = "once",
     approval: bool = False,
     timeout: float | None = None,
+    background: bool = False,
+    final: bool = False,
 ) -> FunctionTool[P, R]: ...
 @overload
 def tool(
@@ -103,9 +159,25 @@ def tool(
     effect: Effect = "once",
     approval: bool = False,
     timeout: float | None = None,
+    background: bool = False,
+    final: bool = False,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a tool of a function. Its hints give the schema, and its docstring the description."""
+    """Make a tool of a function. Its hints give the schema, and its docstring the description.
+
+        @tool(approval=True)
+        def refund(order: str, cents: int) -> str:
+            "Pay an order back."
+
+    Args:
+        name: What the model calls it, in place of the function's name.
+        description: What the model is told, in place of the docstring.
+        effect: "read" changes nothing, "idempotent" may run again, and "once" must not.
+        approval: Ask a person before each call.
+        timeout: Seconds after which a call is given up.
+        background: The conversation goes on while a call waits or runs.
+        final: Its result is the run's answer, with no further model turn.
+    """
     if function is None:
         return lambda function: FunctionTool(function, **options)
     return FunctionTool(function, **options)

@@ -1,21 +1,27 @@
-"""What anyone may append without the lease: a message, an answer, a request to cancel."""
+"""What anyone may append without the lease: a message, an answer, a signal, a request to cancel."""
 
+import contextlib
 from typing import Any
 
 from msgspec import to_builtins
 
 from gofer import events as ev
-from gofer._core.codec import storable
+from gofer._core.call_ends import close_calls
+from gofer._core.codec import dumps, loads, storable
 from gofer._core.driver import holding
 from gofer._core.journal import Journal
 from gofer._core.state import State
-from gofer._core.tool_step import close_calls
-from gofer._secrets import mask
+from gofer._core.step_values import as_data
+from gofer._core.waits import misfit
+from gofer._secrets import mask, mask_all
+from gofer._util import clock
 from gofer._util.validate import expect
 from gofer.errors import InvalidValue, UsageError
 from gofer.events import Event
 from gofer.messages import Input, Media, Message, Text
 from gofer.schema import Shape
+
+MAX_SIGNAL_BYTES = 1_000_000
 
 
 async def send(
@@ -24,7 +30,9 @@ async def send(
     key: str | None,
     by: str | None,
     output: dict[str, Any] | None = None,
-) -> bool:
+    arguments: dict[str, Any] | None = None,
+) -> ev.UserMessage | None:
+    """The stored message, or None if its key was seen before."""
     expect(key, str | None, "key", "a string")
     expect(by, str | None, "by", "a string")
     parts = [
@@ -37,11 +45,12 @@ async def send(
     for part in parts:
         if isinstance(part, Media):
             expect(part.data, bytes, "The data of Media", "bytes (see Media.from_file)")
-    event = ev.UserMessage(Message("user", tuple(parts)), key, by, output)
+    event = ev.UserMessage(Message("user", tuple(parts)), key, by, output, mask_all(arguments))
     state = journal.state
-    return await journal.append(
+    stored = await journal.append(
         lambda: () if key is not None and state.has_key(key) else (event,), sync=True, fenced=False
     )
+    return event if stored else None
 
 
 async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> bool:
@@ -57,6 +66,9 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
                     raise UsageError(f'"{event.id}" needs {question.kind}: {verb} or reject it.')
                 if kind:
                     _check_edit(state, event)
+                    _check_grant(question, event)
+                    if question.schema is not None:
+                        event.text = _as_json(event.text, question.schema)
                 return [event]
         asked = (e.pending for e in state.events if isinstance(e, ev.CallWaiting))
         if any(question.id == event.id for questions in asked for question in questions):
@@ -66,6 +78,26 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
 
     await journal.refresh()
     return await journal.append(first_answer, sync=True, fenced=False)
+
+
+def _check_grant(question: ev.Pending, answer: ev.CallAnswered) -> None:
+    if answer.grant is not None and answer.grant not in question.grants:
+        offered = ", ".join(question.grants) or "none"
+        raise UsageError(f'This call cannot grant "{answer.grant}". It offers: {offered}.')
+
+
+def _as_json(text: str, schema: dict[str, Any]) -> str:
+    """An answer as JSON that fits the schema. A person may leave the quotes off a text."""
+    readings: list[Any] = [text]
+    with contextlib.suppress(ValueError, RecursionError):
+        readings.insert(0, loads(text))
+    problems = []
+    for reading in readings:
+        try:
+            return dumps(Shape(schema).parse(reading)).decode()
+        except InvalidValue as error:
+            problems.append(error)
+    raise UsageError(f"This answer does not fit: {problems[0]}\nThe question still waits.")
 
 
 def _check_edit(state: State, answer: ev.CallAnswered) -> None:
@@ -83,12 +115,47 @@ def _check_edit(state: State, answer: ev.CallAnswered) -> None:
             raise UsageError(f"Bad arguments for {call.request.name}: {error}\n{fix}") from None
 
 
+async def signal(journal: Journal, name: str, value: Any, key: str | None, by: str | None) -> bool:
+    if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
+        raise UsageError(f"A signal's name is 1 to 200 printable characters, not {name!r:.80}.")
+    expect(key, str | None, "key", "a string")
+    expect(by, str | None, "by", "a string")
+    data = mask_all(as_data(value, f'The value of the signal "{name}"', MAX_SIGNAL_BYTES))
+    state = journal.state
+
+    def events() -> list[Event]:
+        if key in state.signal_keys:
+            return []
+        schemas = [wait.signals[name] for wait in state.open.waits() if name in wait.signals]
+        problems = [misfit(data, schema) for schema in schemas]
+        if problems and all(problems):
+            raise UsageError(
+                f'The signal "{name}" does not fit: {problems[0]} It is still awaited.'
+            )
+        received = ev.SignalReceived(name, data, key, by)
+        return [received, ev.RunStarted()] if schemas and state.status == "waiting" else [received]
+
+    return await journal.append(events, sync=True, fenced=False)
+
+
+async def wake(journal: Journal) -> bool:
+    """Make work due if the time that the session waits for has come. Only one caller succeeds."""
+    state = journal.state
+
+    def events() -> list[Event]:
+        until = state.ended.until if state.ended and state.status == "waiting" else None
+        return [ev.RunStarted()] if until is not None and until <= clock.now() else []
+
+    return bool(events()) and await journal.append(events, fenced=False)
+
+
 async def cancel(journal: Journal, by: str | None) -> bool:
     expect(by, str | None, "by", "a string")
     state = journal.state
 
     def request() -> list[Event]:
-        return [ev.CancelRequested(by)] if state.status in ("running", "waiting") else []
+        active = state.status in ("running", "waiting") or state.open.by_id
+        return [ev.CancelRequested(by)] if active else []
 
     def end() -> list[Event]:
         if not state.cancel or state.has_input_after(state.cancel.seq):
@@ -101,4 +168,14 @@ async def cancel(journal: Journal, by: str | None) -> bool:
     async with holding(journal) as held:
         if held:  # nobody is running it, so nobody else would act on the request
             await journal.append(end)
+            await cancel_orphans(journal)
     return True
+
+
+async def cancel_orphans(journal: Journal) -> None:
+    """Cancel the sub-agents that still wait, although the calls that they serve have ended."""
+    for info in await journal.store.sessions(parent=journal.id, status="waiting", limit=10_000):
+        child = Journal(journal.store, info.id, ev.SessionStarted(ev.FORMAT), is_new=False)
+        await child.refresh()
+        if child.opening.meta.get("call") not in journal.state.open.by_id:
+            await cancel(child, None)

@@ -1,21 +1,26 @@
 """One session's log as a process sees it: the store, the folded state and the subscribers."""
 
 import asyncio
+import contextlib
 import logging
-import time
+import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from gofer._core import codec, poller
 from gofer._core.state import State
 from gofer._core.store import Store
 from gofer._core.subscribers import Subscribers
+from gofer._util import clock
 from gofer._util.threads import spawn
-from gofer.errors import Conflict, GoferError, SessionNotFound, UsageError
+from gofer.errors import Conflict, GoferError, LeaseLost, SessionNotFound, StoreError, UsageError
 from gofer.events import Delta, Event, SessionStarted
 
 logger = logging.getLogger("gofer")
 Events = Sequence[Event]
+OUTAGE_SECONDS = 120.0
+_REFUSALS = 3
 
 
 class Journal:
@@ -27,9 +32,13 @@ class Journal:
         self.lease: str | None = None
         self.on_lease_lost: Callable[[], object] | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
+        self.timed_out: list[Future[Any]] = []  # changes whose threads outlived their timeouts
+        self.imported: Events = ()  # stored with the first event
         self._opening = opening
         self._loaded = is_new
         self._lock = asyncio.Lock()
+        self._moving = threading.Lock()
+        self._busy = 0  # reads and appends under way on `loop`
         self._outbox: list[Event] = []
         # How many emitted events went out with the write of each time. They leave the outbox
         # when that write is seen in the log, which may be after its caller was cancelled.
@@ -42,11 +51,14 @@ class Journal:
 
     async def refresh(self) -> None:
         """Take in what others have appended."""
-        if self._on_other_loop():
+        if not self._enter() and not await self._wait_to_enter():
             await self._hop(self.refresh())
             return
-        async with self._lock:
-            self._take(await self._news())
+        try:
+            async with self._lock:
+                self._take(await self._news())
+        finally:
+            self._busy -= 1
 
     async def _news(self) -> list[Event]:
         known = self.state.events
@@ -67,31 +79,56 @@ class Journal:
         appended was decided on the very state that it follows. Input is not `fenced`: it needs
         no lease.
         """
-        if self._on_other_loop():
+        if not self._enter() and not await self._wait_to_enter():
             return bool(await self._hop(self.append(events, sync=sync, fenced=fenced)))
-        async with self._lock:
-            if not self._loaded or (self.state.events and not (fenced and self.lease)):
-                self._take(await self._news())
-            while True:
-                own = events() if callable(events) else events
-                posted = list(self._outbox) if self._outbox else ()
-                if not own and not posted:
-                    return False
-                batch = [*posted, *own] if self.state.events else [self._opening, *posted, *own]
-                if await self._write(batch, self.lease if fenced else None, sync, posted):
-                    return bool(own)
+        try:
+            async with self._lock:
+                if not self._loaded or (self.state.events and not (fenced and self.lease)):
+                    self._take(await self._news())
+                while True:
+                    own = events() if callable(events) else events
+                    posted = list(self._outbox) if self._outbox else ()
+                    if not own and not posted:
+                        return False
+                    first = () if self.state.events else (self._opening, *self.imported)
+                    batch = [*first, *posted, *own]
+                    if await self._write(batch, self.lease if fenced else None, sync, posted):
+                        return bool(own)
+        finally:
+            self._busy -= 1
+
+    async def append_patiently(self, events: Callable[[], Events]) -> None:
+        """Append what was paid for or cannot be had again, waiting out an outage of the store.
+
+        `events` must give nothing once they are in the log, since a failed write may have landed.
+        """
+        began, refusals, pause = clock.now(), 0, 0.05
+        while True:
+            try:
+                await self.append(events)
+                return
+            except LeaseLost:
+                raise
+            except StoreError:
+                with contextlib.suppress(StoreError):
+                    await self.refresh()
+                    refusals += 1  # a store that can be read is not away: it refuses this write
+                if refusals == _REFUSALS or clock.now() - began > OUTAGE_SECONDS:
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 2.0)
 
     async def open(self) -> None:
         """Store the first event, unless the session exists."""
         await self.refresh()
         async with self._lock:
             if not self.state.events:
-                await self._write([self._opening], None, True)
+                await self._write([self._opening, *self.imported], None, True)
 
     async def _write(
         self, batch: list[Event], lease: str | None, sync: bool, posted: Events = ()
     ) -> bool:
-        seq, now = len(self.state.events), time.time()
+        seq, now = len(self.state.events), clock.now()
         if posted:
             self._sent[now] = len(posted)
         for position, event in enumerate(batch, seq + 1):
@@ -155,16 +192,25 @@ class Journal:
         except GoferError as error:  # the next append meets the same fault and reports it
             logger.debug("Session %s: %s", self.id, error)
 
-    def _on_other_loop(self) -> bool:
-        """A session may move between loops, but while it is watched one of them does the work."""
+    def _enter(self) -> bool:
+        """Count a piece of work on this loop. A session moves between loops only while at rest."""
         here = asyncio.get_running_loop()
-        if here is self.loop:
-            return False
-        if self.loop is not None:
-            if self.loop.is_running() and (poller.is_watched(self) or self._lock.locked()):
+        with self._moving:
+            if here is not self.loop:
+                if self.loop is not None:
+                    if self.loop.is_running() and (self._busy or poller.is_watched(self)):
+                        return False
+                    self._lock = asyncio.Lock()
+                self.loop = here
+            self._busy += 1
+            return True
+
+    async def _wait_to_enter(self) -> bool:
+        """False if another loop runs or follows the session, and so must do the work."""
+        while not poller.is_watched(self):
+            await asyncio.sleep(0.002)
+            if self._enter():
                 return True
-            self._lock = asyncio.Lock()
-        self.loop = here
         return False
 
     async def _hop(self, work: Any) -> Any:

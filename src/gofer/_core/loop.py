@@ -1,45 +1,38 @@
 """The one loop: look at the state, and do what is missing."""
 
-from gofer._core.model_step import Asker
-from gofer._core.run import Run
-from gofer._core.state import LAST, AskModel, RunTools, Stop
-from gofer._core.tool_step import Caller, close_calls
-from gofer.events import Event, RunEnded, RunStarted, Status
+import asyncio
+
+from gofer._core.background import Background
+from gofer._core.model_step import ModelStep
+from gofer._core.run_end import RunEnd
+from gofer._core.state import AskModel, HandOff, NextStep, RunTools, Stop
+from gofer._core.tool_step import ToolStep
+from gofer._core.work import Work
 
 
-async def loop(run: Run) -> None:
-    for start in run._methods("start"):
-        await start(run)
-    model, tools = Asker(run), Caller(run)
+async def loop(work: Work) -> None:
+    for start in work.methods("start"):
+        await start(work.run)
+    model, tools, background = ModelStep(work), ToolStep(work), Background(work)
 
-    def next_step() -> RunTools | AskModel | Stop:
-        return run.state.next_step(run._max_turns, run._parallel_tools, tools.only_reads)
+    def next_step() -> NextStep:
+        return work.state.next_step(work.max_turns, work.parallel_tools, tools.only_reads)
 
-    while not run._ended:
-        match step := next_step():
-            case RunTools(calls):
-                await tools.run(calls)
-            case AskModel():
-                await model.ask()
-            case Stop(status, reason):
-                for review in run._methods("review") if status == "done" else ():
-                    await review(run)
-                    await run._journal.flush()
-                    if next_step() != step:
-                        break
-                # Input that slips in ahead of the end changes the step, and the loop goes on.
-                await run._journal.append(
-                    lambda: ending(run, status, reason) if next_step() == step else ()
-                )
-
-
-def ending(run: Run, status: Status, reason: str = "") -> list[Event]:
-    """The events that end a run."""
-    state = run.state
-    events = close_calls(state) if status == "cancelled" else []
-    text = state.reply.text if state.reply else ""
-    events.append(RunEnded(status, reason, text, run._output if status == "done" else None))
-    heard = state.cancel.seq if state.cancel else max(state.run_start, run._seen % LAST)
-    if (state.cancel or status in ("limit", "failed")) and state.has_input_after(heard):
-        events.append(RunStarted(run.agent.name))  # that message is owed a run of its own
-    return events
+    end = RunEnd(work, background, next_step)
+    try:
+        while not work.ended:
+            background.start_due()
+            match step := next_step():
+                case RunTools(calls):
+                    await tools.run(calls)
+                case AskModel():
+                    await model.ask()
+                case HandOff():
+                    return  # the session begins a run of the other agent
+                case Stop():
+                    await end.attempt(step)
+    except asyncio.CancelledError:
+        await background.close(cancel=True)
+        raise
+    finally:
+        await background.close(cancel=False)

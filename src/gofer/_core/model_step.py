@@ -1,113 +1,138 @@
-"""The step that asks the model and logs its reply."""
+"""Check the new input, ask the model, and log its reply."""
 
+import asyncio
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from gofer._core.codec import dumps
+from gofer import events as ev
+from gofer._core.billing import Meter, charge_for
 from gofer._core.extension import NextModel
-from gofer._core.model import Request
-from gofer._core.run import Run
-from gofer._core.state import State
-from gofer._secrets import mask, mask_all
-from gofer.events import Delta, ModelReplied, ReplyDiscarded
-from gofer.messages import Message, Reply, Text, ToolCall
+from gofer._core.guardrails import InputGuard
+from gofer._core.model import Model, Request
+from gofer._core.reply_repair import sound_message
+from gofer._core.state import NO_MODEL
+from gofer._core.work import RunFailure, Work
+from gofer._secrets import mask
+from gofer.errors import LeaseLost, StoreError
+from gofer.messages import Message, Reply, Text, Usage
 
-_CUT = "The token limit cut this call short, so it did not run. Send a shorter one."
-MAX_NESTING = 100
 
-
-class Asker:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        run.system = mask(run.system)
-        self._proceed: NextModel = run._chain("around_model", _call_model)
+class ModelStep:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        work.run.system = mask(work.run.system)
+        self._proceed: NextModel = work.chain("around_model", self._call_model)
+        self._watchers = work.methods("on_delta")
+        self._guard = InputGuard(work) if work.methods("check_input") else None
+        self._meter = Meter(work.journal, "discarded reply")
+        self._system: str | None = None  # the prompt that the model last got
+        self._shown: list[str] = []  # the text that subscribers have of the reply being written
 
     async def ask(self) -> None:
-        run = self._run
-        await run._flush()
-        run._seen = seen = run.state.seq
-        request = Request(
-            run.messages(), run.system, [*run.tools.values()], run.agent.options, None, run.model
-        )
-        start = time.monotonic()
-        reply = await self._proceed(request)
-        message = _sound_message(reply, run.state)
-        duration = time.monotonic() - start
-        await run._journal.append(
-            [ModelReplied(message, reply.stop_reason, reply.usage, seen, duration)]
-        )
+        work, run = self._work, self._work.run
+        await work.flush()
+        if self._guard:
+            await self._guard.check_new_messages()
+        work.seen = run.state.seq
+        tools = [*run.tools.values()]
+        request = Request(run.messages(), run.system, tools, self._options(), None, run.model)
+        request.cache_key = run.session_id
+        start, self._system = time.monotonic(), None
+        try:
+            reply = await self._proceed(request)
+        except asyncio.CancelledError:
+            if self._shown and not work.is_suspended():
+                await self._log_interrupted(time.monotonic() - start)
+            raise
+        except BaseException as error:
+            self._meter.log_as_spent()
+            self._take_back(str(error))
+            raise
+        await self._log(reply, time.monotonic() - start)
 
+    def _options(self) -> Mapping[str, Any]:
+        """A forced tool is forced once for each message, or the model could never answer."""
+        options, state = self._work.run.agent.options, self._work.state
+        forced = options.get("tool_choice") not in (None, "auto", "none")
+        if forced and state.reply and not state.has_input_after(0):
+            return {key: value for key, value in options.items() if key != "tool_choice"}
+        return options
 
-async def _call_model(run: Run, request: Request) -> Reply:
-    model = request.model or run.model
-    subscribers = run._journal.subscribers
-    if subscribers.want_text:
-        reply, publish, shown = None, subscribers.publish, False
+    async def _call_model(self, request: Request) -> Reply:
+        run = self._work.run
+        model, self._system = request.model or run.model, request.system
+        if self._work.journal.subscribers.want_text and not run.withhold_text:
+            reply = await self._stream(model, request)
+        else:
+            reply = await model._complete(request)
+        if not reply.message.origin:
+            reply = replace(reply, message=replace(reply.message, origin=model.name))
+        return self._meter.count(reply, model.name)
+
+    async def _stream(self, model: Model, request: Request) -> Reply:
+        self._take_back("The model is asked again.")
+        reply, began = None, False
         try:
             async for item in model.stream(request):
                 if isinstance(item, Reply):
                     reply = item
-                elif isinstance(item, Delta):
-                    shown = True
-                    publish(item)
+                elif isinstance(item, ev.Delta):
+                    began = True
+                    self._show(item)
                 else:
                     raise model._no_reply(item)
             if reply is None:
                 raise model._no_reply(None)
         except Exception as error:
-            if shown:
-                publish(ReplyDiscarded(str(error)))
+            if began:
+                self._show(ev.ReplyDiscarded(str(error)))
             raise
-    else:
-        reply = await model._complete(request)
-    if reply.message.origin:
         return reply
-    return replace(reply, message=replace(reply.message, origin=model.name))
 
+    def _show(self, delta: ev.Delta) -> None:
+        if type(delta) is ev.TextDelta:
+            self._shown.append(delta.text)
+        elif type(delta) is ev.ReplyDiscarded:
+            self._shown = []
+        self._work.journal.subscribers.publish(delta)
+        for watcher in self._watchers:
+            watcher(self._work.run, delta)
 
-def _sound_message(reply: Reply, state: State) -> Message:
-    """Mask secrets, give each call an id of its own in the session, and mark unusable ones."""
-    parts, ids, changed = list(reply.message.parts), set(), False
-    for index, part in enumerate(parts):
-        if type(part) is ToolCall:
-            id, attempt = part.id, 0
-            while not id or type(id) is not str or id in ids or state.has_call(id):
-                id = f"call_{len(state.charges)}_{index + attempt}"
-                attempt += 1
-            ids.add(id)
-            arguments, error = _storable(part.arguments)
-            if reply.stop_reason == "length" and index == len(parts) - 1:
-                error = _CUT
-            if error or id != part.id or arguments is not part.arguments:
-                parts[index] = replace(part, id=id, arguments=arguments, error=error or part.error)
-                changed = True
-        elif type(part) is Text and (text := mask(part.text)) != part.text:
-            parts[index], changed = replace(part, text=text), True
-    return replace(reply.message, parts=tuple(parts)) if changed else reply.message
+    def _take_back(self, reason: str) -> None:
+        if self._shown:
+            self._show(ev.ReplyDiscarded(reason))
 
+    async def _log(self, reply: Reply, duration: float) -> None:
+        work, state = self._work, self._work.state
+        message = sound_message(reply, state)
+        charge = self._meter.take() or charge_for(reply, "")
+        if message.origin == NO_MODEL:
+            charge.cost = 0.0
+        elif not message.origin:  # an extension wrote it
+            message = replace(message, origin=charge.model)
+        if work.journal.subscribers.want_text and (text := message.text) != "".join(self._shown):
+            self._take_back("The reply was changed.")
+            if text:
+                self._show(ev.TextDelta(text))
+        self._shown = []
+        event = ev.ModelReplied(message, reply.stop_reason, charge.usage, work.seen or 0, duration)
+        event.cost = charge.cost
+        if self._system not in (None, state.system):
+            event.system = mask(self._system or "")
+        earlier = state.reply
+        try:
+            await work.journal.append_patiently(lambda: [event] if state.reply is earlier else ())
+        except LeaseLost:
+            raise
+        except StoreError as error:  # to leave the work due would buy the reply again and again
+            raise RunFailure(error) from None
 
-def _storable(arguments: Any) -> tuple[dict[str, Any], str | None]:
-    """The arguments as the log can hold them, and what is wrong with them."""
-    if not isinstance(arguments, dict):
-        return {}, "They must be a JSON object."
-    try:
-        text = dumps(arguments).decode()
-        deep = text.count("{") + text.count("[") > MAX_NESTING and _nests_too_deep(arguments)
-    except RecursionError:
-        deep = True
-    except TypeError as error:
-        return {}, f"They are not JSON: {error}."
-    if deep:
-        return {}, f"They nest more than {MAX_NESTING} levels deep."
-    plain = "\\" not in text and mask(text) == text  # an escape could hide a secret
-    return arguments if plain or (masked := mask_all(arguments)) == arguments else masked, None
-
-
-def _nests_too_deep(arguments: dict[str, Any]) -> bool:
-    level: list[Any] = [arguments]
-    for _ in range(MAX_NESTING):
-        items = (item for node in level for item in (node.values() if type(node) is dict else node))
-        level = [item for item in items if type(item) in (dict, list, tuple)]
-    return bool(level)
+    async def _log_interrupted(self, duration: float) -> None:
+        work = self._work
+        message = Message("assistant", (Text(mask("".join(self._shown))),), work.run.model.name)
+        event = ev.ModelReplied(message, "other", Usage(), work.seen or 0, duration, 0.0)
+        event.interrupted = True
+        await work.journal.append([event])

@@ -3,14 +3,17 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from gofer._core.state import State
-from gofer.errors import GoferError
+from gofer import errors
+from gofer._config.prices import cost_of
+from gofer._core.state import State, last_start
+from gofer._core.step_values import shape_of
 from gofer.events import Evaluated, Event, ModelReplied, Pending, Spent
-from gofer.messages import Usage
-from gofer.schema import Shape
+from gofer.messages import Citation, Usage
 
 if TYPE_CHECKING:
     import typing_extensions
+
+    from gofer._session import Session
 
     Output = typing_extensions.TypeVar("Output", default=Any)
 else:
@@ -18,32 +21,58 @@ else:
 
 
 class Result(Generic[Output]):
-    """Its figures cover the whole run, through any waits and crashes, sub-agents included."""
+    """What a run came to. Its figures cover waits, crashes and sub-agents.
 
-    def __init__(self, session_id: str, state: State, output: Any = None) -> None:
+    Attributes:
+        status: "done", "waiting", "limit" or "cancelled". A failed run raises instead.
+        text: The answer.
+        output: The structured answer, or a workflow's return value, once there is one.
+        pending: The approvals and questions that wait for a person.
+        until: While waiting, when a timer or a timeout ends, in seconds since the epoch.
+        signals: While waiting, the signals that are awaited, each with its JSON Schema.
+        reason: Which limit was reached.
+        agent: The name of the agent that answered.
+        session: The session, to go on with.
+        events: The run's part of the log.
+    """
+
+    def __init__(self, session: "Session[Any]", state: State, output: Any = None) -> None:
         ended = state.ended
-        if ended is None or ended.status == "failed":
-            raise GoferError(ended.reason if ended else f'"{session_id}" has had no run yet.')
-        self.session_id = session_id
+        if ended is None:
+            raise errors.GoferError(f'"{session.id}" has had no run yet.')
+        if ended.status == "failed":
+            raise getattr(errors, ended.error, errors.GoferError)(ended.reason)
+        self.session: Session[Any] = session
+        self.session_id = session.id
         self.status: Literal["done", "waiting", "limit", "cancelled"] = ended.status
         self.reason = ended.reason
         self.text = ended.text
+        self.agent = state.handoffs[-1] if state.handoffs else last_start(state.events).agent
         self.pending: list[Pending] = state.pending
+        self.until = ended.until
+        self.signals = {k: v for wait in state.open.waits() for k, v in wait.signals.items()}
         self.events: list[Event] = state.events[max(state.ended_run_start - 1, 0) : ended.seq]
         typed = output is not None and ended.output is not None
-        # Only a run that is done has one.
-        self.output: Output = Shape(output).parse(ended.output) if typed else ended.output
+        self.output: Output = shape_of(output).parse(ended.output) if typed else ended.output
 
     @cached_property
     def usage(self) -> Usage:
+        """The tokens of all its model calls."""
         return sum((e.usage for e in self.events if isinstance(e, ModelReplied | Spent)), Usage())
 
     @cached_property
     def cost(self) -> float | None:
         """US dollars, or None if a model's price is unknown."""
-        from gofer._config.prices import cost_of
-
         return cost_of(self.events)
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The web pages that the vendor's own search cited, each once."""
+        found: dict[str, Citation] = {}
+        for event in self.events:
+            for citation in event.message.citations if isinstance(event, ModelReplied) else ():
+                found.setdefault(citation.url, citation)
+        return [*found.values()]
 
     @property
     def evaluation(self) -> Evaluated | None:

@@ -4,31 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gofer import events as ev
+from gofer._core.calls import Call, OpenCalls
+from gofer._util import clock
 from gofer.events import Event, Pending, Status
-from gofer.messages import Message, Text, ToolCall, ToolOutput
+from gofer.messages import Message, Text, ToolOutput
 
 E = TypeVar("E", bound=Event)
-LAST = 1 << 62  # a position past every event
-
-
-class Call(Struct):
-    """The progress of one call in the model's latest reply."""
-
-    request: ToolCall
-    asked_at: float
-    started: ev.ToolStarted | None = None
-    ended: ev.ToolEnded | None = None
-    questions: tuple[Pending, ...] = ()
-    answers: dict[str, ev.CallAnswered] = {}
-    declined: bool = False  # the user wrote a new message instead of answering
-
-    @property
-    def waiting(self) -> bool:
-        if not self.questions or self.declined:
-            return False
-        return not any(question.id in self.answers for question in self.questions)
+NO_MODEL = "gofer"  # the origin of a reply that no model wrote, such as a workflow's
+_CUT_OFF = Text("\n[The user stopped this answer here.]")
 
 
 class RunTools(Struct):
@@ -39,9 +25,16 @@ class AskModel(Struct):
     pass
 
 
+class HandOff(Struct):
+    pass
+
+
 class Stop(Struct):
     status: Status
     reason: str = ""
+
+
+NextStep = RunTools | AskModel | HandOff | Stop
 
 
 class State:
@@ -50,8 +43,9 @@ class State:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.events: list[Event] = []
         self.charges: list[ev.ModelReplied | ev.Spent] = []  # spending outlives a rewind
+        self.message_keys: dict[str, int] = {}  # each with its message's position
+        self.signal_keys: set[str] = set()
         self._call_ids: set[str] = set()
-        self._keys: set[str] = set()
         self._clear()
         for event in events:
             self.apply(event)
@@ -60,18 +54,23 @@ class State:
         self.status: str = "new"  # "running" while work is due, else how the last run ended
         self.history: list[Message] = []
         self.inbox: list[tuple[Event, Message]] = []  # input that no reply has taken in yet
-        self.calls: dict[str, Call] = {}  # empty once all of them have ended
+        self.calls: dict[str, Call] = {}  # those of the latest reply, until all have results
+        self.open = OpenCalls()
         self.cancel: ev.CancelRequested | None = None
         # A run lasts through waits and crashes, until it is done, limited, cancelled or failed.
         self.run_start = 0
         self.turns = 0
         self.reply: ev.ModelReplied | None = None
+        self.final: ev.ToolEnded | None = None  # a result that is to be the answer
         self.ended: ev.RunEnded | None = None
         self.ended_run_start = 0
-        self._output: dict[str, Any] | None = None  # the schema that the task at hand asked for
-        self.instructions = ""  # these two as the log last recorded them
+        self.output_schema: dict[str, Any] | None = None  # what the task at hand asked for
+        self.handoffs: list[str] = []  # the agents that have taken over, in order
+        self.next_agent: str | None = None  # one that takes over when the calls have ended
+        self.instructions = ""  # these three as the log last recorded them
+        self.system = ""
         self.tools: dict[str, Any] = {}
-        self._run_open = False
+        self._run_open = self._handoff_due = False
         self._by_kind: dict[type, list[Any]] = {}
 
     @property
@@ -80,27 +79,38 @@ class State:
 
     @property
     def pending(self) -> list[Pending]:
-        open_calls = [call for call in self.calls.values() if not (call.ended or call.declined)]
-        return [q for call in open_calls for q in call.questions if q.id not in call.answers]
+        return self.open.questions(clock.now()) if self.open.by_id else []
 
     @property
     def unfinished(self) -> bool:
         """Whether the model still owes an answer."""
-        last = self.history[-1].role if self.history else "assistant"
-        return bool(self.calls or self.inbox) or last != "assistant"
+        if self.calls or self.inbox:
+            return True
+        return bool(self.history) and (
+            self.history[-1].role != "assistant" or self.history[-1].paused
+        )
+
+    @property
+    def in_workflow(self) -> bool:
+        """Whether the latest reply is a workflow's, which takes its messages one at a time."""
+        return self.reply is not None and self.reply.model == NO_MODEL
 
     def all(self, kind: type[E]) -> list[E]:
-        """The events of exactly this class, less those that were rewound."""
+        """The events of exactly this class, less those that were rewound.
+
+        Users' messages are as the guardrails left them.
+        """
         return self._by_kind.get(kind, [])
 
-    def messages(self, seen: int = LAST) -> list[Message]:
-        """The conversation as a model sees it, with the input up to position `seen`."""
+    def messages(self, seen: int | None = None) -> list[Message]:
+        """The conversation as a model sees it, with the input up to position `seen`, or all."""
         if not self.inbox:
             return self.history.copy()
-        return self.history + [message for event, message in self.inbox if event.seq <= seen]
+        taken = [message for event, message in self.inbox if seen is None or event.seq <= seen]
+        return self.history + taken
 
     def has_key(self, key: str) -> bool:
-        return key in self._keys
+        return key in self.message_keys
 
     def has_call(self, call_id: str) -> bool:
         return call_id in self._call_ids
@@ -108,16 +118,21 @@ class State:
     def has_input_after(self, seq: int) -> bool:
         return any(type(event) is ev.UserMessage and event.seq > seq for event, _ in self.inbox)
 
+    def is_blocked(self, call: Call) -> bool:
+        return self.open.is_blocked(call, clock.now)
+
     def next_step(
         self, max_turns: int, parallel: bool, only_reads: Callable[[Call], bool]
-    ) -> RunTools | AskModel | Stop:
+    ) -> NextStep:
         if self.cancel:
             return Stop("cancelled")
         if self.calls:
             ready = self._ready(parallel, only_reads)
             return RunTools(ready) if ready else Stop("waiting")
-        if self.unfinished:
-            if self.turns < max_turns:
+        if self._handoff_due:
+            return HandOff()
+        if self.unfinished and not (self.in_workflow and self.history[-1].role == "assistant"):
+            if self.turns < max_turns or self.final:
                 return AskModel()
             return Stop("limit", f"The limit of {max_turns} turns was reached (max_turns).")
         if self.reply and self.reply.stop_reason == "length":
@@ -126,15 +141,15 @@ class State:
 
     def _ready(self, parallel: bool, only_reads: Callable[[Call], bool]) -> list[Call]:
         """Reads run together and changes in order. A waiting call holds back later changes."""
-        open_calls = [call for call in self.calls.values() if not call.ended]
+        open_calls = [call for call in self.calls.values() if not (call.ended or call.background)]
         if len(open_calls) == 1:
-            return [] if open_calls[0].waiting else open_calls
+            return [] if self.is_blocked(open_calls[0]) else open_calls
         batch: list[Call] = []
         held = False
         for call in open_calls:
-            if call.waiting:
+            if self.is_blocked(call):
                 held = True
-            elif call.declined or only_reads(call):
+            elif call.declined or call.overtaken or only_reads(call):
                 batch.append(call)
             elif batch:
                 break
@@ -155,68 +170,117 @@ class State:
             step(self, event)
 
     def _user_message(self, event: ev.UserMessage) -> None:
-        if self.status != "running" or self.pending:
-            self._decline()
+        at_rest = self.status != "running" or not self.unfinished
         after_cancel = self.cancel and not self.has_input_after(self.cancel.seq)
-        if self.status != "running" or after_cancel or event.output is not None:
-            self._output = event.output
+        if at_rest or after_cancel or event.output is not None:
+            self.output_schema = event.output
+        if at_rest or any(call.waiting and not call.background for call in self.calls.values()):
+            self._decline()
         if event.key is not None:
-            self._keys.add(event.key)
-        if self.ended and self.ended.status == "waiting" and self.status == "waiting":
+            self.message_keys[event.key] = event.seq
+        if self.status == "waiting" and not self.in_workflow:
             self._run_open = False
         self.inbox.append((event, event.message))
         self.status = "running"
+
+    def _input_checked(self, event: ev.InputChecked) -> None:
+        said = self.all(ev.UserMessage)
+        for index, (original, _) in enumerate(self.inbox):
+            if original.seq == event.of and isinstance(original, ev.UserMessage):
+                place = said.index(original)
+                if event.message is None:
+                    del self.inbox[index], said[place]
+                else:
+                    said[place] = replace(original, message=event.message, arguments=None)
+                    self.inbox[index] = said[place], event.message
+                return
 
     def _feedback(self, event: ev.Feedback) -> None:
         self.inbox.append((event, Message("user", (Text(event.text),))))
 
     def _run_started(self, event: ev.RunStarted) -> None:
         if not self._run_open:
-            self.run_start, self.turns, self.reply = event.seq, 0, None
+            self.run_start, self.turns = event.seq, 0
+            self.reply = self.reply if self.calls and self.in_workflow else None
         self._run_open, self.status = True, "running"
-        self.instructions = self.instructions if event.instructions is None else event.instructions
+        if event.model:
+            self._handoff_due = False
+        if event.instructions is not None:
+            self.instructions = self.system = event.instructions
         self.tools = self.tools if event.tools is None else event.tools
 
     def _run_ended(self, event: ev.RunEnded) -> None:
         self.status, self.ended, self.cancel = event.status, event, None
         self.ended_run_start = self.run_start
-        self._run_open = event.status == "waiting"
+        self._run_open = event.status == "waiting" and bool(self.calls)
+        if not event.background:
+            for call in self.open.by_id.values():
+                call.restarts = 0  # the process lived to log an end, so none of them killed it
 
     def _model_replied(self, event: ev.ModelReplied) -> None:
         self._take_input(event.seen)
-        self.history.append(event.message)
-        self.calls = {call.id: Call(call, event.at) for call in event.message.tool_calls}
+        message = event.message
+        if event.interrupted:
+            message = replace(message, parts=(*message.parts, _CUT_OFF))
+        self.history.append(message)
+        self.calls = {call.id: Call(call, event.at) for call in message.tool_calls}
+        self.open.by_id.update(self.calls)
         self._call_ids.update(self.calls)
-        self.reply = event
+        self.reply, self.final = event, None
+        self.system = self.system if event.system is None else event.system
         self.turns += 1
 
-    def _tool_started(self, event: ev.ToolStarted) -> None:
+    def _handed_off(self, event: ev.HandedOff) -> None:
+        self.next_agent = event.agent
+
+    def _call_backgrounded(self, event: ev.CallBackgrounded) -> None:
         if call := self.calls.get(event.call_id):
-            call.started, call.questions = event, ()
+            call.background, call.overtaken = event, False
+            self.open.background[event.call_id] = call
+            self._collect_results()
 
     def _tool_ended(self, event: ev.ToolEnded) -> None:
-        if call := self.calls.get(event.call_id):
-            call.ended = event
-        ends = [call.ended for call in self.calls.values() if call.ended]
-        if ends and len(ends) == len(self.calls):
-            outputs = [
-                ToolOutput(end.call_id, end.name, end.text, end.outcome != "completed", end.media)
-                for end in ends
-            ]
-            self.history.append(Message("tool", tuple(outputs)))
-            self.calls = {}
+        call = self.open.ended(event)
+        if call is None or call.parent:
+            return
+        if call.background:
+            heading = f"[The background call {event.name} ({event.call_id}): {event.outcome}]"
+            text = f"{heading}\n{event.text}".rstrip()
+            self.inbox.append((event, Message.user([text, *event.media])))
+        else:
+            if event.final and self.final is None:
+                self.final = event
+            self._collect_results()
+
+    def _collect_results(self) -> None:
+        outputs = []
+        for id, call in self.calls.items():
+            if call.background:
+                outputs.append(ToolOutput(id, call.request.name, call.background.text))
+            elif end := call.ended:
+                failed = end.outcome != "completed"
+                outputs.append(ToolOutput(id, end.name, end.text, failed, end.media))
+            else:
+                return
+        self.history.append(Message("tool", tuple(outputs)))
+        self.calls = {}
+        if self.next_agent is not None:
+            self.handoffs.append(self.next_agent)
+            self.next_agent, self.final, self._handoff_due = None, None, True
 
     def _call_waiting(self, event: ev.CallWaiting) -> None:
-        if call := self.calls.get(event.call_id):
-            call.questions = event.pending
-            if self.has_input_after(0):
-                self._decline()
+        call = self.open.paused(event)
+        if call and not (call.parent or call.background) and self.has_input_after(0):
+            self._decline()
 
     def _call_answered(self, event: ev.CallAnswered) -> None:
-        for call in self.calls.values():
-            if any(question.id == event.id for question in call.questions):
-                call.answers.setdefault(event.id, event)
+        self.open.answered(event)
         self.status = "running"
+
+    def _signal_received(self, event: ev.SignalReceived) -> None:
+        self.open.signals[event.seq] = event
+        if event.key is not None:
+            self.signal_keys.add(event.key)
 
     def _cancel_requested(self, event: ev.CancelRequested) -> None:
         self.cancel, self.status = event, "running"
@@ -230,8 +294,7 @@ class State:
         self._clear()
         for past in without_rewound(self.events[: min(event.to, event.seq - 1)]):
             self._fold(past)
-        for call in self.calls.values():
-            call.answers.clear()  # an approval was for the one execution that has since happened
+        self.open.forget_answers()  # an approval was for the one execution that has since happened
 
     def _take_input(self, seen: int) -> None:
         if self.inbox:
@@ -239,9 +302,19 @@ class State:
             self.inbox = [entry for entry in self.inbox if entry[0].seq > seen]
 
     def _decline(self) -> None:
-        for call in self.calls.values():
-            if call.waiting or not (call.started or call.answers):
+        """A new message declines questions. A timer or a signal goes on in the background."""
+        for call in () if self.in_workflow else self.calls.values():
+            if call.ended or call.background:
+                continue
+            if call.waiting and any(map(_waits_for_no_person, call.with_open_steps())):
+                call.overtaken = True
+            elif call.waiting or not (call.started or call.answers):
                 call.declined = True
+
+
+def _waits_for_no_person(call: Call) -> bool:
+    wait = call.wait
+    return wait is not None and bool(wait.signals or (wait.until and not wait.pending))
 
 
 def last_start(log: Sequence[Event]) -> ev.RunStarted:
@@ -262,16 +335,22 @@ def without_rewound(log: Sequence[Event]) -> list[Event]:
     return kept[::-1]
 
 
-_STEPS: dict[type, Callable[[State, Any], None]] = {
+_STEPS: dict[type, Callable[[State, Any], object]] = {
     ev.UserMessage: State._user_message,
+    ev.InputChecked: State._input_checked,
     ev.Feedback: State._feedback,
     ev.RunStarted: State._run_started,
     ev.RunEnded: State._run_ended,
     ev.ModelReplied: State._model_replied,
-    ev.ToolStarted: State._tool_started,
+    ev.HandedOff: State._handed_off,
+    ev.ToolStarted: lambda state, event: state.open.started(event),
+    ev.CallRestarted: lambda state, event: state.open.restarted(event),
+    ev.CallBackgrounded: State._call_backgrounded,
     ev.ToolEnded: State._tool_ended,
     ev.CallWaiting: State._call_waiting,
     ev.CallAnswered: State._call_answered,
+    ev.SignalReceived: State._signal_received,
+    ev.SignalTaken: lambda state, event: state.open.signals.pop(event.of, None),
     ev.CancelRequested: State._cancel_requested,
     ev.Compacted: State._compacted,
     ev.Rewound: State._rewound,

@@ -4,16 +4,17 @@ import asyncio
 import inspect
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from gofer._util.threads import spawn
 from gofer.errors import UsageError
-from gofer.events import Event, TextDelta, ThinkingDelta
+from gofer.events import Event, OutputDelta, TextDelta, ThinkingDelta
 
 logger = logging.getLogger("gofer")
 Listener = Callable[[Any], object]
 _GRACE_SECONDS = 1.0
+_STREAMED = (TextDelta, ThinkingDelta, OutputDelta)
 
 
 class Subscription:
@@ -36,7 +37,7 @@ class Subscription:
             return
         try:
             value = self.listener(event)
-        except Exception:
+        except (Exception, SystemExit):
             logger.exception("A subscriber failed on %s", event.type)
         else:
             if value is not None and inspect.isawaitable(value):
@@ -49,7 +50,7 @@ class Subscription:
                 value, first = first or self.listener(self._queue.popleft()), None
                 if inspect.isawaitable(value):
                     await value
-            except Exception:
+            except (Exception, SystemExit):
                 logger.exception("A subscriber failed")
 
 
@@ -78,7 +79,7 @@ class Subscribers:
     @property
     def want_text(self) -> bool:
         return bool(self._with_deltas) and any(
-            not s.kinds or issubclass(TextDelta, s.kinds) or issubclass(ThinkingDelta, s.kinds)
+            not s.kinds or any(issubclass(kind, s.kinds) for kind in _STREAMED)
             for s in self._with_deltas
         )
 
@@ -86,9 +87,9 @@ class Subscribers:
         for subscription in self._all if event.seq else self._with_deltas:
             subscription.deliver(event)
 
-    async def settle(self) -> None:
+    async def settle(self, only: Iterable[Subscription] | None = None) -> None:
         """Give async listeners a moment to catch up; a slow one goes on in the background."""
-        if busy := [s.busy for s in self._all if s.busy and not s.busy.done()]:
+        if busy := [s.busy for s in only or self._all if s.busy and not s.busy.done()]:
             await asyncio.wait(busy, timeout=_GRACE_SECONDS)
 
 

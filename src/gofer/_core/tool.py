@@ -27,6 +27,10 @@ class ToolResult(msgspec.Struct, frozen=True):
     media: tuple[Media, ...] = ()
     error: BaseException | None = None  # what the tool raised
     pending: tuple[Pending, ...] = ()  # a sub-agent's questions; each answer runs the tool again
+    until: float | None = None  # while waiting: when to run the tool again in any case
+    signals: dict[str, Any] = {}  # while waiting: the signals that run it again, with schemas
+    handoff: str = ""  # the agent that takes over the conversation
+    value: Any = msgspec.UNSET  # what the tool returned, unless that was text
 
     def __post_init__(self) -> None:
         if self.outcome not in _OUTCOMES or not isinstance(self.text, str):
@@ -42,10 +46,13 @@ class ToolResult(msgspec.Struct, frozen=True):
         if isinstance(content, list | tuple) and any(isinstance(item, Media) for item in content):
             text = "\n".join(result_text(item) for item in content if not isinstance(item, Media))
             return cls("completed", text, (*(i for i in content if isinstance(i, Media)), *media))
-        return cls("completed", result_text(content), media)
+        if isinstance(content, str):
+            return cls("completed", content, media)
+        return cls("completed", result_text(content), media, value=content)
 
     @classmethod
     def failure(cls, message: str) -> Self:
+        """The call failed. The model reads `message` and may try something else."""
         return cls("failed", str(message))
 
     @classmethod
@@ -55,9 +62,13 @@ class ToolResult(msgspec.Struct, frozen=True):
 
     @property
     def ok(self) -> bool:
+        """Whether the call completed."""
         return self.outcome == "completed"
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed. New text takes the place of the value too."""
+        if "text" in changes:
+            changes.setdefault("value", msgspec.UNSET)
         return msgspec.structs.replace(self, **changes)
 
 
@@ -73,15 +84,41 @@ def check_tool(tool: "Tool") -> None:
 
 
 class Tool:
-    """A capability. Set `name`, `description` and `input_schema`, and write `execute`."""
+    """Something that a model can call. For a function, `@tool` is shorter.
 
-    name: str = ""
-    description: str = ""
-    input_schema: dict[str, Any] = {"type": "object", "properties": {}}
+    Set `name`, `description` and `input_schema`, as attributes or properties, and write `execute`:
+
+        class Stock(Tool):
+            name = "stock"
+            description = "How many of an item are left."
+            input_schema = {"type": "object", "properties": {"sku": {"type": "string"}}}
+            effect = "read"
+
+            def execute(self, input: dict[str, Any], context: Context) -> int:
+                return warehouse.count(input["sku"])
+    """
+
+    if TYPE_CHECKING:  # these let a subclass use an attribute or a property
+
+        @cached_property
+        def name(self) -> str: ...
+        @cached_property
+        def description(self) -> str: ...
+        @cached_property
+        def input_schema(self) -> dict[str, Any]: ...
+
+    else:
+        name = description = ""
+        input_schema = {"type": "object", "properties": {}}
+
     effect: Effect = "once"
     approval: bool = False  # ask a person first, unless a rule or a grant allows the call
     timeout: float | None = None  # seconds
-    delegates: bool = False  # it acts only through a sub-agent, whose calls meet the policy
+    delegates: bool = False  # it acts only through a sub-agent or steps, which meet the policy
+    resumable: bool = False  # `execute` may run again after a wait, even if the effect is "once"
+    background: bool = False  # the conversation goes on while it waits or runs
+    final: bool = False  # its result is the run's answer
+    returns: Any = None  # the type in which a step or a final answer gives its result back
 
     def execute(self, input: dict[str, Any], context: "Context") -> Any:
         """Do the work, sync or async. Return a `ToolResult`, or any value for a success."""

@@ -2,54 +2,119 @@
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from msgspec.structs import replace
 
 from gofer._core.context import Context
 from gofer._core.extension import ToolUse
 from gofer._core.function_tool import FunctionTool
 from gofer._core.tool import Tool, ToolResult
+from gofer._core.work import ENDS_THE_RUN, Work
 from gofer._secrets import mask
 from gofer._util import threads
-from gofer.errors import Denied, GoferError, LimitReached, StoreError
-
-if TYPE_CHECKING:
-    from gofer._core.run import Run
+from gofer.errors import Denied, GoferError
 
 logger = logging.getLogger("gofer")
+_STRAGGLER_SECONDS = 5.0
+_STILL_RUNNING = ToolResult.failure(
+    "This call did not run, because an earlier change that timed out is still under way and "
+    "could overwrite it. Try again later."
+)
 
 
-async def execute(run: "Run | None", use: ToolUse) -> ToolResult:
-    seconds = use.tool.timeout or (run.agent.tool_timeout if run else None)
+async def execute(work: Work | None, use: ToolUse) -> ToolResult:
+    seconds = use.tool.timeout
+    if work is not None:
+        if work.journal.timed_out and use.effect != "read" and not await _earlier_ones_end(work):
+            return _STILL_RUNNING
+        if not (use.tool.delegates and use.tool.resumable):  # a workflow's steps have the timeout
+            seconds = seconds or work.run.agent.tool_timeout
     if seconds is None:
-        return await _attempt(use)
+        return await _attempt(work, use)
+    token = threads.left_running.set(
+        work.journal.timed_out if work and use.effect != "read" else []
+    )
     try:
         async with asyncio.timeout(seconds):
-            return await _attempt(use)
+            return await _attempt(work, use)
     except TimeoutError:
         note = "" if use.effect == "read" else " It may still have taken effect."
         return ToolResult("timed_out", f"{use.name} timed out after {seconds:g} s.{note}")
+    finally:
+        threads.left_running.reset(token)
 
 
-async def _attempt(use: ToolUse) -> ToolResult:
+async def _earlier_ones_end(work: Work) -> bool:
+    """Changes land in order, so one that timed out on a thread must end before the next."""
+    running = work.journal.timed_out
+    for _ in range(int(_STRAGGLER_SECONDS / 0.05)):
+        running[:] = [thread for thread in running if not thread.done()]
+        if not running:
+            return True
+        await asyncio.sleep(0.05)
+    return False
+
+
+async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
+    tool = use.tool
+    if work is None or (type(tool) is FunctionTool and not tool.takes_context):
+        return await _run_tool(use)
+    context = use.context
+    context._resumable = tool.resumable
+    result: ToolResult | None = None
+    try:
+        async with asyncio.timeout(None) as context._body:
+            result = await _run_tool(use)
+    except TimeoutError:  # its steps have stopped the body
+        pass
+    except BaseException:
+        if context._steps:
+            await context._steps.close(cancel=True)
+        raise
+    finally:
+        steps, context._steps, context._body = context._steps, None, None
+    if steps:
+        await steps.close(cancel=False)
+        if steps.failure:
+            raise steps.failure
+        if steps.parked:
+            return ToolResult("waiting")
+    assert result is not None
+    if tool.delegates and tool.resumable:
+        call = work.state.open.by_id[use.id]
+        for id, step in call.steps.items():
+            if not (steps and steps.was_asked(id)):
+                from gofer._core.steps import mismatch
+
+                how = "returns" if result.ok else f"fails ({result.text:.300})"
+                raise mismatch(call, step, f"now it {how} before that")
+    return result
+
+
+async def _run_tool(use: ToolUse) -> ToolResult:
     try:
         if type(use.tool) is FunctionTool:
             value = await use.tool.execute(use.input, use.context)
         else:
             value = await threads.call(use.tool.execute, use.input, use.context)
         result = value if isinstance(value, ToolResult) else ToolResult.success(value)
-    except (LimitReached, StoreError):
+    except ENDS_THE_RUN:
         raise
     except Denied as error:
-        return ToolResult("denied", f"Denied: {error}")
+        return ToolResult("denied", f"Denied: {error}", error=error)
+    except GoferError as error:
+        logger.debug("The tool %s failed: %s", use.name, error)
+        result = ToolResult("failed", str(error), error=error)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        text = str(error) if isinstance(error, GoferError) else f"{type(error).__name__}: {error}"
-        logger.debug("The tool %s failed: %s", use.name, mask(text))
-        result = ToolResult("failed", text, error=error)
+        # The model is told and often recovers, so this is below the level that is shown unasked.
+        logger.info("The tool %s raised an exception", use.name, exc_info=error)
+        result = ToolResult("failed", f"{type(error).__name__}: {error}", error=error)
     text = mask(result.text)
-    return result if text is result.text else result.replace(text=text)
+    return result if text is result.text else replace(result, text=text)
 
 
 async def call_alone(tool: Tool, arguments: dict[str, Any], context: Context) -> ToolResult:

@@ -1,219 +1,272 @@
-"""The step that takes tool calls from the model's wish to their one end."""
+"""Validate, approve and run the tool calls of one reply, and the steps that they make."""
 
 import asyncio
+import contextlib
 import logging
 import time
+from functools import partial
 
 from msgspec import to_builtins
 
-from gofer._core.codec import dumps
+from gofer import events as ev
+from gofer._core import call_ends, step_values
+from gofer._core.calls import Call
+from gofer._core.codec import dumps, storable
 from gofer._core.context import Context
 from gofer._core.extension import Ask, NextTool, ToolUse
-from gofer._core.run import Run
-from gofer._core.state import Call, State
-from gofer._core.tool import ToolResult
+from gofer._core.suspects import one_at_a_time
+from gofer._core.tool import Tool, ToolResult
 from gofer._core.tool_exec import execute
+from gofer._core.work import ENDS_THE_RUN, RunFailure, Work
 from gofer._secrets import MASK, mask, mask_all, repeats_mask
+from gofer._util import clock
 from gofer._util.threads import in_thread
-from gofer.errors import Denied, InvalidValue, LimitReached, StoreError
-from gofer.events import CallWaiting, Event, Pending, ToolEnded, ToolStarted
+from gofer.errors import Denied, InvalidValue, LimitReached, UsageError
+from gofer.messages import ToolCall
 
 logger = logging.getLogger("gofer")
-_UNKNOWN = ToolResult(
-    "unknown",
-    "The process stopped while this call ran, so its outcome is unknown: it may have taken "
-    "effect. Check, or ask the user, before you repeat it.",
-)
-_DECLINED = ToolResult("denied", "The user sent a new message instead of letting this go on.")
 _MASKED = (
     f"{MASK} stands for a secret that is hidden from you, and this call would put the mask in its "
     "place. Leave that part untouched, or ask the user to fill it in."
 )
-_INTERRUPTED = ToolResult("cancelled", "Cancelled while it ran; it may have done part of its work.")
-_NOT_RUN = ToolResult("cancelled", "Cancelled before it ran.")
+_UNDER_WAY = (
+    "This call goes on in the background and has no result yet. You will get its result in a "
+    "later message. Do not call it again; go on with the conversation."
+)
 
 
-class Caller:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._guards = run._methods("check_tool")
-        self._proceed: NextTool = run._chain("around_tool", execute)
+class ToolStep:
+    def __init__(self, work: Work) -> None:
+        self.work = work
+        self.guards = work.methods("check_tool")
+        self.proceed: NextTool = work.chain("around_tool", partial(execute, work))
+        work.tool_step = self
 
     def only_reads(self, call: Call) -> bool:
         try:
-            return self._use(call).effect == "read"
+            return self._passage(call).use().effect == "read"
         except Exception:  # it will be refused, which changes nothing
             return True
 
     async def run(self, calls: list[Call]) -> None:
         if len(calls) == 1:
-            return await self._advance(calls[0])
+            return await self.advance(calls[0])
         try:
             async with asyncio.TaskGroup() as group:
                 for call in calls:
-                    group.create_task(self._advance(call))
+                    group.create_task(self.advance(call))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _advance(self, call: Call) -> None:
-        if result := _settled(call):
-            return await self._end(call, result)
+    async def advance(self, call: Call) -> None:
+        """Take a model's call to its end, or to a wait."""
+        await self._passage(call).advance()
+
+    async def advance_step(self, parent: Call, request: ToolCall, tool: Tool, typed: bool) -> None:
+        """The same for a step, which may not be in the log yet."""
+        blank = Call(request, 0.0, parent.request.id)
+        await _Passage(self, blank, tool, parent, typed).advance()
+
+    def _passage(self, call: Call) -> "_Passage":
+        name = call.request.name
+        earlier = self.work.earlier_tools.get(name) if call.background else None
+        tool = earlier or self.work.run.tools.get(name)
+        return _Passage(self, call, tool, None, tool is not None and tool is self.work.workflow)
+
+
+class _Passage:
+    """One call on its way through validation, the guards, its start, its tool and its end."""
+
+    def __init__(
+        self, step: ToolStep, call: Call, tool: Tool | None, parent: Call | None, typed: bool
+    ) -> None:
+        self._typed = typed  # its result must come back from the log in the same type
+        self._step, self._work = step, step.work
+        self._journal = step.work.journal
+        self._request = call.request  # for a step, the log has it only with its secrets masked
+        self._given, self._tool, self._parent = call, tool, parent
+
+    @property
+    def _call(self) -> Call:
+        if self._parent is None:
+            return self._given
+        return self._parent.steps.get(self._request.id, self._given)
+
+    async def advance(self) -> None:
+        if self._call.overtaken:
+            return await self._move_to_background()
+        if result := call_ends.settled(self._call):
+            return await self._end(result)
         try:
-            use = self._use(call)
-            if not call.started:
-                if question := await self._guard(call, use):
-                    await self._run._journal.append([CallWaiting(use.id, (question,))])
-                    return None
-            elif use.arguments is not call.started.arguments:
-                await self._restore(call.started, use)
+            use = self.use()
+            if use.tool.background and not (self._parent or self._call.background):
+                return await self._move_to_background()
+            if started := self._call.started:
+                if use.arguments is not started.arguments:
+                    await self._restore(started, use)
+            elif question := await self._guard(use):
+                waiting = ev.CallWaiting(use.id, (question,), use.parent, question.expires)
+                await self._journal.append([waiting])
+                return None
             effect = use.effect
-        except (LimitReached, StoreError):
+        except ENDS_THE_RUN:
             raise
         except InvalidValue as error:
-            return await self._end(call, ToolResult.failure(str(error)))
+            return await self._end(ToolResult.failure(str(error)))
         except Denied as error:
-            return await self._end(call, ToolResult("denied", f"Denied: {error}"))
-        except Exception as error:
-            logger.exception("A guard failed on %s", call.request.name)
-            return await self._end(call, ToolResult("denied", f"Denied: a guard raised {error!r}"))
-        if not call.started:
-            own = use.arguments is call.request.arguments
-            logged = use.arguments if own else mask_all(use.arguments)
-            start = ToolStarted(use.id, use.name, logged, effect)
-            state = self._run.state
-            await self._run._journal.append(
-                lambda: () if call.declined or state.cancel else (start,), sync=effect != "read"
-            )
-        elif effect == "once":  # the tool has changed since the call began
-            return await self._end(call, _UNKNOWN)
-        return await self._execute(call, use) if call.started else None
+            return await self._end(ToolResult("denied", f"Denied: {error}"))
+        except (Exception, SystemExit) as error:
+            logger.exception("A guard failed on %s", self._request.name)
+            return await self._end(ToolResult("denied", f"Denied: a guard raised {error!r}"))
+        return await (self._run_again(use, effect) if started else self._start(use, effect))
 
-    def _use(self, call: Call) -> ToolUse:
-        run, request = self._run, call.request
-        tool = run.tools.get(request.name)
+    def use(self) -> ToolUse:
+        run, call, request, tool = self._work.run, self._call, self._request, self._tool
         if tool is None:
             if call.started:
                 raise InvalidValue("This call was interrupted, and its tool no longer exists.")
             names = ", ".join(run.tools) or "none"
             raise InvalidValue(f'There is no tool "{request.name}". The tools are: {names}.')
-        context = Context(tool=tool.name)
+        context: Context = Context(tool=tool.name)
         context.run, context.call_id = run, request.id
         arguments, problem = request.arguments, request.error
         if answer := call.answers.get(request.id):
             context.approved = answer.approved
+            context.approved_preview = call.questions[0].preview if call.questions else ""
             arguments = arguments if answer.arguments is None else answer.arguments
-        if call.started and not _hides_secret(call):
+        if call.started and not self._hides_secret(call.started):
             arguments = call.started.arguments
         if problem is None:
             try:
                 # A copy, since a tool may change its input and the history must not change.
                 input = tool.parse(to_builtins(arguments))
-                return ToolUse(request.id, tool, arguments, input, context)
+                return ToolUse(request.id, tool, arguments, input, context, call.parent)
             except InvalidValue as error:
                 problem = str(error)
         schema = dumps(tool.input_schema).decode()
         raise InvalidValue(f"Bad arguments for {tool.name}: {problem}\nIts schema is: {schema}")
 
-    async def _guard(self, call: Call, use: ToolUse) -> Pending | None:
+    def _hides_secret(self, started: ev.ToolStarted) -> bool:
+        """Whether the call was given a secret, which its logged start has only as a mask."""
+        logged = started.arguments
+        return logged != self._request.arguments and MASK.encode() in dumps(logged)
+
+    async def _move_to_background(self) -> None:
+        await self._journal.append([ev.CallBackgrounded(self._request.id, _UNDER_WAY)])
+
+    async def _guard(self, use: ToolUse) -> ev.Pending | None:
         """Let every guard speak, since a refusal beats a question."""
-        ask: Ask | None = None
-        for guard in self._guards:
-            if (verdict := await guard(self._run, use)) is False:
+        asks: list[Ask] = []
+        for guard in self._step.guards:
+            if (verdict := await guard(self._work.run, use)) is False:
                 raise Denied("a guard refused this call.")
-            ask = verdict or ask
-        if answer := call.answers.get(use.id):
-            shown = call.questions[0].arguments
+            if verdict is not True and verdict:
+                asks.append(verdict)
+        if answer := self._call.answers.get(use.id):
+            shown = self._call.questions[0].arguments
             if answer.arguments is None and shown != mask_all(use.arguments):
                 use.change(shown)  # what runs is what the person saw
         if repeats_mask(use.arguments) and use.effect != "read" and not use.tool.delegates:
             raise Denied(_MASKED)
-        if answer or ask is None:
+        if answer or not asks:
             return None
-        preview = mask(await in_thread(use.tool.preview, use.input, use.context))
-        shown = mask_all(use.arguments)
-        return Pending(use.id, "approval", use.name, shown, mask(str(ask.reason)), preview)
+        seconds = min((ask.expires for ask in asks if ask.expires), default=None)
+        return ev.Pending(
+            use.id,
+            "approval",
+            use.name,
+            mask_all(use.arguments),
+            question=mask(str(asks[-1].reason)),
+            preview=mask(await in_thread(use.tool.preview, use.input, use.context)),
+            expires=clock.now() + seconds if seconds else None,
+            # A grant does nothing while another guard asks anyway.
+            grants=tuple(map(mask, asks[-1].grants)) if all(ask.grants for ask in asks) else (),
+        )
 
-    async def _restore(self, started: ToolStarted, use: ToolUse) -> None:
+    async def _restore(self, started: ev.ToolStarted, use: ToolUse) -> None:
         """Before a call runs again, let the guards put back the secret that the log lacks."""
-        for guard in self._guards:
-            await guard(self._run, use)
+        for guard in self._step.guards:
+            await guard(self._work.run, use)
         if mask_all(use.arguments) != started.arguments:
             raise InvalidValue("This call was interrupted, and cannot be repeated as it was.")
 
-    async def _execute(self, call: Call, use: ToolUse) -> None:
-        began, result = time.monotonic(), _INTERRUPTED
+    async def _start(self, use: ToolUse, effect: ev.Effect) -> None:
+        masked_already = use.arguments is self._request.arguments and not use.parent
+        logged = use.arguments if masked_already else mask_all(use.arguments)
+        is_workflow = use.tool.delegates and use.tool.resumable and effect != "once"
+        start = ev.ToolStarted(use.id, use.name, logged, effect, use.parent, is_workflow)
+        call, state = self._call, self._work.state
+        await self._journal.append(
+            lambda: () if call.declined or state.cancel else (start,), sync=effect != "read"
+        )
+        if self._call.started:
+            await self._execute(use)
+
+    async def _run_again(self, use: ToolUse, effect: ev.Effect) -> None:
+        call, tool = self._call, use.tool
+        if effect == "once" and not (tool.resumable and call.wait):
+            return await self._end(call_ends.UNKNOWN)
+        is_subagent = tool.delegates and not tool.resumable  # its own log counts its own calls
+        if is_subagent or (call.wait and effect != "once"):
+            return await self._execute(use)
+        async with one_at_a_time() if call.restarts and not call.wait else contextlib.nullcontext():
+            await self._journal.append([ev.CallRestarted(use.id)], sync=effect == "once")
+            return await self._execute(use)
+
+    async def _execute(self, use: ToolUse) -> None:
+        work = self._work
+        began, result = time.monotonic(), call_ends.INTERRUPTED
         try:
             try:
-                result = await self._proceed(use)
-            except (LimitReached, StoreError):
+                result = await self._step.proceed(use)
+            except ENDS_THE_RUN:
                 raise
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 logger.exception("An extension failed on %s", use.name)
                 result = ToolResult.failure(f"The tool may have run, but a hook raised {error!r}")
             if result.outcome == "waiting":
-                own = Pending(f"{use.id}?", "input", use.name, mask_all(use.arguments), result.text)
-                await self._run._journal.append([CallWaiting(use.id, result.pending or (own,))])
+                await self._wait(use, result)
             else:
-                await self._end(call, result, time.monotonic() - began)
+                await self._end(result, time.monotonic() - began)
+        except RunFailure:
+            raise
         except (asyncio.CancelledError, LimitReached) as error:
-            # A sub-agent that meets a limit or a shutdown goes on later from its own log.
+            # A sub-agent or a workflow that meets a limit goes on later from what it has logged.
             resumable = use.tool.delegates and isinstance(error, LimitReached)
             if result.outcome != "waiting" and not resumable:
-                if result is not _INTERRUPTED or not self._run._is_suspended():
-                    await self._end(call, result, time.monotonic() - began)
+                if result is not call_ends.INTERRUPTED or not work.is_suspended():
+                    await self._end(result, time.monotonic() - began)
             raise
-        if self._run._is_abandoned() or self._run._is_suspended():
+        if work.is_abandoned() or work.is_suspended():
             raise asyncio.CancelledError  # the tool has swallowed it
 
-    async def _end(self, call: Call, result: ToolResult, duration: float = 0.0) -> None:
-        await self._run._journal.append(lambda: _end_events(call, result, duration))
+    async def _wait(self, use: ToolUse, result: ToolResult) -> None:
+        pending = result.pending
+        has_waiting_steps = any(not step.ended for step in self._call.steps.values())
+        if not (pending or result.until or result.signals or has_waiting_steps):
+            pending = (ev.Pending(f"{use.id}?", "input", use.name, use.arguments, result.text),)
+        try:
+            waiting = ev.CallWaiting(use.id, pending, use.parent, result.until, result.signals)
+            await self._journal.append([storable(waiting)])
+        except UsageError as error:
+            await self._end(ToolResult.failure(f"{use.name} tried to wait, but {error}"))
 
+    async def _end(self, result: ToolResult, duration: float = 0.0) -> None:
+        call, tool, state = self._call, self._tool, self._work.state
+        final = tool is not None and (tool.final or tool is self._work.workflow)
+        final = final and not (call.parent or call.background)
+        is_json = False
+        if tool is not None and result.ok and (final or call.parent):
+            result, is_json = step_values.stored_form(tool, result, self._typed)
 
-def close_calls(state: State) -> list[Event]:
-    """End every open call of a cancelled run."""
-    events: list[Event] = []
-    for call in state.calls.values():
-        result = _NOT_RUN
-        if call.started:
-            result = _UNKNOWN if _cannot_repeat(call) and not call.questions else _INTERRUPTED
-        events += _end_events(call, result)
-    return events
+        def events() -> list[ev.Event]:
+            if result.handoff and result.ok:
+                return call_ends.handoff_events(state, call, result, self._work.run.agent.name)
+            events = call_ends.end_events(self._call, result, duration)
+            if events and isinstance(end := events[-1], ev.ToolEnded):
+                end.is_json, end.final = is_json, final and result.ok
+                if is_json:
+                    end.text = mask(result.text)  # with no note for the model in front of it
+            return events
 
-
-def _hides_secret(call: Call) -> bool:
-    """Whether a guard gave the call a secret, which its logged start has only as a mask."""
-    logged = call.started.arguments if call.started else {}
-    return logged != call.request.arguments and MASK.encode() in dumps(logged)
-
-
-def _cannot_repeat(call: Call) -> bool:
-    return call.started is not None and call.started.effect == "once"
-
-
-def _settled(call: Call) -> ToolResult | None:
-    """The result of a call that the log alone decides."""
-    if call.declined:
-        return _DECLINED
-    if call.answers:
-        approval, reply = call.answers.get(call.request.id), call.answers.get(f"{call.request.id}?")
-        if reply and reply.approved:
-            question = call.questions[0].question
-            return ToolResult.success(f"The tool asked: {question}\nThe answer: {reply.text}")
-        if (answer := reply or approval) and not answer.approved:
-            return ToolResult("denied", f"The user rejected this call. {answer.text}".strip())
-    return _UNKNOWN if _cannot_repeat(call) else None
-
-
-def _end_events(call: Call, result: ToolResult, duration: float = 0.0) -> list[Event]:
-    if call.ended:
-        return []
-    assert result.outcome != "waiting"
-    request, text = call.request, mask(result.text)
-    if call.answers and call.started and (answer := call.answers.get(request.id)):
-        if answer.arguments is not None:
-            text = f"(The user changed the arguments to {dumps(answer.arguments).decode()})\n{text}"
-    end = ToolEnded(request.id, request.name, result.outcome, text, result.media, duration)
-    if call.started:
-        return [end]
-    # A refused call starts and ends in one append, so that starts and ends always pair up.
-    return [ToolStarted(request.id, request.name, request.arguments, "read"), end]
+        await self._journal.append_patiently(events)

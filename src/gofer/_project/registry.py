@@ -1,5 +1,6 @@
 """Tools by name, and the folders that drop-in tools are found in."""
 
+import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -115,7 +116,7 @@ def _tools_in(file: Path) -> tuple[list[Tool], dict[str, list[Any]]]:
     try:
         for kind in classes:
             used = any(type(tool) is kind for tool in tools)
-            is_base = not kind.name and kind.__subclasses__()
+            is_base = not inspect.getattr_static(kind, "name") and kind.__subclasses__()
             if kind.__module__ == module.__name__ and not used and not is_base:
                 tools.append(kind())
         services = _services_in(module.__name__, values)

@@ -6,9 +6,13 @@ import contextlib
 import contextvars
 import inspect
 import os
+import queue
+import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from gofer.errors import UsageError
@@ -17,6 +21,11 @@ T = TypeVar("T")
 _loop: asyncio.AbstractEventLoop | None = None
 _lock = threading.Lock()
 _tasks: set[asyncio.Future[Any]] = set()
+_Jobs = queue.SimpleQueue[Callable[[], None] | None]
+# Set while `run_sync(inline=True)` waits: its caller's thread runs users' blocking functions.
+_callers_jobs: contextvars.ContextVar[_Jobs | None] = contextvars.ContextVar("jobs", default=None)
+# A thread cannot be stopped. Set this to learn of those that a cancelled call leaves running.
+left_running: contextvars.ContextVar[list[Future[Any]]] = contextvars.ContextVar("left_running")
 
 
 def spawn(work: Awaitable[T]) -> asyncio.Future[T]:
@@ -32,40 +41,85 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
     A pool would let a few stuck calls starve every other session, and hold up the exit.
     """
+    return await _run_elsewhere(_start_thread, partial(function, *args, **kwargs))
+
+
+async def _run_elsewhere(start: Callable[[Callable[[], None]], None], job: Callable[[], T]) -> T:
     outcome: Future[T] = Future()
     context = contextvars.copy_context()
 
     def work() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
-                outcome.set_result(context.run(function, *args, **kwargs))
+                outcome.set_result(context.run(job))
             except StopIteration as error:  # an asyncio future cannot hold this one
                 outcome.set_exception(RuntimeError(repr(error)))
             except BaseException as error:
                 outcome.set_exception(error)
 
-    threading.Thread(target=work, name="gofer-call", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    start(work)
+    try:
+        return await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        if not outcome.cancel():
+            left_running.get([]).append(outcome)
+        raise
+
+
+def _start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
+    def work_and_tidy_up() -> None:
+        try:
+            work()
+        finally:
+            # Django opens a connection for each thread, and closes only those of its requests.
+            if "django.db" in sys.modules:
+                with contextlib.suppress(Exception):
+                    sys.modules["django.db"].connections.close_all()
+
+    if _under_gevent():  # its threads are greenlets, all of which would see one running loop
+        start = sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")
+        start(work_and_tidy_up, ())
+    else:
+        threading.Thread(target=work_and_tidy_up, name=name, daemon=True).start()
+
+
+def _under_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's function, sync or async, without blocking the loop."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    value = await in_thread(function, *args, **kwargs)
+    jobs = _callers_jobs.get()
+    start = _start_thread if jobs is None else jobs.put
+    value = await _run_elsewhere(start, partial(function, *args, **kwargs))
     return await value if inspect.isawaitable(value) else value
 
 
 def run_sync(work: Awaitable[T]) -> T:
-    """Wait for any of gofer's coroutines from blocking code, on one shared background loop."""
+    """Wait for any of gofer's coroutines from blocking code, on one shared background loop.
+
+    If an exception such as a time limit interrupts the wait, the work is cancelled.
+
+        pending = run_sync(session.pending())
+    """
+    return wait_for(work, inline=False)
+
+
+def wait_for(work: Awaitable[T], *, inline: bool) -> T:
+    """`run_sync`. With `inline`, this thread runs users' blocking functions, one at a time."""
     loop = _background_loop()
     if asyncio._get_running_loop() is loop:
         if inspect.iscoroutine(work):
             work.close()
         raise UsageError("run_sync would block the loop that it runs on. Use await here.")
     ended = threading.Event()
+    jobs = _Jobs() if inline else None
 
     async def wait() -> T:
+        _callers_jobs.set(jobs)
         try:
             return await work
         finally:
@@ -73,10 +127,16 @@ def run_sync(work: Awaitable[T]) -> T:
 
     future = asyncio.run_coroutine_threadsafe(wait(), loop)
     try:
+        if jobs is not None:
+            future.add_done_callback(lambda _: jobs.put(None))
+            while job := jobs.get():
+                job()
+        while _under_gevent() and not future.done():
+            time.sleep(0.005)  # gevent's locks are not woken reliably from a real thread
         return future.result()
-    except KeyboardInterrupt:
-        future.cancel()
-        ended.wait(5)  # the run logs its own end and stops its child processes
+    except BaseException:
+        if future.cancel():
+            ended.wait(5)  # the run logs its own end and stops its child processes
         raise
 
 
@@ -84,8 +144,16 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _lock:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="gofer-loop", daemon=True).start()
+            made: list[asyncio.AbstractEventLoop] = []
+
+            def run() -> None:  # under gevent, a loop works only on the thread that made it
+                made.append(asyncio.new_event_loop())
+                made[0].run_forever()
+
+            _start_thread(run, "gofer-loop")
+            while not made:
+                time.sleep(0.0005)
+            _loop = made[0]
         return _loop
 
 
@@ -101,5 +169,5 @@ def _forget_loop() -> None:
     _loop, _lock = None, threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):  # the loop's thread does not survive a server's fork
+if sys.platform != "win32":  # the loop's thread does not survive a server's fork
     os.register_at_fork(after_in_child=_forget_loop)

@@ -31,7 +31,8 @@ def names_its_keywords(owner: str, hints: Mapping[str, str] = {}) -> Callable[[F
                 return function(*args, **kwargs)
             except TypeError:
                 known = inspect.signature(function).parameters.keys() - {"self"}
-                for key in kwargs.keys() - known:
+                if unknown := kwargs.keys() - known:
+                    key = min(unknown)
                     hint = hints.get(key) or did_you_mean(key, known)
                     raise UsageError(f'{owner} has no "{key}". {hint}') from None
                 raise

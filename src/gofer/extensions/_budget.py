@@ -1,7 +1,6 @@
 """Caps on money, tokens, time and turns."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, fields
 from itertools import takewhile
@@ -12,6 +11,8 @@ from gofer import Extension, Reply, Request, Run, ToolResult, ToolUse, Usage
 from gofer import events as ev
 from gofer._config import prices
 from gofer._core.extension import NextModel, NextTool
+from gofer._core.state import NO_MODEL
+from gofer._util import clock
 from gofer.errors import LimitReached, UsageError
 from gofer.extensions._checks import positive
 
@@ -143,9 +144,8 @@ class _Ledger:
     def of(run: Run, whole_session: bool) -> "_Ledger":
         if whole_session:
             return _sessions.get(run.state) or _sessions.setdefault(run.state, _Ledger(0))
-        if _Ledger not in run.data:
-            run.data[_Ledger] = _Ledger(run.state.run_start - 1)
-        ledger: _Ledger = run.data[_Ledger]
+        key = _Ledger, run.state.run_start  # beside a background call, one `Run` serves many
+        ledger: _Ledger = run.data.get(key) or run.data.setdefault(key, _Ledger(key[1] - 1))
         return ledger
 
     def total(self, unit: str, run: Run) -> float:
@@ -155,16 +155,17 @@ class _Ledger:
         self._read = len(events)
         while unit == "usd" and self._unpriced:
             charge = self._unpriced[-1]
-            _require_price(charge.model)
-            self._sums["usd"] += prices.cost(charge.model, charge.usage, charge.at) or 0
+            if charge.cost is None:
+                _require_price(charge.model)
+            self._sums["usd"] += prices.cost_of([charge]) or 0
             self._unpriced.pop()
-        running = time.time() - self._working_since if self._working_since else 0
+        running = clock.now() - self._working_since if self._working_since else 0
         return self._sums[unit] + (running if unit == "seconds" else 0)
 
     def _add(self, event: ev.Event) -> None:
         if isinstance(event, ev.ModelReplied | ev.Spent):
             self._sums["tokens"] += event.usage.input_tokens + event.usage.output_tokens
-            self._sums["turns"] += 1
+            self._sums["turns"] += event.model != NO_MODEL
             self._unpriced.append(event)
         # Waiting for a person is not work, and neither is lying crashed.
         if isinstance(event, ev.RunStarted):

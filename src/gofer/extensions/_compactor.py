@@ -105,6 +105,20 @@ class Compactor(Extension):
         return request.replace(messages=history, tools=tools)
 
 
+async def compact_now(run: Run) -> bool:
+    """Shorten the history to about a quarter, with the agent's own compactor if it has one."""
+    from gofer.extensions._history_repair import mend
+
+    compactor = next((each for each in run.extensions if isinstance(each, Compactor)), STANDARD)
+    if not (messages := run.messages()):
+        return False
+    proposed = await threads.call(compactor.compact, messages.copy(), size_of(messages) // 4, run)
+    history = mend(proposed, messages, type(compactor).__name__)
+    if history != messages:
+        await run.replace_history(history, "compacted")
+    return history != messages
+
+
 class _Gauge:
     """The size of one session's next request, at the cost of measuring only what is new."""
 

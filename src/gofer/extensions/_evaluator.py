@@ -132,7 +132,7 @@ def _case(run: Run, tokens: int) -> dict[str, Any]:
     said = state.all(ev.UserMessage)
     before = [message.text for message in state.history[-40:-1] if message.role != "tool"]
     return {
-        "instructions": clip(run.agent.instructions, tokens // 8),
+        "instructions": clip(run.system, tokens // 8),
         "conversation": clip("\n".join(filter(None, before)), tokens // 8),
         "task": clip(said[-1].text if said else "", tokens // 8),
         "steps": clip(_steps(state.events[state.run_start :]), tokens // 4),

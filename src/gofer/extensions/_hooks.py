@@ -1,13 +1,27 @@
-"""Plain functions around tool calls and model calls."""
+"""Plain functions around input, tool calls, model calls and answers."""
 
 import copy
+import difflib
 import inspect
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gofer import Ask, Denied, Extension, Reply, Request, Run, ToolResult, ToolUse
+from gofer import (
+    Ask,
+    Context,
+    Denied,
+    Extension,
+    Media,
+    Message,
+    Reply,
+    Request,
+    Run,
+    ToolResult,
+    ToolUse,
+)
 from gofer._core.extension import NextModel, NextTool
+from gofer._core.function_tool import context_parameters
 from gofer._util import threads
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
@@ -17,46 +31,109 @@ _ARGUMENTS = {
     "after_tool": ("use", "result", "duration"),
     "before_llm": ("request",),
     "after_llm": ("reply", "duration"),
+    "check_input": ("message",),
+    "check_output": ("output",),
 }
 
 
 class _Hook:
-    """Gives a function as many of its arguments as it takes, and `run` if it names it."""
+    """Gives a function as many of its arguments as it takes, and `run` or `context` by name."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         offered = _ARGUMENTS[name]
         if not callable(function):
             raise UsageError(f"The {name} hook must be a function, not {function!r}.")
-        self._function, self._count, self._wants_run = function, len(offered), False
+        self._function, self._count = function, len(offered)
+        self._runs: list[str] = []
+        self._contexts: list[str] = []
+        self.wants_text = False
         try:
             signature = inspect.signature(function)
         except ValueError:  # some built-in functions have none
             return
-        self._wants_run = "run" in signature.parameters
-        for self._count in range(len(offered), -1, -1):
+        parameters = [*signature.parameters.values()]
+        self._runs = ["run"] if "run" in signature.parameters else []
+        self._contexts = context_parameters(function)
+        if parameters and parameters[0].annotation is parameters[0].empty:
+            self._contexts = [key for key in self._contexts if key != parameters[0].name]
+        self.wants_text = bool(parameters) and parameters[0].annotation in (str, "str")
+        named = dict.fromkeys([*self._runs, *self._contexts])
+        for self._count in range(_offered_to(parameters, offered), -1, -1):
             try:
-                signature.bind(*offered[: self._count], **({"run": 0} if self._wants_run else {}))
+                signature.bind(*offered[: self._count], **named)
             except TypeError:
                 continue
             return
         takes = ", ".join(offered)
-        raise UsageError(f"A {name} hook takes ({takes}) and, last, run; not {signature}.")
+        raise UsageError(
+            f"A {name} hook takes ({takes}) and, last, run or context; not {signature}."
+        )
 
     async def __call__(self, run: Run, *values: Any) -> Any:
-        named = {"run": run} if self._wants_run else {}
+        named: dict[str, Any] = dict.fromkeys(self._runs, run)
+        for key in self._contexts:
+            named[key] = values[0].context if isinstance(values[0], ToolUse) else Context.of(run)
         return await threads.call(self._function, *values[: self._count], **named)
 
 
+def _offered_to(parameters: list[inspect.Parameter], offered: tuple[str, ...]) -> int:
+    """How many arguments come before the first parameter that is the hook's own."""
+    for index, (parameter, name) in enumerate(zip(parameters, offered, strict=False)):
+        if index and parameter.default not in (parameter.empty, None) and parameter.name != name:
+            return index
+    return len(offered)
+
+
+def _as_table(hooks: object) -> Mapping[str, Any]:
+    if isinstance(hooks, Mapping):
+        return hooks
+    if isinstance(hooks, type):
+        raise UsageError(f"hooks takes an instance: {hooks.__name__}().")
+    table = {name: method for name in _ARGUMENTS if (method := getattr(hooks, name, None))}
+    if not table:
+        raise UsageError(
+            'hooks maps names to functions, such as {"before_tool": check}, or is an object '
+            f"with such methods: {', '.join(_ARGUMENTS)}."
+        )
+    for name in dir(hooks):  # a guard with a misspelt name would silently guard nothing
+        if name.startswith(("before_", "after_", "check_")) and name not in _ARGUMENTS:
+            if difflib.get_close_matches(name, _ARGUMENTS.keys() - table.keys(), cutoff=0.9):
+                raise UsageError(f'Unknown hook "{name}". {did_you_mean(name, _ARGUMENTS)}')
+    return table
+
+
 class Hooks(Extension):
-    def __init__(self, hooks: Mapping[str, Any]) -> None:
-        if not isinstance(hooks, Mapping):
-            raise UsageError('hooks maps names to functions, such as {"before_tool": check}.')
+    def __init__(self, hooks: object) -> None:
         self._hooks: dict[str, list[_Hook]] = {name: [] for name in _ARGUMENTS}
-        for name, given in hooks.items():
+        for name, given in _as_table(hooks).items():
             if name not in _ARGUMENTS:
                 raise UsageError(f'Unknown hook "{name}". {did_you_mean(str(name), _ARGUMENTS)}')
             functions = given if isinstance(given, list | tuple) else [given]
             self._hooks[name] = [_Hook(name, function) for function in functions]
+
+    async def start(self, run: Run) -> None:
+        if self._hooks["after_llm"] or self._hooks["check_output"]:
+            run.withhold_text = True
+        if self._hooks["check_output"]:
+            run.extensions.insert(0, _OutputHooks(self._hooks["check_output"]))
+
+    async def check_input(self, run: Run, message: Message) -> Message:
+        for hook in self._hooks["check_input"]:
+            verdict = await hook(run, message.text if hook.wants_text else message)
+            if verdict is False:
+                raise Denied("A guardrail blocked this message.")
+            if isinstance(verdict, Exception):
+                raise verdict
+            if isinstance(verdict, str):
+                media = [part for part in message.parts if isinstance(part, Media)]
+                message = Message.user([verdict, *media])
+            elif isinstance(verdict, Message):
+                message = verdict
+            elif verdict is not None and verdict is not True:
+                raise UsageError(
+                    f"check_input returns None, text or a Message, not {verdict!r:.80}."
+                )
+        return message
 
     async def check_tool(self, run: Run, use: ToolUse) -> Ask | None:
         ask = None
@@ -100,9 +177,7 @@ class Hooks(Extension):
         return result
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        for hook in self._hooks["before_llm"]:
-            changed = await hook(run, request)
-            request = changed if isinstance(changed, Request) else request
+        request = await self._before_llm(run, request)
         began = time.monotonic()
         reply = await proceed(request)
         duration = time.monotonic() - began
@@ -111,8 +186,43 @@ class Hooks(Extension):
             reply = changed if isinstance(changed, Reply) else reply
         return reply
 
+    async def around_aside(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        return await proceed(await self._before_llm(run, request))
+
+    async def _before_llm(self, run: Run, request: Request) -> Request:
+        for hook in self._hooks["before_llm"]:
+            changed = await hook(run, request)
+            request = changed if isinstance(changed, Request) else request
+        return request
+
     def for_subagent(self, run: Run) -> Extension:
         inherited = copy.copy(self)
-        inherited._hooks = {**self._hooks, "before_llm": [], "after_llm": []}
+        inherited._hooks = {
+            name: hooks if name.endswith("_tool") else [] for name, hooks in self._hooks.items()
+        }
         inherited.order = self.order + 10  # it judges what the sub-agent's own hooks have changed
         return inherited
+
+
+class _OutputHooks(Extension):
+    """Lies outside every other extension, so that it checks the answer that will be stored."""
+
+    def __init__(self, hooks: list[_Hook]) -> None:
+        self._hooks = hooks
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        from gofer.extensions._output_checks import checked_reply
+
+        return await checked_reply(run, request, proceed, self._check)
+
+    async def _check(self, run: Run, output: Any) -> Any:
+        for hook in self._hooks:
+            verdict = await hook(run, output)
+            if isinstance(verdict, Exception):
+                raise verdict
+            if isinstance(verdict, bool) and not isinstance(output, bool):
+                if not verdict:
+                    raise Denied("A guardrail blocked the answer.")
+            elif verdict is not None:
+                output = verdict
+        return output

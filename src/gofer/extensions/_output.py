@@ -1,8 +1,6 @@
 """Typed answers: asks for JSON, checks it, and sends the model back with what is wrong."""
 
 import contextlib
-import re
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -10,24 +8,29 @@ import msgspec
 from gofer import Extension, Reply, Request, Run
 from gofer._core.codec import dumps
 from gofer._core.extension import NextModel
+from gofer._core.step_values import shape_of
 from gofer.errors import BadRequest, ContextTooLong, InvalidValue, UsageError
-from gofer.events import Feedback
-from gofer.schema import Shape
+from gofer.events import (
+    Delta,
+    Event,
+    Feedback,
+    ModelReplied,
+    OutputDelta,
+    ReplyDiscarded,
+    TextDelta,
+)
+from gofer.schema._json_text import json_values, partial_json
 
 MAX_TRIES = 3
 _SOURCE = "output"
 _WISH = "Your final answer must be JSON alone, with no other text, and fit this schema:"
-_shape_of = lru_cache(256)(Shape)
 
 
 class TypedOutput(Extension):
     order = -75  # its words count towards the window
 
     def __init__(self, kind: Any) -> None:
-        try:
-            self._shape = _shape_of(kind)
-        except TypeError:  # a schema cannot be hashed
-            self._shape = Shape(kind)
+        self._shape = shape_of(kind)
         self.schema = self._shape.schema
         try:
             text = dumps(self.schema).decode()
@@ -62,7 +65,7 @@ class TypedOutput(Extension):
         if state.reply.stop_reason == "refusal":
             raise InvalidValue(f"The model refused to answer. {state.reply.text}".strip())
         try:
-            run._output = self._read(state.reply.text)
+            run.output = self.read(state.reply.text)[1]
         except InvalidValue as error:
             tries = sum(
                 earlier.source == _SOURCE and earlier.seq > state.run_start
@@ -74,29 +77,64 @@ class TypedOutput(Extension):
                 ) from None
             await run.emit(Feedback(f"That answer cannot be used: {error}\n{self._wish}", _SOURCE))
 
-    def _read(self, text: str) -> Any:
+    def on_delta(self, run: Run, delta: Delta) -> None:
+        if isinstance(delta, ReplyDiscarded):
+            run.data.pop(_Draft, None)
+        elif isinstance(delta, TextDelta):
+            draft = run.data.get(_Draft) or run.data.setdefault(_Draft, _Draft())
+            if draft.add(delta.text):
+                run.emit(OutputDelta(draft.data))
+
+    def on_event(self, run: Run, event: Event) -> None:
+        if isinstance(event, ModelReplied):
+            run.data.pop(_Draft, None)
+
+    def read(self, text: str) -> tuple[Any, Any]:
+        """The answer in a reply, in its type and as JSON data. Of several, the last that fits."""
         if self.schema.get("type") == "string" and not text.lstrip().startswith('"'):
-            data: Any = text.strip()
+            candidates: list[Any] = [text.strip()]
         else:
-            data = json_in(text)
-        value = self._shape.parse(data)
-        # What was repaired ("3" for 3) is stored as repaired, if that reads back the same.
-        with contextlib.suppress(TypeError, InvalidValue):
-            if self._shape.parse(plain := msgspec.json.decode(dumps(value))) == value:
-                return plain
-        return data
+            candidates = json_values(text)[::-1] or [json_in(text)]
+        problems = []
+        for data in candidates:
+            try:
+                value = self._shape.parse(data)
+            except InvalidValue as error:
+                problems.append(error)
+                continue
+            # What was repaired ("3" for 3) is stored as repaired, if that reads back the same.
+            with contextlib.suppress(TypeError, InvalidValue):
+                if self._shape.parse(plain := msgspec.json.decode(dumps(value))) == value:
+                    return value, plain
+            return value, data
+        raise problems[0]
+
+
+class _Draft:
+    """The answer that is being streamed."""
+
+    def __init__(self) -> None:
+        self.data: Any = None
+        self._pieces: list[str] = []
+        self._length = self._parsed = 0
+
+    def add(self, text: str) -> bool:
+        """Returns whether the data has grown. A long answer is parsed less often."""
+        self._pieces.append(text)
+        self._length += len(text)
+        if self._length - self._parsed < self._parsed // 100:
+            return False
+        self._parsed, before = self._length, self.data
+        if (data := partial_json("".join(self._pieces))) is not None:
+            self.data = data
+        return bool(self.data != before)
 
 
 def json_in(text: str) -> Any:
-    """The JSON in a reply, which may have put it in a code fence or among other words."""
-    candidates = [text, *reversed(text.split("```")[1::2])]
-    if opening := re.search(r"[{\[]", text):
-        candidates.append(text[opening.start() : max(text.rfind("}"), text.rfind("]")) + 1])
-        candidates.append(text[text.find("{") : text.rfind("}") + 1])
-    problem = None
-    for candidate in candidates:
-        try:
-            return msgspec.json.decode(re.sub(r"\A(?i:json)", "", candidate.strip("\ufeff \r\n")))
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            problem = problem or error
-    raise InvalidValue(f"it is not valid JSON ({problem}).")
+    """The last JSON value in a reply, which may have put it in a code fence or among words."""
+    if values := json_values(text):
+        return values[-1]
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidValue(f"it is not valid JSON ({error}).") from None

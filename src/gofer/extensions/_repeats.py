@@ -25,7 +25,7 @@ class RepeatGuard(Extension):
         self._times = times
 
     def on_event(self, run: Run, event: Event) -> None:
-        if type(event) is ToolEnded and not run.state.calls and self._times:
+        if type(event) is ToolEnded and self._times and _completes_a_turn(run, event):
             circles = run.data.get(self) or run.data.setdefault(self, _Circles())
             before = circles.rounds
             circles.add(run.state.history[-2:])
@@ -44,6 +44,14 @@ class RepeatGuard(Extension):
                 f"The model made the same calls {circles.rounds} times, with the same results."
             )
         return await proceed(request)
+
+
+def _completes_a_turn(run: Run, end: ToolEnded) -> bool:
+    """Not so for a step, a background call, or a call whose siblings have yet to end."""
+    state = run.state
+    if end.parent or state.calls or state.history[-1].role != "tool":
+        return False
+    return not (state.inbox and state.inbox[-1][0] is end)
 
 
 class _Circles:

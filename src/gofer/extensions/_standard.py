@@ -19,8 +19,9 @@ from gofer.extensions._retries import Retries
 E = TypeVar("E", bound=Extension)
 
 
-def standard_extensions(agent: Agent[Any]) -> list[Extension]:
-    found = [Approvals(agent.approval), Retries(), Refusals(), BigResults(), Logging()]
+def policy_extensions(agent: Agent[Any]) -> list[Extension]:
+    """The approval rules, the hooks and the budget."""
+    found: list[Extension] = [Approvals(agent.approval)]
     if agent.hooks:
         from gofer.extensions._hooks import Hooks
 
@@ -29,6 +30,14 @@ def standard_extensions(agent: Agent[Any]) -> list[Extension]:
         from gofer.extensions._budget import Budget
 
         found.append(_given(agent.budget, Budget, "budget"))
+    return found
+
+
+def standard_extensions(agent: Agent[Any]) -> list[Extension]:
+    found = [Retries(), Logging()]
+    if agent._workflow:  # the rest looks after a model
+        return found
+    found += [Refusals(), BigResults()]
     if agent.fallback:
         found.append(Fallback(agent.fallback))
     if agent.compactor is None and not _has(agent, Compactor):
@@ -53,6 +62,7 @@ def _given(value: object, kind: type[E], name: str) -> E:
     if not isinstance(value, Mapping):
         raise UsageError(f"{name} takes a {kind.__name__}(...) or a table, not {value!r}.")
     known = inspect.signature(kind).parameters
-    for key in value.keys() - known.keys():
+    if unknown := value.keys() - known.keys():
+        key = min(unknown, key=str)
         raise UsageError(f'{name}: unknown key "{key}". {did_you_mean(str(key), known)}')
     return kind(**value)

@@ -13,7 +13,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from gofer import Agent, GoferError, Runner, Session
+from gofer import GoferError, Runner, Session
+from gofer._runner import AgentLike
 from gofer.errors import UsageError
 from gofer.stores import SessionInfo
 from gofer.temporal import _relay as relay
@@ -33,7 +34,7 @@ class TemporalRunner(Runner):
 
     def __init__(
         self,
-        agents: Agent[Any] | Iterable[Agent[Any]] | Mapping[str, Agent[Any]],
+        agents: AgentLike | Iterable[AgentLike] | Mapping[str, AgentLike],
         store: Any,
         *,
         address: str,

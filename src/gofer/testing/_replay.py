@@ -6,6 +6,8 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from gofer import (
     Agent,
     Ask,
@@ -20,13 +22,11 @@ from gofer import (
 )
 from gofer import events as ev
 from gofer._agent import _Default, resolve_tool
-from gofer._core import inputs
 from gofer._core.toolbox import Toolbox
 from gofer._util.terminal import plain
 from gofer._util.threads import in_thread
 from gofer._util.validate import expect
 from gofer.errors import LimitReached, UsageError
-from gofer.messages import Media, Text
 from gofer.testing._recording import REPLAYED, Recording, read_export
 from gofer.testing._scripted import ScriptedModel
 
@@ -91,7 +91,7 @@ class _Guard(Extension):
     async def start(self, run: Run) -> None:
         await self._extension.start(run)
 
-    async def check_tool(self, run: Run, use: ToolUse) -> Ask | None:
+    async def check_tool(self, run: Run, use: ToolUse) -> Ask | bool | None:
         return await self._extension.check_tool(run, use)
 
     async def finish(self, run: Run) -> None:
@@ -113,9 +113,7 @@ class _Player(Extension):
         while self._message_is_next():
             while self._message_is_next():
                 sent = self._messages.popleft()
-                parts = [p.text if isinstance(p, Text) else p for p in sent.message.parts]
-                prompt = [p for p in parts if isinstance(p, str | Media)]
-                await inputs.send(session._journal, prompt, None, sent.by, sent.output)
+                await session.emit(replace(sent, key=None))
             if stopped := await self._run(session):
                 return [stopped]
         return []
@@ -131,7 +129,7 @@ class _Player(Extension):
             if status == "done" or reason == _PAUSE:
                 return None
             if status == "waiting":
-                if not await self._answer(session, pending[0].id):
+                if not pending or not await self._answer(session, pending[0].id):
                     return None
                 continue
             ends = [e for e in self._recording.after(self._replies) if isinstance(e, ev.RunEnded)]
@@ -148,7 +146,8 @@ class _Player(Extension):
                 return False
             answer = ev.CallAnswered(id, not recording.was_cut(id))
         # Unchecked, so that an edit which no longer fits its tool shows in the diff.
-        return await inputs.answer(session._journal, answer, None)
+        await session.emit(answer)
+        return True
 
     def _message_is_next(self) -> bool:
         replies = self._recording.replies[self._replies : self._replies + 1]

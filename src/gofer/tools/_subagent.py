@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from gofer import Agent, Context, Event, GoferError, Result, Run, Session, Tool, ToolResult
 from gofer import events as ev
-from gofer._core import inputs
 from gofer.errors import StoreError, UsageError
 from gofer.extensions._approvals import mode_of
 
@@ -42,7 +41,7 @@ class Subagent(Tool):
     @property
     def _harmless(self) -> bool:
         agent = self.agent
-        return not (agent.skills or agent.extensions) and all(
+        return not (agent.skills or agent.extensions or agent.handoffs or agent._workflow) and all(
             isinstance(tool, Tool)
             and tool.effect == "read"
             and type(tool).effect_of is Tool.effect_of
@@ -54,36 +53,51 @@ class Subagent(Tool):
 
 
 async def delegate(agent: Agent[Any], task: str, context: Context) -> ToolResult:
-    run = context.run
-    if run is None:
-        return _outcome(await agent.run(task), "")
-    if _depth(run) >= MAX_DEPTH:
-        return ToolResult.failure(f"Sub-agents nest at most {MAX_DEPTH} deep. Do it yourself.")
-    agent = agent.replace(
-        model=agent.model or (None if agent.provider else run.model),
-        max_turns=agent.max_turns or DEFAULT_TURNS,
-    )
-    tag = hashlib.sha256(ascii((context.call_key, agent.name, task)).encode()).hexdigest()[:12]
-    child = Session._below(run, agent, f"{run.session_id[:400]}.{tag}", {"call": context.call_id})
-    await _catch_up(run, child)
-    child.on_event(lambda event: _forward(run, context.call_id, child.id, event))
-    await child.send(task, key="task")
-    await _pass_answers(run, context.call_id, child, tag)
     try:
-        # A cancelled child under a call that goes on was stopped by a limit of the parent.
-        result = await child.resume(retry=await child.status() == "cancelled")
+        return (await run_subagent(agent, task, context))[0]
     except StoreError:
         raise
     except GoferError as error:
         return ToolResult.failure(f"{agent.name} failed: {error}")
-    started = run.state.calls[context.call_id].started
+
+
+async def run_subagent(
+    agent: Agent[Any], task: str, context: Context, output: Any = None
+) -> tuple[ToolResult, Result[Any] | None]:
+    """Begin or go on with the session that serves this call. Its failures are raised."""
+    run = context.run
+    if run is None:
+        result = await agent.run(task, output=output)
+        return _outcome(result, ""), result
+    if _depth(run) >= MAX_DEPTH:
+        return ToolResult.failure(
+            f"Sub-agents nest at most {MAX_DEPTH} deep. Do it yourself."
+        ), None
+    inherited = run.agent.model if run.agent._workflow else run.model
+    agent = agent.replace(
+        model=agent.model or (None if agent.provider else inherited),
+        max_turns=agent.max_turns or DEFAULT_TURNS,
+    )
+    tag = hashlib.sha256(ascii((context.call_key, agent.name, task)).encode()).hexdigest()[:12]
+    id = f"{run.session_id[:400]}.{tag}"
+    child = Session(agent, id, meta={"call": context.call_id}, parent=run)
+    log = await child.events()
+    await _catch_up(run, child.id, log)
+    child.on_event(lambda event: _forward(run, context.call_id, child.id, event))
+    await child.send(task, key="task")
+    await _pass_input(run, context.call_id, child, tag, log)
+    # A child that stopped under a call that goes on met an outage, or a limit of the parent.
+    result = await child.resume(
+        retry=await child.status() in ("cancelled", "failed"), output=output
+    )
+    started = run.state.open.by_id[context.call_id].started
     if result.status == "waiting" and started and started.effect == "once":
         await child.cancel()  # an answer could never reach it, since this call cannot run again
         return ToolResult.failure(
             f"The sub-agent needs a person's answer, but {context.tool} cannot wait for one. "
             'Its author must mark it @tool(effect="idempotent").'
-        )
-    return _outcome(result, tag)
+        ), None
+    return _outcome(result, tag), result
 
 
 def _depth(run: Run) -> int:
@@ -93,29 +107,45 @@ def _depth(run: Run) -> int:
 def _forward(run: Run, call_id: str, child: str, event: Event) -> None:
     run.emit(ev.SubagentEvent(call_id, child, event))
     if isinstance(event, ev.ModelReplied | ev.Spent):
-        run.emit(ev.Spent(event.model, event.usage, child))
+        run.emit(ev.Spent(event.model, event.usage, child, event.cost))
 
 
-async def _catch_up(run: Run, child: Session[Any]) -> None:
+async def _catch_up(run: Run, child: str, log: list[Event]) -> None:
     """Add what the child spent just before a crash to the parent's bill."""
-    charges = [e for e in await child.events() if isinstance(e, ev.ModelReplied | ev.Spent)]
+    charges = [e for e in log if isinstance(e, ev.ModelReplied | ev.Spent)]
     if charges:
-        known = sum(isinstance(e, ev.Spent) and e.source == child.id for e in run.state.charges)
+        known = sum(isinstance(e, ev.Spent) and e.source == child for e in run.state.charges)
         for charge in charges[known:]:
-            await run.emit(ev.Spent(charge.model, charge.usage, child.id))
+            await run.emit(ev.Spent(charge.model, charge.usage, child, charge.cost))
 
 
-async def _pass_answers(run: Run, call_id: str, child: Session[Any], tag: str) -> None:
-    answers = run.state.calls[call_id].answers
-    for question in await child.pending():
-        if answer := answers.get(f"{tag}/{question.id}"):
-            await inputs.answer(child._journal, replace(answer, id=question.id), None)
+async def _pass_input(
+    run: Run, call_id: str, child: Session[Any], tag: str, log: list[Event]
+) -> None:
+    """Give the child the answers and signals that it waits for, each once."""
+    call = run.state.open.by_id[call_id]
+    answered = {event.id for event in log if isinstance(event, ev.CallAnswered)}
+    for id, answer in call.answers.items():
+        if id.startswith(f"{tag}/") and (own := id.removeprefix(f"{tag}/")) not in answered:
+            await child.emit(replace(answer, id=own))
+    passed = {event.key for event in log if isinstance(event, ev.SignalReceived)}
+    for name in call.wait.signals if call.wait else ():
+        if signal := run.state.open.first_signal(name):
+            if str(signal.seq) not in passed:
+                child.emit(
+                    replace(signal, key=str(signal.seq), sent_at=signal.sent_at or signal.at)
+                )
+                await child.emit(ev.RunStarted())
+            await run.emit(ev.SignalTaken(signal.seq, call_id))
 
 
 def _outcome(result: Result[Any], tag: str) -> ToolResult:
     if result.status == "waiting":
-        pending = (replace(question, id=f"{tag}/{question.id}") for question in result.pending)
-        return ToolResult("waiting", pending=tuple(pending))
+        pending = tuple(
+            replace(question, id=f"{tag}/{question.id}", agent=question.agent or result.agent)
+            for question in result.pending
+        )
+        return ToolResult("waiting", pending=pending, until=result.until, signals=result.signals)
     if result.status == "done":
         return ToolResult.success(result.text)
     why = result.reason or "It was cancelled."

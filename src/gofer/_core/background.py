@@ -1,0 +1,63 @@
+"""Runs background calls beside the conversation."""
+
+import asyncio
+import contextlib
+
+from gofer import events as ev
+from gofer._core.calls import Call
+from gofer._core.work import Work
+from gofer._util import clock
+
+
+class Background:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def busy(self) -> bool:
+        """Whether a background call is running or is due to."""
+        return bool(self._tasks or self._due())
+
+    def start_due(self) -> None:
+        """Start the calls that can go on, and raise what a finished one has raised."""
+        for id, task in [*self._tasks.items()]:
+            if task.done():
+                del self._tasks[id]
+                task.result()
+        for call in () if self._work.state.cancel else self._due():
+            self._tasks[call.request.id] = asyncio.create_task(self._work.tool_step.advance(call))
+
+    def _due(self) -> list[Call]:
+        state = self._work.state
+        idle = (call for id, call in state.open.background.items() if id not in self._tasks)
+        return [call for call in idle if not state.is_blocked(call)]
+
+    async def news(self, since: int) -> None:
+        """Wait until a call stops, input comes after position `since`, or a timer may be due."""
+        state, subscribers = self._work.state, self._work.journal.subscribers
+        kinds = (ev.UserMessage, ev.CallAnswered, ev.SignalReceived)
+        if not self._tasks or any(isinstance(event, kinds) for event in state.events[since:]):
+            return
+        heard = asyncio.get_running_loop().create_future()
+        subscription = subscribers.add(lambda _: heard.cancel(), *kinds, deltas=False)
+        wake = state.open.wake_time()
+        seconds = None if wake is None else min(max(wake - clock.now(), 0.05), 1.0)
+        try:
+            waited = [heard, *self._tasks.values()]
+            await asyncio.wait(waited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            subscribers.remove(subscription)
+
+    async def close(self, *, cancel: bool) -> None:
+        """Let running calls reach their end or a wait, or with `cancel` cancel them."""
+        tasks, self._tasks = [*self._tasks.values()], {}
+        try:
+            if tasks and not cancel:
+                await asyncio.wait(tasks)
+        finally:
+            if unfinished := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(unfinished)
+            for task in tasks:  # the call stays open, so the next run meets the fault again
+                with contextlib.suppress(asyncio.CancelledError):
+                    task.exception()

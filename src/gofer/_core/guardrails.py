@@ -1,0 +1,39 @@
+"""Passes users' messages through the extensions' `check_input`, before any model sees them."""
+
+from gofer._core.codec import storable
+from gofer._core.work import Work
+from gofer.errors import Denied
+from gofer.events import InputChecked, UserMessage
+
+
+class InputGuard:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._checks = work.methods("check_input")
+        self._checked = {event.of for event in work.state.all(InputChecked)}
+
+    async def check_new_messages(self) -> None:
+        """Returns when none is unchecked. Raises `Denied` if that leaves nothing to answer."""
+        state, refusal = self._work.state, None
+        while event := self._next_unchecked():
+            self._checked.add(event.seq)
+            try:
+                await self._check(event)
+            except Denied as error:
+                refusal = error
+                await self._work.journal.append([InputChecked(event.seq, None, str(error))])
+        if refusal and not state.unfinished:
+            raise refusal
+
+    def _next_unchecked(self) -> UserMessage | None:
+        for event, _ in self._work.state.inbox:
+            if isinstance(event, UserMessage) and event.seq not in self._checked:
+                return event
+        return None
+
+    async def _check(self, event: UserMessage) -> None:
+        message = event.message
+        for check in self._checks:
+            message = await check(self._work.run, message) or message
+        if message != event.message:
+            await self._work.journal.append([storable(InputChecked(event.seq, message))])

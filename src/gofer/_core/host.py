@@ -1,0 +1,40 @@
+"""What a runner gives each of its sessions."""
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from gofer._core.extension import Extension
+from gofer._util import threads
+from gofer.errors import GoferError
+
+if TYPE_CHECKING:
+    from gofer._agent import Agent
+    from gofer._session import Session
+
+
+class Host(Struct):
+    agents: "Mapping[str, Agent[Any]]"  # those that a handoff may name
+    extensions: list[Extension]
+    make_deps: "Callable[[Session[Any]], Any] | None"
+    keep: "Callable[[Session[Any]], None]"  # called when something is added to the object
+
+
+@contextlib.asynccontextmanager
+async def open_deps(make: Callable[[Any], Any], session: "Session[Any]") -> AsyncIterator[Any]:
+    """The dependencies for one stretch of work."""
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            if inspect.isasyncgenfunction(make):
+                make = contextlib.asynccontextmanager(make)
+            deps = await threads.call(make, session)
+            if isinstance(deps, contextlib.AbstractAsyncContextManager):
+                deps = await stack.enter_async_context(deps)
+        except GoferError:
+            raise
+        except Exception as error:
+            raise GoferError(f"The runner's deps function raised {error!r}") from error
+        yield deps

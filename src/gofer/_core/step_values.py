@@ -1,0 +1,117 @@
+"""A step's arguments and result on their way into the log, and back in the same types."""
+
+import contextlib
+from functools import lru_cache
+from typing import Any
+
+from msgspec import UNSET
+
+from gofer._core.codec import dumps, loads
+from gofer._core.tool import Tool, ToolResult
+from gofer._secrets import mask_all
+from gofer.errors import Denied, InvalidValue, OutcomeUnknown, StepFailed, UsageError
+from gofer.events import ToolEnded
+from gofer.schema import Shape
+
+MAX_BYTES = 5_000_000
+_SHOWN = 2000
+_cached_shape = lru_cache(256)(Shape)
+
+
+def shape_of(kind: Any) -> Shape:
+    try:
+        return _cached_shape(kind)
+    except TypeError:  # a schema cannot be hashed
+        return Shape(kind)
+
+
+def as_data(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
+    """A value as JSON data, or a `UsageError` that begins with `what`."""
+    try:
+        text = dumps(value, _from_pydantic)
+    except (TypeError, ValueError, RecursionError) as error:
+        fix = "Use JSON data, a dataclass or a pydantic model, and pass live objects as deps."
+        raise UsageError(f"{what} cannot be stored: {error}. {fix}") from None
+    if len(text) > limit:
+        raise UsageError(f"{what} is larger than {limit:,} bytes. Pass a path or an id instead.")
+    return loads(text)
+
+
+def _from_pydantic(value: Any) -> Any:
+    if any(base.__name__ == "BaseModel" for base in type(value).__mro__):
+        return value.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def stored_form(tool: Tool, result: ToolResult, typed: bool) -> tuple[ToolResult, bool]:
+    """A completed result as it is stored, and whether its text is JSON.
+
+    With `typed`, one that would come back in another type becomes a failure that still shows it.
+    """
+    try:
+        data = _typed_data(tool, result) if typed else _plain_data(result)
+        if len(result.text) > MAX_BYTES:
+            as_data(result.text, "its result")
+    except (UsageError, InvalidValue) as error:
+        text = f"{tool.name} ran, but {error}\nIt returned: {result.text[:_SHOWN]}"
+        return ToolResult.failure(text), False
+    if isinstance(data, str):
+        return result.replace(text=data), False
+    return result.replace(text=dumps(mask_all(data)).decode()), True
+
+
+def _plain_data(result: ToolResult) -> Any:
+    if result.value is not UNSET:
+        with contextlib.suppress(ValueError):
+            return loads(result.text or "null")
+    return result.text
+
+
+def _typed_data(tool: Tool, result: ToolResult) -> Any:
+    data = result.text if result.value is UNSET else as_data(result.value, "its result")
+    if tool.returns is None:
+        if result.value is not UNSET and not _is_plain(result.value):
+            raise UsageError(
+                "its result would not keep its type in the log. Annotate its return type, "
+                "such as -> Order, or return JSON data."
+            )
+        return data
+    shape = shape_of(tool.returns)
+    if result.value is UNSET and shape.schema.get("type") in ("object", "array"):
+        with contextlib.suppress(ValueError):  # a hook has rewritten the value's text
+            data = loads(data)
+    try:
+        shape.parse(data)
+    except InvalidValue as error:
+        raise UsageError(f"its result does not fit its return type: {error}") from None
+    return data
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (str, int, float, bool)
+
+
+def data_of(end: ToolEnded) -> Any:
+    return loads(end.text) if end.is_json else end.text
+
+
+def value_of(end: ToolEnded, kind: Any) -> Any:
+    """What a finished step gives its caller. It is read from the log the first time too."""
+    if end.outcome == "denied":
+        raise Denied(f"{end.name}: {end.text.removeprefix('Denied: ')}")
+    if end.outcome == "unknown":
+        raise OutcomeUnknown(
+            f"The process stopped while the step {end.name} ran, so it may or may not have taken "
+            'effect. Check, or mark it @tool(effect="idempotent") if it may run again.'
+        )
+    if end.outcome != "completed":
+        raise StepFailed(f"The step {end.name} {end.outcome.replace('_', ' ')}: {end.text}")
+    if end.media:
+        return (
+            [*filter(None, [end.text]), *end.media] if end.text or end.media[1:] else end.media[0]
+        )
+    return data_of(end) if kind is None else shape_of(kind).parse(data_of(end))
