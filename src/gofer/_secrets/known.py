@@ -14,6 +14,7 @@ Span = tuple[int, int]
 MOST_PASSING = 10_000
 SHORTEST = 8
 _CUT = 16  # so much of a token's start or end is masked even without the rest
+_CUT_ANYWHERE = 24  # and so much even within a longer word
 
 # A few secrets are searched for one by one. Of the others, the pieces of their ends are indexed:
 # cut a text into pieces too, and one of them is such a piece wherever the secret lies.
@@ -36,18 +37,24 @@ class _Spelling:
     def spans(self, text: str) -> Iterator[Span]:
         size, in_url = len(self.text), _is_url_password(self.text)
         for start in _places(self.head, text):
-            found = _common_start(self.text, text[start : start + size])
-            if self._gives_away(found):
-                yield (start + 1, start + size - 1) if in_url else (start, start + len(found))
-        for start in _places(self.tail, text) if self.tail != self.text else ():
-            end = start + len(self.tail)
-            found = _common_start(self.text[::-1], text[max(end - size, 0) : end][::-1])
-            if self._gives_away(found):
-                yield end - len(found), end
+            end = start + len(_common_start(self.text, text[start : start + size]))
+            if self._gives_away(text[start:end], beside=text[end : end + 1]):
+                yield (start + 1, end - 1) if in_url else (start, end)
+        for place in _places(self.tail, text) if self.tail != self.text else ():
+            end = place + len(self.tail)
+            start = end - len(_common_start(self.text[::-1], text[max(end - size, 0) : end][::-1]))
+            if self._gives_away(
+                text[start:end], beside=text[start - 1 : start] + text[end : end + 1]
+            ):
+                yield start, end
 
-    def _gives_away(self, part: str) -> bool:
-        """Words, as in the start of "production-database-password", give nothing away."""
-        return len(part) == len(self.text) or bool(re.search(r"[A-Za-z0-9]{12}|(\d\D*){4}", part))
+    def _gives_away(self, part: str, beside: str) -> bool:
+        """Whether a part is this secret, cut or whole, and not words or a bit of another value."""
+        if len(part) == len(self.text):
+            return True
+        if len(part) < _CUT_ANYWHERE and any(map(str.isalnum, beside)):
+            return False
+        return bool(re.search(r"[A-Za-z0-9]{12}|(\d\D*){4}", part))
 
 
 class Known:
