@@ -1,4 +1,4 @@
-"""Exports the price table of genai-prices (MIT) into the package, as it is built.
+"""Exports the prices, windows and retirements in genai-prices (MIT) into the package, as it is built.
 
 The library itself would bring pydantic and a second HTTP client into every install, and take
 0.1 s to load. Run this file to write the table in a tree that is not installed.
@@ -19,6 +19,8 @@ RATES = {
     "output": "output_mtok",
     "cached": "cache_read_mtok",
     "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+    "web_searches": "web_searches_kcount",
     "reasoning": "output_reasoning_mtok",
     "requests": "requests_kcount",
 }
@@ -60,7 +62,8 @@ def row(model):
         periods = [period(each.prices, each.constraint) for each in model.prices]
     else:
         periods = [period(model.prices)]
-    return {"match": clause(model.match), "periods": periods}
+    facts = {"window": model.context_window, "retired": bool(model.deprecated)}
+    return {"match": clause(model.match), "periods": periods, **facts}
 
 
 def export(root):

@@ -254,7 +254,7 @@ async def test_neutral_options_get_each_vendors_names(vendors, model, protocol):
     common = {"temperature": 0.5, "tool_choice": "required"}
     thoughts = {"includeThoughts": True, "thinkingLevel": "LOW"}
     expected = {
-        "chat": {**common, "max_tokens": 9000, "reasoning_effort": "low"},
+        "chat": {**common, "max_tokens": 9000},  # this model does not think
         "responses": {
             **common,
             "max_output_tokens": 9000,
@@ -312,10 +312,15 @@ async def test_a_large_request_arrives_whole(vendors, model, recwarn):
 
 
 async def test_the_live_check_passes_a_sound_model_and_names_a_fault(vendors, model):
-    vendors.script("OK", "OK", call("code_word", city="Oslo"), lambda asked: asked.results[0])
-    assert await check_live(model) == [("text", None), ("stream", None), ("tool round trip", None)]
+    round_trip = call("code_word", city="Oslo"), lambda asked: asked.results[0]
+    vendors.script("OK", "OK", *round_trip, "391", "Red.", '{"sum": 5}')
+    names = ["text", "stream", "tool round trip", "thinking", "image", "typed answer"]
+    assert await check_live(model) == [(name, None) for name in names]
+    assert vendors.requests[-2].media[0].startswith(b"\x89PNG") and vendors.requests[-1].schema
     vendors.script("OK", repeat=True)
-    assert (await check_live(model))[-1] == ("tool round trip", "The model called no tool.")
+    problems = dict(await check_live(model))
+    assert problems["tool round trip"] == "The model called no tool."
+    assert all(problems[name] for name in names[3:])
     vendors.keys.clear()
     [(_, problem)] = await check_live(model)
     assert "gofer auth login" in problem

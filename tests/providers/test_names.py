@@ -153,7 +153,7 @@ def test_a_bad_table_names_its_fault(table, words):
         ("claude-3-5-haiku-latest", 200_000),
         ("sonnet", 1_000_000),
         ("gpt-4o-mini", 128_000),
-        ("openrouter:google/gemini-2.5-pro", 1_000_000),
+        ("openrouter:google/gemini-2.5-pro", 1_048_576),
         ("groq:unheard-of", None),
     ],
 )

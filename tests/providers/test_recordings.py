@@ -44,6 +44,14 @@ def values(data, keys):
             yield value
 
 
+def without_think_tags(expect):
+    """The recordings' expected text keeps the tags, where gofer gives thinking."""
+    if not expect.get("text", "").startswith("<think>"):
+        return expect
+    thinking, _, text = expect["text"].removeprefix("<think>").partition("</think>")
+    return {**expect, "thinking": thinking.lstrip(), "text": text.lstrip()}
+
+
 def assert_expected(reply, expect):
     assert (reply.text, reply.thinking) == (expect["text"], expect["thinking"])
     assert reply.stop_reason == expect["stop_reason"]
@@ -62,6 +70,7 @@ async def test_a_recording_decodes_to_its_expected_values(vendors, path):
     model = model_of(path, case)
     for exchange in case["exchanges"]:
         expect = exchange["expect"]
+        expect = without_think_tags(expect) if path.parent.name == "openai-chat" else expect
         vendors.script(answer(exchange), answer(exchange, seed=1))
         if expect.get("error"):
             with pytest.raises(ProviderError) as caught:

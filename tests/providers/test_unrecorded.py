@@ -261,5 +261,5 @@ def test_ollamas_host_is_read_as_its_own_client_reads_it(monkeypatch, host, base
 
 
 async def test_ollamas_cloud_models_are_not_held_to_a_local_window(vendors):
-    assert await gofer.model("ollama:gpt-oss:120b-cloud").context_window() == 128_000
+    assert await gofer.model("ollama:gpt-oss:120b-cloud").context_window() == 131_072
     assert vendors.loaded == []

@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import logging
 import os
+import platform
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import gofer
-from gofer import Agent, GoferError, Model, Runner, credentials, providers
+from gofer import Agent, GoferError, Model, Runner, providers
 from gofer._cli._daemon import hosted_agents
-from gofer._cli._doctor_report import Examination, Finding
+from gofer._cli._doctor_report import Examination, Finding, Status
 from gofer._cli.common import command_store
 from gofer._cli.serve import Serve
 from gofer._config.settings import (
@@ -37,8 +39,11 @@ from gofer.channels import Channel, ChannelHost, configured_channels
 from gofer.credentials._config import config as credentials_config
 from gofer.errors import UsageError
 from gofer.memory._memory import MemorySettings
-from gofer.providers._check import check_live
-from gofer.providers._vendors import VENDORS, credential_of
+from gofer.providers._check import OPTIONAL, check_live
+from gofer.providers._client import Client
+from gofer.providers._facts import facts_of
+from gofer.providers._keys import find_key, is_placeholder, names_of
+from gofer.providers._vendors import VENDORS
 from gofer.services import Service
 from gofer.services._tools import Briefing
 from gofer.skills import Skills
@@ -51,6 +56,7 @@ if TYPE_CHECKING:
 async def examine(trusted: bool, url: str | None, live: bool, seconds: float) -> list[Finding]:
     exam = Examination(seconds)
     logging.getLogger("gofer").addHandler(exam)
+    await exam.check("version", _versions)
     await exam.check("trust", _trust, trusted)
     await exam.check("settings", _check_settings)
     await exam.check("sandbox", _sandbox, exam)
@@ -70,9 +76,13 @@ async def examine(trusted: bool, url: str | None, live: bool, seconds: float) ->
         exam.check("memory", _memory, live, times=4),
         *(exam.check(f"channel {c.name}", _channel, exam, c) for c in channels),
         *(exam.check(f"mcp {name}", _server, server) for name, server in servers.items()),
-        *(exam.check(f"live {m.name}", _live, exam, m, times=4) for m in models if live),
+        *(exam.check(f"live {m.name}", _live, exam, m, times=7) for m in models if live),
     )
     return exam.findings()
+
+
+def _versions() -> str:
+    return f"gofer {version('gofer')}, Python {platform.python_version()}, {platform.platform()}"
 
 
 def _trust(trusted: bool) -> str:
@@ -131,17 +141,18 @@ async def _agents(exam: Examination) -> list[Agent[Any]]:
     return agents
 
 
-def _credential(provider: str) -> str:
-    return credential_of(provider, providers._vendor(provider))
-
-
-async def _with_keys() -> list[str]:
-    names = dict.fromkeys([*VENDORS, *settings().providers])
-    return [name for name in names if await credentials.find(_credential(name))]
+async def _with_keys() -> dict[str, str]:
+    """The providers that have a real key, and the credential that holds it."""
+    found = {}
+    for provider in dict.fromkeys([*VENDORS, *settings().providers]):
+        key = await find_key(names_of(provider, providers._vendor(provider)))
+        if key and not is_placeholder(key.value):
+            found[provider] = key.name
+    return found
 
 
 async def _keys() -> str:
-    return ", ".join(dict.fromkeys(map(_credential, await _with_keys()))) or "none is set"
+    return ", ".join(dict.fromkeys((await _with_keys()).values())) or "none is set"
 
 
 def _services(agents: list[Agent[Any]]) -> list[Service]:
@@ -164,6 +175,8 @@ async def _models(exam: Examination, agents: list[Agent[Any]], live: bool) -> li
     async def add(purpose: str, name: Any, provider: str | None) -> str | None:
         model = name if isinstance(name, Model) else gofer.model(name, provider=provider)
         await _require_key(model)
+        if facts_of(*model.name.partition(":")[::2]).retired and isinstance(model, Client):
+            exam.note("warn", f"Its vendor has retired {model.name}. Name a newer model.")
         if model.name == "local":
             purpose += ". It is the small embedded one: for a better one, set a provider's key"
         return f"{model.name}, {purpose}" if found.setdefault(model.name, model) is model else None
@@ -186,20 +199,15 @@ async def _models(exam: Examination, agents: list[Agent[Any]], live: bool) -> li
 
 
 async def _require_key(model: Model) -> None:
-    provider = model.name.partition(":")[0]
-    # A server of the user's own may need none.
-    if provider in VENDORS and provider != "ollama":
-        row, name = VENDORS[provider], _credential(provider)
-        own = row.base_url and providers._vendor(provider).base_url.rstrip("/") != row.base_url
-        if not own and not await credentials.find(name):
-            login = f"gofer auth login {name.removesuffix('_api_key')}"
-            raise UsageError(f"No API key for {model.name}. Set {name.upper()} or run: {login}")
+    if isinstance(model, Client):
+        await model.check_access()
 
 
 async def _live(exam: Examination, model: Model) -> None:
     for check, problem in await check_live(model):
         if problem:  # with the name, or two models that fail alike would be reported once
-            exam.note("fail", f"{check} on {model.name}: {problem}")
+            status: Status = "warn" if check in OPTIONAL else "fail"
+            exam.note(status, f"{check} on {model.name}: {problem}")
         else:
             exam.note("ok", check)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from gofer._secrets import mask_url
+from gofer._secrets import mask, mask_url
 from gofer._util.threads import call
 from gofer.errors import GoferError
 
@@ -31,7 +31,7 @@ class Examination(logging.Handler):
         self._found: dict[str, list[Finding]] = {}
 
     def note(self, status: Status, message: str) -> None:
-        message = mask_url(message).encode(errors="replace").decode()
+        message = mask_url(mask(message)).encode(errors="replace").decode()
         # Broken settings would otherwise be reported by every check that reads them.
         if status == "ok" or all(message != finding.message for finding in self.findings()):
             check = _current.get()

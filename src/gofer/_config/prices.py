@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gofer._config.settings import check, settings
+from gofer._config.settings import check, model_table, settings
 from gofer.errors import UsageError
 from gofer.events import Event, ModelReplied, Spent
 from gofer.messages import Usage
@@ -22,6 +22,8 @@ _TABLE_NAMES = {
     "gemini": "google",
     "xai": "x-ai",
     "moonshot": "moonshotai",
+    "bedrock": "aws",
+    "vertex": "google",
 }
 _TESTS = {
     "equals": "__eq__",
@@ -30,15 +32,20 @@ _TESTS = {
     "ends_with": "endswith",
 }
 _DAY = 86400
+# Where a row has no such rate: Anthropic's multiple of the input price, and the fee for a thousand
+# searches at Anthropic and OpenAI.
+_HOUR_OF_CACHE, _SEARCHES = 2, 10.0
 
 
 class _Price(msgspec.Struct, forbid_unknown_fields=True):
-    """Dollars per million tokens."""
+    """Dollars per million tokens, and per thousand searches."""
 
     input: Rate
     output: Rate
     cached: Rate | None = None
     cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
+    web_searches: Rate | None = None
 
 
 class _Period(msgspec.Struct):
@@ -53,13 +60,17 @@ class _Period(msgspec.Struct):
         return (at - start) % _DAY < (end - start) % _DAY
 
 
-class _Row(msgspec.Struct):
+class Listing(msgspec.Struct):
+    """What the table says of one model."""
+
     match: tuple[str, Any]
     periods: list[_Period]
+    window: int | None = None
+    retired: bool = False
 
 
 class _Provider(msgspec.Struct):
-    models: list[_Row]
+    models: list[Listing]
     also: list[str]  # providers whose models it resells
 
 
@@ -81,11 +92,13 @@ def cost(model: str, usage: Usage, at: float | None = None) -> float | None:
     millionths = (
         fresh * input
         + usage.cached_tokens * rate("cached", input)
-        + usage.cache_write_tokens * rate("cache_write", input)
+        + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * rate("cache_write", input)
+        + usage.cache_write_1h_tokens * rate("cache_write_1h", _HOUR_OF_CACHE * input)
         + usage.output_tokens * output
         + usage.reasoning_tokens * (rate("reasoning", output) - output)
     )
-    return millionths / 1e6 + rate("requests") / 1000
+    thousandths = rate("requests") + usage.web_searches * rate("web_searches", _SEARCHES)
+    return millionths / 1e6 + thousandths / 1000
 
 
 def cost_of(events: Iterable[Event]) -> float | None:
@@ -95,7 +108,12 @@ def cost_of(events: Iterable[Event]) -> float | None:
 
 
 def is_known(model: str) -> bool:
-    return bool(_rates(model, time.time()))
+    """Whether replies of this model will have a cost. OpenRouter states it in each."""
+    return bool(_rates(model, time.time())) or model.startswith("openrouter:")
+
+
+def listing(provider: str, name: str) -> Listing | None:
+    return _listing(_TABLE_NAMES.get(provider, provider), name.lower()) if name else None
 
 
 def _rates(model: str, at: float) -> Rates | None:
@@ -109,20 +127,22 @@ def _rates(model: str, at: float) -> Rates | None:
     on_this_machine = provider == "local" or (provider == "ollama" and not name.endswith("cloud"))
     if on_this_machine or (provider == "openrouter" and name.endswith(":free")):
         return _FREE
-    if not name or not (periods := _periods(_TABLE_NAMES.get(provider, provider), name)):
+    like = model_table(provider, name)[1].get("like")
+    if not (row := listing(provider, str(like or name))):
         return None
+    periods = row.periods
     return next((period for period in reversed(periods) if period.holds(at)), periods[0]).rates
 
 
 @lru_cache(1024)
-def _periods(provider_name: str, name: str) -> list[_Period]:
+def _listing(provider_name: str, name: str) -> Listing | None:
     provider = _provider(provider_name)
     for spelling in (name, re.sub(r"-(20\d\d)(\d\d)(\d\d)\b", r"-\1-\2-\3", name)):
         for source in (provider, *map(_provider, provider.also)):
             for row in source.models:
                 if _matches(row.match, spelling):
-                    return row.periods
-    return []
+                    return row
+    return None
 
 
 def _matches(clause: Any, name: str) -> bool:

@@ -38,9 +38,10 @@ class LocalModel(Model):
     async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
         request, spent, opening = Request.of(prompt), Usage(), ""
         if any(isinstance(part, Media) for message in request.messages for part in message.parts):
-            raise BadRequest(f"{self.name} reads no image or PDF. Name another model.", status=400)
+            raise BadRequest(f"{self.name} reads no image, PDF or audio. Name another model.", status=400)
         engine, client = await self._serving()
-        options = {"max_tokens": _MAX_TOKENS, **request.options}
+        room = _MAX_TOKENS * (2 if request.options.get("thinking") else 1)
+        options = {"max_tokens": room, **request.options}
         thinking = {"enable_thinking": bool(options.pop("thinking", False))}
         request = request.replace(options={"chat_template_kwargs": thinking, **options})
         if not engine.knows_tools:

@@ -15,7 +15,7 @@ description = {description}
 # "*" is every shared drop-in tool and MCP server. Those in this folder's tools/ are always there.
 tools = ["read", "grep", "glob", "*"]
 
-# model = "claude-sonnet-4"
+# model = "claude-sonnet-5-5"
 # max_turns = 50
 # approval = "ask_before_changes"
 # schedule = "every day at 07:30"

@@ -39,12 +39,26 @@ def proxy_for(url: str) -> str | None:
     from urllib.request import getproxies, proxy_bypass
 
     parts, proxies = urlsplit(url), getproxies()
-    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+    host = parts.hostname or ""
+    if host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
+        return None
+    if _is_in_ranges(host, proxies.get("no", "")):
         return None
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if proxy and proxy.lower().startswith("socks"):
         raise UsageError("SOCKS proxies are not supported. Name an HTTP proxy in HTTPS_PROXY.")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _is_in_ranges(host: str, no_proxy: str) -> bool:
+    """Whether an address lies in one of NO_PROXY's ranges, such as 10.0.0.0/8."""
+    from ipaddress import ip_address, ip_network
+
+    for entry in no_proxy.replace(",", " ").split():
+        with contextlib.suppress(ValueError):  # either may be a name
+            if ip_address(host) in ip_network(entry.replace("[", "").replace("]", ""), False):
+                return True
+    return False
 
 
 def connector(**options: Any) -> "aiohttp.TCPConnector":

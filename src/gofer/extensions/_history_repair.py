@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from gofer import Media, Message
 from gofer.errors import UsageError
 from gofer.messages import Part, Text, ToolCall, ToolOutput
@@ -27,7 +29,7 @@ def mend(proposed: Any, original: list[Message], author: str) -> list[Message]:
         if parts := tuple(part for part in message.parts if _belongs(part, message, called)):
             role: Any = "assistant" if message.role == "assistant" else "user"
             intact = parts == message.parts and role == message.role
-            history.append(message if intact else Message(role, parts, message.origin))
+            history.append(message if intact else replace(message, parts=parts))
             if calls := history[-1].tool_calls:
                 outputs = tuple(results.get(call.id) or _removed(call) for call in calls)
                 answer = answers.get(id(outputs[0]))

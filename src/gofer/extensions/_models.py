@@ -30,9 +30,11 @@ async def with_retries(ask: NextModel, request: Request) -> Reply:
         except ProviderError as error:
             if not error.retryable:
                 raise
-            from gofer.providers._retry import wait
+            from gofer.providers._retry import RETRIES, wait
 
-            if not await wait(error, next(attempts)):
+            if not await wait(
+                error, next(attempts), request.model._retries if request.model else RETRIES
+            ):
                 raise
 
 

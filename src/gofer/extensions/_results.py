@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gofer import Context, Extension, Run, Tool, ToolResult, ToolUse
-from gofer._core.extension import NextTool
+from gofer import Context, Extension, Reply, Request, Run, Tool, ToolResult, ToolUse
+from gofer._core.extension import NextModel, NextTool
 from gofer.events import Compacted, ResultKept, ToolEnded
 from gofer.extensions._sizes import characters, size_of_text, window_of
 
@@ -14,9 +14,20 @@ class BigResults(Extension):
     order = -50  # outside the hooks, so that what is kept is what they let through
 
     async def start(self, run: Run) -> None:
-        # Until it is needed, the tool would only cost tokens.
         if len(run.state.all(ResultKept)) + len(run.state.all(Compacted)):
-            run.add_tools(READ_RESULT)
+            run.add_tools(READ_RESULT)  # a resumed run may begin with a call of it
+
+    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+        """List `read_result` from the first request on, and always last.
+
+        A list that changed later would void the prompt cache, and Claude's earlier thinking.
+        A model with no cache gets the tool only when it is needed.
+        """
+        if request.tools and (request.model or run.model).caches_prompts:
+            if run.tools.setdefault(READ_RESULT.name, READ_RESULT) is READ_RESULT:
+                others = [spec for spec in request.tools if spec is not READ_RESULT]
+                request = request.replace(tools=[*others, READ_RESULT])
+        return await proceed(request)
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         result = await proceed(use)

@@ -6,14 +6,19 @@ from gofer._core.model import Request
 from gofer.messages import Media, Part, Text, Thinking, ToolCall, ToolOutput
 from gofer.providers import _schemas
 from gofer.providers._chat_reply import ChatReader
+from gofer.providers._facts import Facts
 from gofer.providers._json import Json, encode
 from gofer.providers._openai import OpenAIClient
+from gofer.providers._reply_parts import Reader
 from gofer.providers._request_body import (
     Writer,
+    audio_format,
+    base64,
     content_of,
+    is_audio,
     is_image,
     media_url,
-    thinking_of,
+    search_settings,
     wire_id,
     wire_name,
 )
@@ -22,51 +27,58 @@ _FILLER = {"role": "assistant", "content": "OK."}
 
 
 class _ChatWriter(Writer):
-    def __init__(self, provider: str, model: str) -> None:
-        super().__init__(provider, model)
+    def __init__(self, provider: str, model: str, facts: Facts) -> None:
+        super().__init__(provider, model, facts)
         # Mistral wants ids of nine characters, and refuses a user's turn right after a tool's.
         mistral = provider == "mistral"
         self._valid_id = re.compile("[A-Za-z0-9]{9}" if mistral else "[!-~]{1,40}")
         self.after_tools = encode(_FILLER) if mistral else b""
-        self._system_role = "user" if model.startswith(("o1-mini", "o1-preview")) else "system"
+        self._system_role = facts.system_role
         # A deployment can have any name. Azure refuses the newer field only for Mistral's models.
-        newer = re.match(r"o\d|gpt-[5-9]", model) or (
+        newer = (facts.max_completion_tokens and "/" not in model) or (
             provider == "azure" and not re.search("stral|mixtral", model, re.I)
         )
         self._limit = "max_completion_tokens" if newer else "max_tokens"
 
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
         body: Json = {"model": self.model}
-        if request.tools:
-            body["tools"] = self.tools(request.tools)
+        if options.get("web_search") and self.provider in ("openrouter", "openai-chat"):
+            settings = search_settings(options.pop("web_search"))
+            if self.provider == "openrouter":
+                options["plugins"] = [*options.get("plugins", ()), {"id": "web", **settings}]
+            else:
+                options.setdefault("web_search_options", settings)
+        others = self.vendor_tools(options) if options else []
+        if request.tools or others:
+            body["tools"] = self.tools(request.tools, others)
         first = {"role": self._system_role, "content": system} if system else None
         body["messages"] = self.history(request.messages, first)
         if stream:
             body["stream"] = True
             if self.provider != "mistral":  # it refuses the field, and reports usage anyway
                 body["stream_options"] = {"include_usage": True}
-        if self.provider == "openrouter" and self.model.startswith("anthropic/"):
+        if self.provider == "openrouter" and self.model.lstrip("~").startswith("anthropic/"):
             body["cache_control"] = {"type": "ephemeral"}
         if options:
-            self._translate(options, bool(request.tools))
+            self._translate(options, "tools" in body)
         return body
 
     def _translate(self, options: Json, has_tools: bool) -> None:
         if "max_tokens" in options:
             options[self._limit] = options.pop("max_tokens")
-        if not isinstance(options.get("thinking"), dict | None):
-            effort = thinking_of(options.pop("thinking"))[0]
-            if self.provider in ("deepseek", "zai", "moonshot"):
-                options["thinking"] = {"type": "disabled" if effort == "none" else "enabled"}
-            else:
-                options.setdefault("reasoning_effort", effort)
+        if effort := self.effort(options):
+            has_switch = self.provider in ("deepseek", "zai", "moonshot")
+            if has_switch:
+                options["thinking"] = {"type": "enabled" if effort.budget else "disabled"}
+            if not has_switch or (effort.budget and self.facts.thinking_style == "level"):
+                options.setdefault("reasoning_effort", effort.level)
         choice = options.pop("tool_choice", None)
         if isinstance(choice, str) and choice not in ("auto", "none", "required"):
             choice = {"type": "function", "function": {"name": wire_name(choice)}}
         options["tool_choice"] = choice if has_tools else None
 
     def tool(self, name: str, description: str, schema: Json) -> Json:
-        parameters = _schemas.as_object(schema)
+        parameters = _schemas.with_items(_schemas.as_object(schema))
         if "gemini" in self.model:
             parameters = _schemas.inlined(parameters)
         function = {"name": name, "description": description, "parameters": parameters}
@@ -83,7 +95,7 @@ class _ChatWriter(Writer):
             return [self._assistant(parts)]
         if role != "tool":
             role = self._system_role if role == "system" else role
-            return [{"role": role, "content": content_of(parts, _block)}]
+            return [{"role": role, "content": content_of(parts, self._block)}]
         turns: list[Json] = []
         shown: list[Part] = []
         for part in parts:
@@ -94,7 +106,7 @@ class _ChatWriter(Writer):
                     shown += [Text(f"From the call {id} of {part.name}:"), *part.media]
         if shown:
             turns += [_FILLER] if self.after_tools else []
-            turns.append({"role": "user", "content": content_of(shown, _block)})
+            turns.append({"role": "user", "content": content_of(shown, self._block)})
         return turns
 
     def _assistant(self, parts: list[Part]) -> Json:
@@ -124,27 +136,35 @@ class _ChatWriter(Writer):
             turn["content"] = text
         if calls:
             turn["tool_calls"] = calls
-            if self.provider in ("deepseek", "moonshot"):  # needed in a tool loop, even if empty
-                turn.setdefault("reasoning_content", "")
+        if self.provider == "deepseek" or (calls and self.provider == "moonshot"):
+            turn.setdefault("reasoning_content", "")  # needed beside tools, even if empty
         return turn
 
-
-def _block(part: Text | Media) -> Json:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if is_image(part):
-        return {"type": "image_url", "image_url": {"url": media_url(part)}}
-    file = {"filename": part.name or "file.pdf", "file_data": media_url(part)}
-    return {"type": "file", "file": file}
+    def _block(self, part: Text | Media) -> Json:
+        if isinstance(part, Text):
+            return {"type": "text", "text": part.text}
+        if is_image(part):
+            return {"type": "image_url", "image_url": {"url": media_url(part)}}
+        if self.provider == "mistral":
+            if is_audio(part):
+                return {"type": "input_audio", "input_audio": part.url or base64(part)}
+            return {"type": "document_url", "document_url": media_url(part)}
+        if is_audio(part):
+            if part.url:
+                raise self.cannot_send(part, "Send the audio's bytes, not its URL.")
+            audio = {"data": base64(part), "format": audio_format(part)}
+            return {"type": "input_audio", "input_audio": audio}
+        file = {"filename": part.name or "file.pdf", "file_data": media_url(part)}
+        return {"type": "file", "file": file}
 
 
 class ChatCompletions(OpenAIClient):
     writer = _ChatWriter
-    reader = ChatReader
+    reader: type[Reader] = ChatReader
 
     def _path(self, stream: bool) -> str:
         return "/chat/completions"
 
     def _enforces_schemas(self) -> bool:
         # Elsewhere a schema is ignored, refused beside tools, or keeps the model from calling any.
-        return super()._enforces_schemas() and self._provider in ("openai-chat", "azure")
+        return self._facts.native_output and self._provider in ("openai-chat", "azure")

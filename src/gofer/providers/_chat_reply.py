@@ -4,12 +4,16 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
-from gofer.events import TextDelta, ThinkingDelta
+from gofer._core.model import Request
+from gofer.events import ThinkingDelta
 from gofer.messages import Part, Reply, StopReason, Text, Thinking, Usage
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode
-from gofer.providers._reply_parts import Deltas, Reader
+from gofer.providers._open_weight import UNREADABLE_CALL, Content
+from gofer.providers._reply_parts import FILTERED, Deltas, Reader
+from gofer.providers._request_body import Writer
 
 _REASONS: dict[str, StopReason] = {
     "stop": "end",
@@ -43,6 +47,7 @@ class _Turn(Struct, gc=False):
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
     refusal: str | None = None
+    annotations: list[Json] | None = None
     extra_content: Json | None = None
 
 
@@ -61,6 +66,9 @@ class _Usage(Struct, gc=False):
     cached_tokens: int | None = 0
     num_cached_tokens: int | None = 0
     prompt_cache_hit_tokens: int | None = 0
+    cost: Any = None  # these three as OpenRouter sends them
+    is_byok: Any = None
+    cost_details: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -102,10 +110,14 @@ class ChatReader(Reader):
     _reason: str | None = None
     _usage: _Usage | None = None
     _refused = False
+    _has_text = False
+    _flushed = False
 
-    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
-        super().__init__(origin, real_names)
-        self._text: list[str] = []
+    def __init__(self, writer: Writer, request: Request) -> None:
+        super().__init__(writer, request)
+        self._states_cost = writer.provider == "openrouter"
+        tools = () if request.options.get("tool_choice") == "none" else request.tools
+        self._content = Content(tools, writer.facts.think_tag_in_prompt)
         self._thinking: list[str] = []
         self._drafts: list[_Draft] = []
         self._vendor: Json = {}
@@ -122,7 +134,7 @@ class ChatReader(Reader):
         for event in events:
             if event[:6] == b"[DONE]":
                 # With nothing before it, the marker is a gateway's, whose upstream failed.
-                self.closed = bool(self.finished or self._text or self._drafts or self._usage)
+                self.closed = bool(self.finished or self._has_text or self._drafts or self._usage)
                 break
             chunk = decode(_CHUNK, event)
             if chunk.error or (chunk.message and not chunk.choices):
@@ -153,15 +165,30 @@ class ChatReader(Reader):
             if not turn.content:
                 self._refused = True
             if isinstance(content, str):
-                self._text.append(content)
-                deltas.append(TextDelta(content))
+                self._say(content, deltas)
             else:
                 self._chunks(content, deltas)
+        for note in turn.annotations or ():
+            page = note.get("url_citation") or {}
+            self._cite(page.get("url"), page.get("title"))
         if turn.extra_content:
             self._vendor["extra_content"] = turn.extra_content
         if turn.tool_calls:
             for piece in turn.tool_calls:
                 self._piece(piece, choice.delta is not None)
+
+    def _say(self, text: str, deltas: Deltas) -> None:
+        if self._vendor:  # the server has taken the thoughts out itself
+            self._content.starts_in_thought = False
+        self._has_text = True
+        self._content.feed(text, deltas)
+
+    def flush(self) -> Deltas:
+        deltas: Deltas = []
+        if self._has_text and not self._flushed:
+            self._flushed = True
+            self._content.end(deltas, self._reason == "length")
+        return deltas
 
     def _think(self, text: str, field: str, deltas: Deltas) -> None:
         self._vendor["field"] = field
@@ -174,8 +201,7 @@ class ChatReader(Reader):
             for thought in chunk.get("thinking") or ():
                 self._think(str(thought.get("text", "")), "content", deltas)
             if text := str(chunk.get("text") or ""):
-                self._text.append(text)
-                deltas.append(TextDelta(text))
+                self._say(text, deltas)
 
     def _details(self, pieces: list[Json], streamed: bool) -> None:
         """A signature covers a whole thought, so the pieces of one are joined."""
@@ -216,18 +242,38 @@ class ChatReader(Reader):
         return None if again and _is_whole(draft.arguments) else draft
 
     def reply(self) -> Reply:
+        self.flush()
         parts: list[Part] = []
+        content = self._content
         if vendor := self._vendor:
             details = vendor.get("reasoning_details", [])
             if details:  # they hold the same words as `reasoning`
                 vendor.pop("field", None)
             parts.append(Thinking("".join(self._thinking) or _spelled(details), vendor=vendor))
-        if self._text:
-            parts.append(Text("".join(self._text)))
+        if thought := "".join(content.thinking):
+            parts.append(Thinking(thought))
+        if text := "".join(content.text):
+            parts.append(Text(text))
+        for written in () if self._drafts else content.calls:
+            call = self._call(None, written.name, written.arguments)
+            read = written.arguments is not None
+            parts.append(call if read else replace(call, error=UNREADABLE_CALL))
         for draft in self._drafts:
             parts.append(self._call(draft.id, draft.name, _joined(draft.arguments), draft.vendor))
         reason = _REASONS.get(self._reason, "other") if self._reason else None
+        if reason == "refusal" and not self._refused:
+            self._refusal = FILTERED
+        if self._states_cost and self._usage:
+            self._cost = _cost(self._usage)
         return self._reply(parts, "refusal" if self._refused else reason, _usage(self._usage))
+
+
+def _cost(usage: _Usage) -> float | None:
+    if type(usage.cost) not in (int, float):
+        return None
+    # With the user's own key, `cost` is only OpenRouter's fee.
+    upstream = usage.is_byok and (usage.cost_details or {}).get("upstream_inference_cost")
+    return float(usage.cost + (upstream or 0))
 
 
 def _spelled(details: list[Json]) -> str:

@@ -1,13 +1,14 @@
-"""Tries a model for real, at the cost of four short requests."""
+"""Tries a model for real, at the cost of seven short requests."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
+from zlib import compress, crc32
 
 from gofer._core.model import Model, Request
 from gofer.errors import AuthError, GoferError, QuotaSpent, Unreachable, UsageError
 from gofer.events import TextDelta
-from gofer.messages import Message, Reply, ToolOutput
-from gofer.providers._json import Json
+from gofer.messages import Media, Message, Reply, ToolOutput
+from gofer.providers._json import ANY, UNREADABLE, Json, decode
 
 _GREETING = "Answer with the one word OK."
 _WORD = "marzipan"
@@ -25,6 +26,10 @@ _LOOK_UP = _Tool(
     {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 )
 
+# A model may lack these and still run an agent.
+OPTIONAL = ("thinking", "image")
+_SUM = {"type": "object", "properties": {"sum": {"type": "integer"}}, "required": ["sum"]}
+
 
 async def check_live(model: Model) -> list[tuple[str, str | None]]:
     """The name of each check, and its problem or None. It stops where the rest would fail too."""
@@ -32,6 +37,9 @@ async def check_live(model: Model) -> list[tuple[str, str | None]]:
         "text": _text,
         "stream": _stream,
         "tool round trip": _round_trip,
+        "thinking": _thinking,
+        "image": _image,
+        "typed answer": _typed_answer,
     }
     results: list[tuple[str, str | None]] = []
     for name, check in checks.items():
@@ -67,3 +75,37 @@ async def _round_trip(model: Model) -> str | None:
     history = [question, reply.message, Message("tool", outputs)]
     reply = await model.complete(Request(history, tools=[_LOOK_UP]))
     return None if _WORD in reply.text.lower() else "The answer does not use the tool's result."
+
+
+async def _thinking(model: Model) -> str | None:
+    question = Message.user("What is 17 times 23? Answer with the number.")
+    reply = await model.complete(Request([question], options={"thinking": "low"}))
+    # Whether it thinks about so small a question is the model's choice.
+    return None if "391" in reply.text else f"The answer is not 391 ({reply.stop_reason})."
+
+
+async def _image(model: Model) -> str | None:
+    question: list[str | Media] = [
+        "Which colour fills this image? Answer with one word.",
+        _red_square(),
+    ]
+    reply = await model.complete([Message.user(question)])
+    return None if "red" in reply.text.lower() else "The model did not see that the image is red."
+
+
+async def _typed_answer(model: Model) -> str | None:
+    reply = await model.complete(Request([Message.user("Add 2 and 3.")], output_schema=_SUM))
+    text = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
+    try:
+        return None if decode(ANY, text) == {"sum": 5} else 'The answer is not {"sum": 5}.'
+    except UNREADABLE:
+        return "The answer is not JSON."
+
+
+def _red_square(side: int = 64) -> Media:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return len(data).to_bytes(4) + kind + data + crc32(kind + data).to_bytes(4)
+
+    header = chunk(b"IHDR", side.to_bytes(4) * 2 + bytes([8, 2, 0, 0, 0]))  # 8-bit RGB
+    pixels = chunk(b"IDAT", compress((b"\0" + b"\xff\0\0" * side) * side))
+    return Media("image/png", b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b""))

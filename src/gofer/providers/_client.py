@@ -6,28 +6,31 @@ import io
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from itertools import count
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from gofer import credentials
 from gofer._core.model import Model, Prompt, Request
 from gofer._secrets import looks_secret, mask, mask_url, remember
 from gofer._util import http
+from gofer.credentials._chain import withheld
 from gofer.errors import BadRequest, GoferError, ProviderError, Unreachable, UsageError
 from gofer.events import TextDelta, ThinkingDelta
 from gofer.messages import Reply
 from gofer.providers import _json, _retry
+from gofer.providers._facts import facts_of, prompt_window
 from gofer.providers._failures import Refused
+from gofer.providers._keys import ApiKey, Key, find_key, given_key, is_placeholder, names_of
 from gofer.providers._reply_parts import Reader
 from gofer.providers._request_body import Writer
 from gofer.providers._sse import Events
-from gofer.providers._vendors import VENDORS, Vendor, credential_of, known_window
+from gofer.providers._vendors import VENDORS, Vendor, url_variable
 
 _wire = logging.getLogger("gofer.wire")
 _JSON = "application/json"
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _LARGEST_REPLY = 256 << 20
 _LARGEST_BATCH = 300_000  # OpenAI embeds that many tokens at once, and none is under a byte
 _LARGEST_WRITE = 1 << 20  # aiohttp sends a larger body in pieces only if it is a file
@@ -36,21 +39,39 @@ _MISSHAPEN = (*_json.UNREADABLE, LookupError, TypeError, AttributeError, Overflo
 _FAILURES = (Refused, ProviderError, aiohttp.ClientError, HttpProcessingError, OSError, *_MISSHAPEN)
 
 
+class EventParser(Protocol):
+    def feed(self, data: bytes) -> list[bytes]: ...
+    def close(self) -> list[bytes]: ...
+
+
+class _Access(NamedTuple):
+    headers: dict[str, str]
+    authorized: bool
+
+
 class Client(Model):
     """A subclass names its writer and reader, and its paths."""
 
     writer: ClassVar[type[Writer]]
-    reader: ClassVar[type[Reader]]
+    reader: type[Reader]
+    stream_type: ClassVar[str] = "text/event-stream"
+    events: ClassVar[type[EventParser]] = Events
+    has_cloud_login: ClassVar[bool] = False  # without a key, `_cloud_headers` signs in
+    caches_prompts = True
     embedding_batch: ClassVar[int] = 0  # the most texts in one request, if it embeds at all
 
-    def __init__(self, provider: str, model: str, vendor: Vendor, key: str | None = None) -> None:
+    def __init__(
+        self, provider: str, model: str, vendor: Vendor, key: ApiKey | None = None
+    ) -> None:
         """Without `key`, the current user's is looked up for each request."""
         self.name = f"{provider}:{model}"
         self._provider, self._model, self._vendor, self._key = provider, model, vendor, key
-        self._credential = credential_of(provider, vendor)
-        self._writer = self.writer(provider, model)
-        address, mark, query = vendor.base_url.partition("?")
+        self._credentials, self._retries = names_of(provider, vendor), vendor.retries
+        self._facts = facts_of(provider, model)
+        self._writer = self.writer(provider, model, self._facts)
+        address, mark, query = vendor.base_url.strip().partition("?")
         self._base = _checked(self._base_url(address.rstrip("/")) + mark + query, provider)
+        self._login_failure: UsageError | None = None
         self._proxy = http.proxy_for(str(self._base))
         self._urls = self._url(self._path(False)), self._url(self._path(True))
         self._timeouts = (
@@ -59,19 +80,21 @@ class Client(Model):
         )
         windows = vendor.context_window
         self._window = windows.get(model) if isinstance(windows, dict) else windows
-        self._known_window = self._window or known_window(model)
+        self._known_window = self._window or prompt_window(self._facts)
         native = vendor.native_output
         self.native_output = self._enforces_schemas() if native is None else native
-        remember(key or "")
+        remember(key if isinstance(key, str) else "")
+        self._has_own_header = False
         for header, value in vendor.headers.items():
             if looks_secret(header.replace("-", "_")) or "authorization" in header.lower():
                 remember(value.rpartition(" ")[2])
+            self._has_own_header |= header.lower() in _KEY_HEADERS
 
     def _path(self, stream: bool) -> str:
         raise NotImplementedError
 
     def _enforces_schemas(self) -> bool:
-        raise NotImplementedError
+        return self._facts.native_output
 
     async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
         raise NotImplementedError
@@ -79,17 +102,32 @@ class Client(Model):
     def _base_url(self, given: str) -> str:
         return given
 
-    def _headers(self, key: str | None) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
+    def _headers(self, key: Key | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key.value}"} if key else {}
+
+    async def _cloud_headers(self, url: URL, body: bytes | None) -> dict[str, str]:
+        """The headers from the cloud's own credentials. Raises `UsageError` if there are none."""
+        raise NotImplementedError
+
+    async def _resolved(self, url: URL) -> URL:
+        """The address, with any part that only the credentials can tell."""
+        return url
+
+    def _learn(self, request: Request, options: _json.Json, refusal: str) -> bool:
+        return self._writer.give_way(request, options, refusal)
 
     def _is_slow(self, options: _json.Json) -> bool:
         """Whether a whole reply could take so long that an idle connection is dropped."""
-        return bool(options.get("thinking"))
+        return self._facts.thinks_unasked or bool(
+            options.get("thinking") or options.get("web_search")
+        )
 
     def _options(self, request: Request) -> _json.Json:
         options = {**self._vendor.options, **request.options}
         if not isinstance(limit := options.get("max_tokens"), int | None):
             raise UsageError(f"The option max_tokens is a whole number, not {limit!r}.")
+        if not isinstance(options.get("cache_control"), dict | None):
+            raise UsageError('The option cache_control is a table, such as {"ttl": "1h"}.')
         return options
 
     async def _write(self, request: Request, options: _json.Json, stream: bool) -> bytes:
@@ -101,13 +139,13 @@ class Client(Model):
     async def complete(self, prompt: Prompt) -> Reply:
         request = Request.of(prompt)
         options = self._options(request)
-        stream = bool(options) and self._is_slow(options)
+        stream = self._is_slow(options)
         for attempt in count():
             body = await self._write(request, options, stream)
-            reader = self.reader(self.name, self._writer.real_names)
+            reader = self.reader(self._writer, request)
             try:
                 async with await self._send(self._urls[stream], body, stream) as response:
-                    if response.content_type == "text/event-stream":
+                    if response.content_type == self.stream_type:
                         async for _ in self._events(response, reader):
                             pass
                     else:
@@ -123,10 +161,10 @@ class Client(Model):
         options = self._options(request)
         for attempt in count():
             body = await self._write(request, options, True)
-            reader, shown = self.reader(self.name, self._writer.real_names), False
+            reader, shown = self.reader(self._writer, request), False
             try:
                 async with await self._send(self._urls[True], body, True) as response:
-                    if response.content_type == "text/event-stream":
+                    if response.content_type == self.stream_type:
                         async for deltas in self._events(response, reader):
                             shown = True
                             for delta in deltas:
@@ -176,17 +214,18 @@ class Client(Model):
     def _url(self, path: str) -> URL:
         path, _, query = path.partition("?")
         base = self._base  # some gateways need a query, such as Azure's api-version
-        return base.with_path(base.path.rstrip("/") + path, keep_query=True).update_query(query)
+        whole = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
+        return whole.update_query(query)
 
     async def _send(
         self, url: URL, body: bytes | None, stream: bool, kind: str = _JSON
     ) -> aiohttp.ClientResponse:
-        key = self._key or await credentials.find(self._credential)
-        if not key and self._needs_key():
-            raise self._no_key()
-        if key and not (key.isascii() and key.isprintable()):
-            raise UsageError(f"The API key holds a character that no key has. {self._key_advice()}")
-        headers = {"Content-Type": kind, **self._headers(key), **self._vendor.headers}
+        access = await self._access(url := await self._resolved(url), body)
+        headers = {"Content-Type": kind, **access.headers}
+        if own := self._vendor.headers:
+            given = {name.lower() for name in own}
+            headers = {name: text for name, text in headers.items() if name.lower() not in given}
+            headers.update(own)
         if _wire.isEnabledFor(logging.DEBUG):
             shown = (body or b"").decode() if kind == _JSON else kind
             _wire.debug("%s %s", mask_url(str(url)), mask(shown))
@@ -202,13 +241,41 @@ class Client(Model):
         if response.status < 300:
             return response
         async with response:
-            if response.status == 401 and not key:
-                raise self._no_key()
+            if not access.authorized and response.status in (401, 403):
+                failure, self._login_failure = self._login_failure, None
+                if failure or response.status == 401:
+                    raise failure or self._no_key()
             raise Refused(await _read(response), response.status, response.headers)
+
+    async def _access(self, url: URL, body: bytes | None) -> _Access:
+        key = await (given_key(self._key) if self._key else find_key(self._credentials))
+        if key and not (key.value.isascii() and key.value.isprintable()):
+            raise UsageError(f"The API key holds a character that no key has. {self._key_advice()}")
+        if key and key.name and self._needs_key() and is_placeholder(key.value):
+            if not self.has_cloud_login:
+                raise UsageError(f"{key.name.upper()} holds a placeholder. {self._key_advice()}")
+            key = None
+        if key or self._has_own_header:
+            return _Access(self._headers(key), True)
+        # The cloud's login is the process's, which a user who must bring a key does not get.
+        if self.has_cloud_login and not self._login_failure and not withheld(self._credentials[0]):
+            try:
+                return _Access(await self._cloud_headers(url, body), True)
+            except UsageError as failure:
+                if self._needs_key():
+                    raise
+                self._login_failure = failure
+        if self._needs_key():
+            raise self._no_key()
+        return _Access(self._headers(None), False)
+
+    async def check_access(self) -> None:
+        """Raise what a request would raise for want of credentials, without sending one."""
+        await self._access(await self._resolved(self._urls[False]), None)
 
     async def _events(self, response: aiohttp.ClientResponse, reader: Reader) -> AsyncIterator[Any]:
         """The deltas of each piece of a stream."""
-        events, content = Events(), response.content
+        events, content = self.events(), response.content
         while not reader.closed:
             data = await content.readany()
             _check_size(content)
@@ -218,6 +285,8 @@ class Client(Model):
                 break
         if not (reader.closed or reader.finished):
             raise Unreachable(f"The reply of {self.name} ended early.")
+        if deltas := reader.flush():
+            yield deltas
         if not content.is_eof():  # only a connection that was read to its end is used again
             with contextlib.suppress(aiohttp.ClientError, OSError):
                 async with asyncio.timeout(0.25):
@@ -228,15 +297,16 @@ class Client(Model):
     ) -> bool:
         """Whether the request can do without what was refused. Another may have found that out."""
         error = self._explain(failure)
-        return (
-            type(error) is BadRequest
-            and self._writer.give_way(request, options, str(error))
-            and await self._write(request, options, stream) != sent
-        )
+        if type(error) is not BadRequest:
+            return False
+        if await self._write(request, options, stream) != sent:
+            return True
+        learned = self._learn(request, options, str(error))
+        return learned and await self._write(request, options, stream) != sent
 
     async def _wait(self, failure: Exception, attempt: int) -> None:
         """Return when another attempt makes sense, else raise."""
-        error, retries = self._explain(failure), self._vendor.retries
+        error, retries = self._explain(failure), self._retries
         if not isinstance(error, ProviderError) or not await _retry.wait(error, attempt, retries):
             raise error from None
 
@@ -244,7 +314,10 @@ class Client(Model):
         if isinstance(error, GoferError):
             return error
         if isinstance(error, Refused):
-            return error.explain(self.name, self._key_advice())
+            explained = error.explain(self.name, self._key_advice())
+            if self._facts.retired and explained.status in (404, 410):
+                explained.args = (f"{explained} Its vendor has retired this model.",)
+            return explained
         at = f"{self.name} at {self._base.origin()}"
         if isinstance(error, aiohttp.ClientSSLError):
             advice = "For a private certificate authority, set SSL_CERT_FILE."
@@ -269,11 +342,18 @@ class Client(Model):
         return UsageError(f"No API key for {self._provider}. {self._key_advice()}")
 
     def _key_advice(self) -> str:
-        login = self._credential.removesuffix("_api_key")
-        return f"Set {self._credential.upper()} or run: gofer auth login {login}"
+        if self._key:
+            return "Check the api_key that was given to gofer.model."
+        name = self._credentials[0]
+        return f"Set {name.upper()} or run: gofer auth login {name.removesuffix('_api_key')}"
 
 
 def _checked(address: str, provider: str) -> URL:
+    if not address:
+        raise UsageError(
+            f"No address for {provider}. "
+            f"Set {url_variable(provider)}, or base_url under [providers.{provider}]."
+        )
     with contextlib.suppress(ValueError):
         if (url := URL(address)).scheme in ("http", "https") and url.host and not url.password:
             return url

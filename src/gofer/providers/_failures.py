@@ -13,10 +13,16 @@ _TOO_LONG = (
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|maximum prompt length"
     r"|input token count.*exceeds|reduce the length of the (messages|prompt)|request_too_large"
     r"|too large for model|exceeded model token limit|max_new_tokens. must be|prompt exceeds max"
+    r"|too many input tokens|too many total text bytes"
 )
 _SPENT = (
     r"insufficient[ _](quota|balance|credits|funds)|credit balance|billing_(error|hard|not)"
     r"|(usage|spending|spend)[ _]limit|credits are depleted|exceeded_current_quota"
+)
+_NO_MEDIA = (
+    r"input is not supported|(not|n't) support[^.]{0,30}(image|vision|audio|multimodal)"
+    r"|missing data required for image|not a multimodal|cannot identify image"
+    r"|failed to (load|decode|process) (the )?(image|audio)|image: unknown format"
 )
 # The status that a failure inside a stream would have had outside one.
 _STATUSES = {
@@ -41,7 +47,8 @@ class Refused(Exception):
         message = _message(detail)
         names = [detail.get(field) for field in ("status", "code", "type")]
         symbolic = names[0] if isinstance(names[0], str) else None
-        code = str(symbolic or names[1] or names[2] or "") or None
+        in_header = self.headers.get("x-amzn-errortype", "").partition(":")[0]
+        code = str(symbolic or names[1] or names[2] or in_header or "") or None
         numbers = [n for n in (detail.get("status_code"), *names) if type(n) is int and n >= 400]
         named = f"{code} {names[2]}"
         implied = next((n for words, n in _STATUSES.items() if re.search(words, named)), 500)
@@ -81,7 +88,7 @@ def _detail(body: Any) -> dict[str, Any]:
     error = body.get("error")
     if error and isinstance(error, dict):
         return error
-    return {**body, "message": body.get("message") or error}
+    return {**body, "message": body.get("message") or body.get("Message") or error}
 
 
 def _own_words(value: Any, depth: int = 6) -> Any:
@@ -119,9 +126,11 @@ def _kind(status: int, words: str) -> type[errors.ProviderError]:
             return errors.QuotaSpent
         # One request that is larger than a minute's allowance never passes, however long it waits.
         return errors.ContextTooLong if "request too large" in words else errors.RateLimited
-    if "input is not supported" in words:  # llama.cpp gives this the status 500
+    if re.search(_NO_MEDIA, words):  # llama.cpp and Ollama give this the status 500
         return errors.BadRequest
-    return errors.Overloaded if status >= 500 or status in (408, 409, 498) else errors.BadRequest
+    return (
+        errors.Overloaded if status >= 500 or status in (408, 409, 424, 498) else errors.BadRequest
+    )
 
 
 def _retry_after(headers: Mapping[str, str], detail: dict[str, Any]) -> float | None:

@@ -14,6 +14,8 @@ _TOKENS_PER_IMAGE = 768
 
 
 class Ollama(ChatCompletions):
+    caches_prompts = False  # its window is small, and a prefix costs nothing but time
+
     def _base_url(self, given: str) -> str:
         if "://" not in given:  # OLLAMA_HOST is often the address that the server listens on
             host, slash, path = given.partition("/")

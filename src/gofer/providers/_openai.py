@@ -32,16 +32,8 @@ class OpenAIClient(Client):
     def _base_url(self, given: str) -> str:
         given = re.sub(r"/(chat/completions|responses)$", "", given)  # as portals show it
         path = given.partition("//")[2].partition("/")[2]
-        # The variables of these two vendors' own clients name only the host.
-        if self._provider == "azure" and "openai/" not in path:
-            return f"{given.removesuffix('/openai')}/openai/v1"
+        # The variable of Groq's own client names only the host.
         return f"{given}/openai/v1" if self._provider == "groq" and not path else given
-
-    def _enforces_schemas(self) -> bool:
-        return bool(re.match(r"gpt-(4o|4\.|[5-9])|o[3-9]", self._model))
-
-    def _headers(self, key: str | None) -> dict[str, str]:
-        return {"api-key": key} if key and self._provider == "azure" else super()._headers(key)
 
     async def transcribe(self, audio: Media) -> str:
         if not isinstance(audio, Media) or not audio.data:

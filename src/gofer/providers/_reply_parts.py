@@ -5,11 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gofer._core.model import Request
 from gofer.events import TextDelta, ThinkingDelta
-from gofer.messages import Message, Part, Reply, StopReason, ToolCall, Usage
+from gofer.messages import Citation, Message, Part, Reply, StopReason, Text, ToolCall, Usage
 from gofer.providers import _json
+from gofer.providers._request_body import Writer
 
 Deltas = list[TextDelta | ThinkingDelta]
+FILTERED = "A content filter stopped the reply."
 
 
 class Reader:
@@ -17,9 +20,13 @@ class Reader:
 
     closed = False  # the end marker has come
     finished = False  # the reply is whole, though more may follow
+    _paused = False
+    _refusal = ""
+    _cost: float | None = None
 
-    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
-        self._origin, self._real_names = origin, real_names
+    def __init__(self, writer: Writer, request: Request) -> None:
+        self._origin, self._real_names = writer.origin, writer.real_names
+        self._citations: dict[str, Citation] = {}
         self._ids: list[str] = []
 
     def whole(self, body: bytes) -> None:
@@ -28,8 +35,16 @@ class Reader:
     def feed(self, events: list[bytes]) -> Deltas:
         raise NotImplementedError
 
+    def flush(self) -> Deltas:
+        """The deltas that were held back until the stream's end."""
+        return []
+
     def reply(self) -> Reply:
         raise NotImplementedError
+
+    def _cite(self, url: Any, title: Any) -> None:
+        if url and isinstance(url, str):
+            self._citations.setdefault(url, Citation(url, str(title or "")))
 
     def _call(
         self, id: str | None, name: str, arguments: Any, vendor: _json.Json | None = None
@@ -46,7 +61,14 @@ class Reader:
             reason = "tool_calls"
         elif reason == "refusal":  # a filter can stop a call before its first argument
             parts = [unfinished(part) if type(part) is ToolCall else part for part in parts]
-        return Reply(Message("assistant", tuple(parts), self._origin), reason or "other", usage)
+        citations = tuple(self._citations.values())
+        message = Message("assistant", tuple(parts), self._origin, citations, self._paused)
+        return Reply(message, reason or "other", usage, self._cost, self._refusal)
+
+
+def vendor_block(block: _json.Json) -> Text:
+    """A block of a vendor's own tool, kept to go back unchanged. To all others it is no text."""
+    return Text("", vendor={"block": block})
 
 
 def unfinished(call: ToolCall) -> ToolCall:

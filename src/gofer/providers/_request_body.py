@@ -11,27 +11,38 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gofer._core.model import Request, ToolSpec
-from gofer.errors import UsageError
-from gofer.messages import Media, Message, Part, Text, Thinking
+from gofer.errors import BadRequest, UsageError
+from gofer.messages import Media, Message, Part, Text, Thinking, ToolOutput
+from gofer.providers._facts import Facts
 from gofer.providers._json import Json, array, encode
+from gofer.providers._thinking import Effort, effort_for
+from gofer.providers._vendors import CACHE_KEYS
 
-EFFORTS = {"low": 2048, "medium": 8192, "high": 16384}  # as budgets of thinking tokens
 _MOST_TOOLS_KEPT = 2048
 _SHORT_HISTORY = 8
-_OPENING = Message.user("Begin.")
+_OPENING, _GO_ON = Message.user("Begin."), Message.user("Go on.")
 _SAMPLING = ("temperature", "top_p", "top_k")  # models that reason refuse these
 _UNSUPPORTED = (
     r"unsupported|not support|deprecated|may only be set|cannot both|must be unset"
     r"|only \S+ is allowed"
 )
-_STALE = r"signature|encrypted.content|type 'reasoning'|thinking`? block|different conversation"
+_STALE = (
+    r"signature|encrypted.content|type 'reasoning'|thinking`? block|different conversation"
+    r"|srvtoolu_|server_tool_use|web_search_call|encrypted_index"
+)
+_ABOUT_THINKING = r"thinking|reasoning|effort|budget"
+_ABOUT_MORE = r"tool_choice|passed back|reasoning_content|function tools|max_tokens"
 # Fields that are sent unasked, and the words with which some accounts and servers refuse them.
 _EXTRAS = {
     "reasoning.summary": r"verified to generate reasoning summaries",
     "include": r"encrypted content is not supported",
     "stream_options": r"((unknown|unrecognized|unsupported)[^.{]{0,40}|'body', ')stream_options",
     "cache_control": r"(?<!\.)cache_control: extra inputs",
+    "cachePoint": r"cachePoint|cache point|prompt caching",
+    "prompt_cache_key": r"prompt_cache_key",
+    "session_id": r"session_id",
 }
+_PLAIN_KEY = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _log = logging.getLogger("gofer.providers")
 
 
@@ -49,10 +60,12 @@ class Writer:
     opens_with_user: ClassVar[bool] = False
     after_tools: bytes = b""  # a turn to put between tool results and the user's next words
 
-    def __init__(self, provider: str, model: str) -> None:
+    def __init__(self, provider: str, model: str, facts: Facts) -> None:
+        self.facts = facts
         self.provider, self.model, self.origin = provider, model, f"{provider}:{model}"
         self.real_names: dict[str, str] = {}  # of the tools whose names had to change
-        self._refused: set[str] = set()  # options and extras
+        self.refused: set[str] = set()  # options and extras
+        self._refused_levels: set[str] = set()  # of thinking
         self._key = f"{type(self).__name__} {self.origin}"
         self._progress = f"{self._key} written"
         self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
@@ -80,15 +93,21 @@ class Writer:
         while messages and messages[0].role == "system":
             system, messages = f"{system}\n\n{messages[0].text}".strip(), messages[1:]
             request = request.replace(messages=messages)
+        if messages and messages[-1].paused and not self._is_own(messages[-1]):
+            request = request.replace(messages=[*messages, _GO_ON])  # others cannot take it up
+        if options and not self.facts.sampling:
+            self._leave_out(options.keys() & _SAMPLING)
         enforced = None
         if (schema := request.output_schema) is not None:
             enforced = self.output_format(schema) if native_output else None
             if not enforced:
                 wish = "Give your final answer as JSON alone, valid under this JSON Schema:"
                 system = f"{system}\n\n{wish}\n{encode(schema).decode()}".strip()
-        options = {key: item for key, item in options.items() if key not in self._refused}
+        options = {key: item for key, item in options.items() if key not in self.refused}
         body = self.body(request, system, options, stream)
-        for path in self._refused:
+        if request.cache_key and (field := CACHE_KEYS.get(self.provider)):
+            body[field] = wire_id(request.cache_key, _PLAIN_KEY)
+        for path in self.refused:
             table, _, field = path.rpartition(".")
             (body.get(table, {}) if table else body).pop(field, None)
         for extra in (enforced, options):
@@ -101,13 +120,63 @@ class Writer:
         named = {path for path, words in _EXTRAS.items() if re.search(words, refusal, re.I)}
         if re.search(_UNSUPPORTED, refusal, re.I):
             named |= {name for name in _SAMPLING if name in refusal and name in options}
-        if new := named - self._refused:
-            self._refused = self._refused | new
-            _log.warning("%s takes no %s: left out.", self.origin, " or ".join(sorted(new)))
         if named:
+            self._leave_out(named)
             return True
-        if not re.search(_STALE, refusal, re.I):
-            return False
+        if re.search(_STALE, refusal, re.I):
+            return self._drop_signatures(request)
+        words = refusal.replace(self.origin, "").lower()
+        if re.search(_ABOUT_THINKING, words) and not re.search(_ABOUT_MORE, words):
+            if effort := self.effort(dict(options)):
+                self.refuse_effort(effort, words)
+                return True
+        return False
+
+    def effort(self, options: Json) -> Effort | None:
+        """Take the option `thinking` out, unless it is a table in the vendor's own form."""
+        if isinstance(options.get("thinking"), dict | None):
+            return None
+        value = options.pop("thinking")
+        return effort_for(value, self.facts.thinking_levels, self._refused_levels)
+
+    def refuse_effort(self, effort: Effort, refusal: str) -> None:
+        self._refused_levels.add(effort.level)
+        _log.warning('%s refused the thinking level "%s": %s', self.origin, effort.level, refusal)
+
+    def vendor_tools(self, options: Json, search: Json | None = None) -> list[Json]:
+        """Take out the options `tools` and `web_search`. `search` is the vendor's search tool."""
+        tools, wish = options.pop("tools", None) or [], options.pop("web_search", None)
+        if not isinstance(tools, list | tuple) or not all(isinstance(t, dict) for t in tools):
+            raise UsageError("The option tools is a list of tables, each in the vendor's own form.")
+        if not wish:
+            return list(tools)
+        if search is None:
+            raise UsageError(
+                f"{self.origin} has no web search of its own. "
+                'Leave out the option web_search, and give the agent the tool "web_search".'
+            )
+        return [*tools, {**search, **search_settings(wish)}]
+
+    def cannot_send(self, media: Media, advice: str) -> BadRequest:
+        what = media.name or media.media_type
+        return BadRequest(f"{self.origin} cannot take the file {what}. {advice}", status=400)
+
+    def refuse_audio(self, parts: list[Part], advice: str) -> None:
+        for part in parts:
+            for media in part.media if type(part) is ToolOutput else (part,):
+                if type(media) is Media and is_audio(media):
+                    raise self.cannot_send(media, advice)
+
+    def side(self, message: Message) -> str:
+        """Neighbours on one side are joined into one turn."""
+        return message.role
+
+    def _leave_out(self, names: set[str]) -> None:
+        if new := names - self.refused:
+            self.refused = self.refused | new
+            _log.warning("%s takes no %s: left out.", self.origin, " or ".join(sorted(new)))
+
+    def _drop_signatures(self, request: Request) -> bool:
         # Signatures are tied to a key, or to all that came before them, which compaction changes.
         signed = [m for m in request.messages if any(p.vendor for p in self._sendable(m))]
         for message in signed:
@@ -138,17 +207,18 @@ class Writer:
     def _extend(self, written: _Written, messages: Sequence[Message]) -> None:
         key, bridge, encoded, last = self._key, self.after_tools, written.encoded, written.last
         for message in messages:
-            if last and last.role == message.role:
+            if last and self.side(last) == self.side(message):
                 message = self._joined(last, message)
                 encoded.pop()
             if data := message.__dict__.get(key) or self._encode(message):
-                if bridge and last and last.role == "tool" and message.role == "user":
+                if bridge and last and last.role == "tool" and self.side(message) == "user":
                     encoded.append(bridge)
                 encoded.append(data)
                 last = message
         written.last = last
 
-    def tools(self, tools: Sequence[ToolSpec]) -> Raw:
+    def tools(self, tools: Sequence[ToolSpec], others: Sequence[Json] = ()) -> Raw:
+        """The agent's tools, then the vendor's own."""
         known, encoded = self._tools, []
         if len(known) > _MOST_TOOLS_KEPT:
             known.clear()
@@ -161,7 +231,7 @@ class Writer:
                 # The schema is kept so that no other object can take its id.
                 found = known[key] = encode(self.tool(name, tool.description, schema)), schema
             encoded.append(found[0])
-        return array(encoded)
+        return array([*encoded, *map(encode, others)])
 
     def _encode(self, message: Message) -> bytes:
         parts = self._sendable(message)
@@ -170,9 +240,12 @@ class Writer:
         message.__dict__[self._key] = data
         return data
 
+    def _is_own(self, message: Message) -> bool:
+        return message.origin == self.origin and f"{self._key} stale" not in message.__dict__
+
     def _sendable(self, message: Message) -> list[Part]:
         """Only the model that wrote them gets thoughts and signatures back."""
-        own = message.origin == self.origin and f"{self._key} stale" not in message.__dict__
+        own = self._is_own(message)
         return [
             part if own or part.vendor is None else replace(part, vendor=None)
             for part in message.parts
@@ -239,17 +312,10 @@ def audio_format(media: Media) -> str:
     return {"mpeg": "mp3", "wave": "wav", "mp4": "m4a", "opus": "ogg"}.get(subtype, subtype)
 
 
-def thinking_of(value: Any) -> tuple[str, int]:
-    """The option `thinking` as an effort and as a budget; a vendor takes one or the other."""
-    if isinstance(value, bool):
-        value = "medium" if value else 0
-    if isinstance(value, str):  # vendors add levels of their own, such as "xhigh"
-        fallback = {"none": 0, "minimal": 1024}.get(value, EFFORTS["high"])
-        return value, EFFORTS.get(value, fallback)
-    if not isinstance(value, int) or value < 0:
-        raise UsageError('The option thinking is true, false, "low", "medium", "high" or a number.')
-    fitting = (effort for effort, budget in EFFORTS.items() if value <= budget)
-    return next(fitting, "high") if value else "none", value
+def search_settings(wish: Any) -> Json:
+    if not isinstance(wish, bool | dict):
+        raise UsageError("The option web_search is true, or a table of the vendor's settings.")
+    return wish if isinstance(wish, dict) else {}
 
 
 def stops(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, convert
 from msgspec.json import Decoder
 
 from gofer._core.model import Request
@@ -24,13 +24,12 @@ from gofer.providers import _schemas
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode, encode
 from gofer.providers._openai import OpenAIClient
-from gofer.providers._reply_parts import Deltas, Reader, unfinished
+from gofer.providers._reply_parts import FILTERED, Deltas, Reader, unfinished, vendor_block
 from gofer.providers._request_body import (
     Writer,
     content_of,
     is_image,
     media_url,
-    thinking_of,
     wire_id,
     wire_name,
 )
@@ -43,19 +42,16 @@ _LAST_EVENTS = {"response.completed", "response.incomplete", "response.failed"}
 
 
 class _Writer(Writer):
-    def __init__(self, provider: str, model: str) -> None:
-        super().__init__(provider, model)
-        self._reasons = not re.search(r"gpt-[34]|gpt-.*-chat", model)
-
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
         body: Json = {"model": self.model}
-        if request.tools:
-            body["tools"] = self.tools(request.tools)
+        others = self.vendor_tools(options, {"type": "web_search"}) if options else []
+        if request.tools or others:
+            body["tools"] = self.tools(request.tools, others)
         if system:
             body["instructions"] = system
         body["input"] = self.history(request.messages)
         body["store"] = False
-        if self._reasons:
+        if self.facts.thinking_levels != ():
             body["include"] = ["reasoning.encrypted_content"]
         if stream:
             body["stream"] = True
@@ -68,9 +64,13 @@ class _Writer(Writer):
             raise UsageError(f'The option stop needs Chat Completions: "openai-chat:{self.model}".')
         if "max_tokens" in options:
             options["max_output_tokens"] = options.pop("max_tokens")
-        if (thinking := options.pop("thinking", None)) is not None and self._reasons:
-            effort, budget = thinking_of(thinking)
-            body["reasoning"] = {"effort": effort, **({"summary": "auto"} if budget else {})}
+        if isinstance(more := options.get("include"), list):
+            options["include"] = list(dict.fromkeys([*body.get("include", ()), *more]))
+        if effort := self.effort(options):
+            summary = {"summary": "auto"} if effort.wanted else {}
+            body["reasoning"] = {"effort": effort.level, **summary}
+        elif own := options.pop("thinking", None):
+            body["reasoning"] = own
         choice = options.pop("tool_choice", None)
         if isinstance(choice, str) and choice not in ("auto", "none", "required"):
             choice = {"type": "function", "name": wire_name(choice)}
@@ -79,7 +79,8 @@ class _Writer(Writer):
     def tool(self, name: str, description: str, schema: Json) -> Json:
         named = {"type": "function", "name": name, "description": description}
         # Left unsaid, `strict` is on here, and makes every optional argument required.
-        return {**named, "parameters": _schemas.as_object(schema), "strict": False}
+        parameters = _schemas.with_items(_schemas.as_object(schema))
+        return {**named, "parameters": parameters, "strict": False}
 
     def output_format(self, schema: Json) -> Json | None:
         if (closed := _schemas.closed(schema)) is None:
@@ -90,6 +91,7 @@ class _Writer(Writer):
     def message(self, role: str, parts: list[Part]) -> list[Json]:
         if role == "assistant":
             return _assistant(parts)
+        self.refuse_audio(parts, 'For audio, name a model such as "openai-chat:gpt-audio-1.5".')
         if role == "tool":
             return [_output(part) for part in parts if type(part) is ToolOutput]
         return [{"role": role, "content": content_of(parts, _block)}]
@@ -106,7 +108,9 @@ def _assistant(parts: list[Part]) -> list[Json]:
     items: list[Json] = []
     for part in parts:
         vendor = {key: value for key, value in (part.vendor or {}).items() if tied or key != "id"}
-        if type(part) is Thinking and vendor:
+        if "block" in vendor:
+            items.append(vendor["block"])
+        elif type(part) is Thinking and vendor:
             items.append({"type": "reasoning", **vendor})
         elif type(part) is Text:
             content = [{"type": "output_text", "text": part.text, "annotations": []}]
@@ -163,7 +167,7 @@ class _Usage(Struct, gc=False):
 
 
 class _Response(Struct, gc=False):
-    output: list[_Item] | None = None
+    output: list[Json] | None = None
     status: str | None = None
     incomplete_details: _Details | None = None
     usage: _Usage | None = None
@@ -173,7 +177,7 @@ class _Response(Struct, gc=False):
 class _Event(Struct, gc=False):
     type: str = ""
     delta: str | Json | None = None
-    item: _Item | None = None
+    item: Json | None = None
     response: _Response | None = None
     error: Any = None
 
@@ -183,10 +187,11 @@ _RESPONSE, _EVENT = Decoder(_Response), Decoder(_Event)
 
 class _Reader(Reader):
     _response: _Response
+    _refused = False
 
-    def __init__(self, origin: str, real_names: dict[str, str]) -> None:
-        super().__init__(origin, real_names)
-        self._items: list[_Item] = []
+    def __init__(self, writer: Writer, request: Request) -> None:
+        super().__init__(writer, request)
+        self._items: list[Json] = []
 
     def whole(self, body: bytes) -> None:
         self._response = decode(_RESPONSE, body)
@@ -217,22 +222,14 @@ class _Reader(Reader):
         response = self._response
         if response.error or response.status == "failed":
             raise Refused(response.error)
-        parts: list[Part] = []
+        output = response.output or self._items
+        parts = [self._part(item) for item in output]
         reason: StopReason = "end" if response.status in ("completed", None) else "other"
-        for item in response.output or self._items:
-            vendor = {"id": item.id} if item.id else {}
-            if item.type == "function_call":
-                call = self._call(item.call_id, item.name or "", item.arguments, vendor or None)
-                parts.append(unfinished(call) if item.status == "incomplete" else call)
-            elif item.type == "message":
-                vendor.update({"phase": item.phase} if item.phase else {})
-                parts.append(Text(_text(item.content), vendor=vendor or None))
-                if any(block.get("refusal") for block in item.content or ()):
-                    reason = "refusal"
-            elif item.type == "reasoning":
-                parts.append(_thinking(item))
+        reason = "refusal" if self._refused else reason
         if cause := response.incomplete_details:
             reason = _REASONS.get(cause.reason or "", reason)
+            if cause.reason == "content_filter":
+                self._refusal = FILTERED
         used = response.usage or _Usage()
         read = used.input_tokens_details or _Details()
         usage = Usage(
@@ -241,8 +238,32 @@ class _Reader(Reader):
             read.cached_tokens or 0,
             read.cache_write_tokens or 0,
             (used.output_tokens_details or _Details()).reasoning_tokens or 0,
+            web_searches=sum(map(_is_search, output)),
         )
         return self._reply(parts, reason, usage)
+
+    def _part(self, fields: Json) -> Part:
+        if fields.get("type") not in ("function_call", "message", "reasoning"):
+            return vendor_block(fields)
+        item = convert(fields, _Item)
+        vendor = {"id": item.id} if item.id else {}
+        if item.type == "reasoning":
+            return _thinking(item)
+        if item.type == "function_call":
+            call = self._call(item.call_id, item.name or "", item.arguments, vendor or None)
+            return unfinished(call) if item.status == "incomplete" else call
+        for block in item.content or ():
+            self._refused = self._refused or bool(block.get("refusal"))
+            for note in block.get("annotations") or ():
+                self._cite(note.get("url"), note.get("title"))
+        vendor.update({"phase": item.phase} if item.phase else {})
+        return Text(_text(item.content), vendor=vendor or None)
+
+
+def _is_search(item: Json) -> bool:
+    """Opening a page and looking in it are free."""
+    action = (item.get("action") or {}).get("type", "search")
+    return item.get("type") == "web_search_call" and action == "search"
 
 
 def _text(blocks: list[Json] | None) -> str:

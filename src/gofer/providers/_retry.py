@@ -3,12 +3,16 @@
 import asyncio
 import logging
 import random
+from collections.abc import Callable
+from contextvars import ContextVar
 
 from gofer.errors import ProviderError
 
 RETRIES = 4
 FIRST_DELAY = 0.5
 LONGEST_WAIT = 60.0
+# Told the reason and the seconds before each wait. A run sets it around its model calls.
+on_retry: ContextVar[Callable[[str, float], None] | None] = ContextVar("on_retry", default=None)
 
 
 async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bool:
@@ -23,5 +27,7 @@ async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bo
     backoff = min(FIRST_DELAY * 2 ** min(attempt, 16), LONGEST_WAIT)
     delay = max(asked * random.uniform(1, 1.1), backoff * random.uniform(0.5, 1))
     logging.getLogger("gofer.providers").info("Trying again in %.1f s: %s", delay, error)
+    if tell := on_retry.get():
+        tell(str(error), delay)
     await asyncio.sleep(delay)
     return True

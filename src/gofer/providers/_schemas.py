@@ -28,8 +28,20 @@ def as_object(schema: Json) -> Json:
                 for name, member in branch.get("properties", {}).items():
                     known = properties.setdefault(name, member)
                     properties[name] = known if known == member else {"anyOf": [known, member]}
-    top.pop("$ref", None)
+    for keyword in ("$ref", "not", "enum", "const"):
+        top.pop(keyword, None)
     return {**top, "properties": properties}
+
+
+def with_items(schema: Json) -> Json:
+    """OpenAI refuses an array without one schema for all its `items`, such as a tuple."""
+    node, items = dict(schema), schema.get("items")
+    kinds = node.get("type")
+    if "array" in (kinds if isinstance(kinds, list) else [kinds]) and not isinstance(items, dict):
+        members = items if isinstance(items, list) else node.get("prefixItems") or []
+        distinct = [one for at, one in enumerate(members) if one not in members[:at]]
+        node["items"] = {"anyOf": distinct} if distinct[1:] else distinct[0] if distinct else {}
+    return _map(node, with_items)
 
 
 def inlined(schema: Json) -> Json:
@@ -61,7 +73,9 @@ def closed(schema: Json) -> Json | None:
     def visit(node: Json) -> Json:
         node = {("anyOf" if key == "oneOf" else key): value for key, value in node.items()}
         if "$ref" in node:
-            return {"$ref": node["$ref"]}
+            # Nothing may stand beside a reference.
+            bare, about = {"$ref": node["$ref"]}, node.get("description")
+            return {"anyOf": [bare], "description": about} if about else bare
         kinds = node.get("type", ())
         if (
             not node.keys() & {"type", "anyOf", "enum", "const"}

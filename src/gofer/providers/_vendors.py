@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Protocol = Literal["anthropic", "openai-responses", "openai-chat", "gemini", "ollama"]
+Protocol = Literal[
+    "anthropic", "openai-responses", "openai-chat", "gemini", "ollama", "azure", "bedrock", "vertex"
+]
 
 
 class Vendor(Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,7 +30,7 @@ VENDORS = {
     "anthropic": Vendor(
         "https://api.anthropic.com", "anthropic", default_model="claude-sonnet-5-5"
     ),
-    "openai": Vendor("https://api.openai.com/v1", "openai-responses", default_model="gpt-5.5"),
+    "openai": Vendor("https://api.openai.com/v1", "openai-responses", default_model="gpt-6.2-sol"),
     "openai-chat": Vendor("https://api.openai.com/v1", credential="openai_api_key"),
     "gemini": Vendor(
         "https://generativelanguage.googleapis.com", "gemini", default_model="gemini-flash-latest"
@@ -37,21 +39,40 @@ VENDORS = {
     "groq": Vendor("https://api.groq.com/openai/v1", default_model="openai/gpt-oss-120b"),
     "deepseek": Vendor("https://api.deepseek.com", default_model="deepseek-v4-flash"),
     "mistral": Vendor("https://api.mistral.ai/v1", default_model="mistral-medium-latest"),
-    "xai": Vendor("https://api.x.ai/v1", default_model="grok-4.3"),
+    "xai": Vendor("https://api.x.ai/v1", default_model="grok-4.7"),
     "cerebras": Vendor("https://api.cerebras.ai/v1", default_model="gpt-oss-120b"),
     "together": Vendor("https://api.together.xyz/v1"),
     "fireworks": Vendor("https://api.fireworks.ai/inference/v1"),
-    "moonshot": Vendor("https://api.moonshot.ai/v1"),
-    "zai": Vendor("https://api.z.ai/api/paas/v4"),
+    "moonshot": Vendor("https://api.moonshot.ai/v1", default_model="kimi-k3.1-pro"),
+    "zai": Vendor("https://api.z.ai/api/paas/v4", default_model="glm-5.3"),
     "huggingface": Vendor("https://router.huggingface.co/v1", credential="hf_token"),
-    "azure": Vendor(credential="azure_openai_api_key"),
+    "azure": Vendor(protocol="azure", credential="azure_openai_api_key"),
+    "bedrock": Vendor(
+        protocol="bedrock",
+        credential="aws_bearer_token_bedrock",
+        default_model="global.anthropic.claude-sonnet-5-5",
+    ),
+    "vertex": Vendor(protocol="vertex", default_model="gemini-3.8-flash"),
     "ollama": Vendor("http://localhost:11434", "ollama"),
 }
 # Where a vendor's own tools do not read NAME_BASE_URL.
-URL_VARIABLES = {
+_URL_VARIABLES = {
     "openai-chat": "OPENAI_BASE_URL",
     "azure": "AZURE_OPENAI_ENDPOINT",
     "ollama": "OLLAMA_HOST",
+}
+# The other names under which a vendor's own tools read a key.
+OTHER_CREDENTIALS = {
+    "anthropic_api_key": ("anthropic_auth_token",),
+    "gemini_api_key": ("google_api_key", "google_generative_ai_api_key"),
+    "azure_openai_api_key": ("azure_api_key", "azure_openai_ad_token"),
+    "hf_token": ("hugging_face_hub_token", "huggingface_api_key"),
+    "together_api_key": ("together_ai_api_key",),
+}
+# The request's field that sends a session's requests to one cache.
+CACHE_KEYS = {
+    **dict.fromkeys(["openai", "openai-chat", "azure", "mistral"], "prompt_cache_key"),
+    "openrouter": "session_id",
 }
 ALIASES = {
     "opus": "claude-opus-5-5",
@@ -66,21 +87,6 @@ _FAMILIES = {
     "deepseek": r"deepseek-(chat|reasoner|flash|v\d)[^:/]*$",
     "mistral": r"(mistral|magistral|ministral|codestral|devstral)-[^:/]*$",
 }
-# The first match counts. Where a part of the window is kept for the reply, it is left out.
-_WINDOWS = (
-    (r"claude-(opus-4-[6-9]|sonnet-4-6|[a-z]+-[5-9])", 1_000_000),
-    (r"claude-", 200_000),
-    (r"gpt-3\.5", 16_385),
-    (r"gpt-4(-0|$)", 8_192),
-    (r"gpt-4\.1", 1_000_000),
-    (r"gpt-4|gpt-oss|gpt-.*-chat|chatgpt-|o1-mini", 128_000),
-    (r"gpt-[5-9]", 272_000),
-    (r"o\d(-|$)|codex-", 200_000),
-    (r"gemini-|deepseek-(flash|v[4-9])", 1_000_000),
-    (r"grok-4|codestral-", 256_000),
-    (r"deepseek-(chat|reasoner)", 64_000),
-    (r"grok-|deepseek-v3|glm-|kimi-|llama-?3\.[1-3]|mistral-(large|medium|small)", 128_000),
-)
 
 
 def family_of(model: str) -> str | None:
@@ -88,9 +94,8 @@ def family_of(model: str) -> str | None:
     return next((name for name, start in _FAMILIES.items() if re.match(start, model)), None)
 
 
-def known_window(model: str) -> int | None:
-    name = model.rpartition("/")[2].lower()
-    return next((tokens for start, tokens in _WINDOWS if re.match(start, name)), None)
+def url_variable(provider: str) -> str:
+    return _URL_VARIABLES.get(provider) or f"{provider.upper().replace('-', '_')}_BASE_URL"
 
 
 def credential_of(provider: str, vendor: Vendor) -> str:
