@@ -102,8 +102,12 @@ def cost(model: str, usage: Usage, at: float | None = None) -> float | None:
 
 
 def cost_of(events: Iterable[Event]) -> float | None:
-    """US dollars, or None if a model's price is unknown."""
-    costs = [cost(e.model, e.usage, e.at) for e in events if isinstance(e, ModelReplied | Spent)]
+    """US dollars, or None if a model's price is unknown. A cost in the log beats the table."""
+    costs = [
+        cost(event.model, event.usage, event.at) if event.cost is None else event.cost
+        for event in events
+        if isinstance(event, ModelReplied | Spent)
+    ]
     return None if None in costs else float(sum(filter(None, costs)))
 
 

@@ -34,6 +34,8 @@ class BigResults(Extension):
         text = result.text
         if len(text) <= _LEAST_TOKENS or use.tool is READ_RESULT or result.outcome == "waiting":
             return result
+        if use.parent:  # a step's result goes to code, not to a model
+            return result
         if size_of_text(text) <= (page := await _page_size(run)):
             return result
         await run.emit(ResultKept(use.id, text))

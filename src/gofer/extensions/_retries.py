@@ -7,8 +7,9 @@ from gofer import Extension, GoferError, Reply, Request, Run, ToolResult, ToolUs
 from gofer._config.settings import settings
 from gofer._core.extension import NextModel, NextTool
 from gofer.errors import NothingHappened, ProviderError
-from gofer.events import Feedback, ModelReplied
+from gofer.events import Feedback, ModelReplied, ModelRetrying
 from gofer.extensions._models import with_retries
+from gofer.providers._retry import on_retry
 
 logger = logging.getLogger("gofer")
 FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
@@ -19,7 +20,11 @@ class Retries(Extension):
     order = 90
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        return await with_retries(proceed, request)
+        token = on_retry.set(lambda reason, seconds: run.emit(ModelRetrying(reason, seconds)))
+        try:
+            return await with_retries(proceed, request)
+        finally:
+            on_retry.reset(token)
 
     around_aside = around_model
 

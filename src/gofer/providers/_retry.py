@@ -12,7 +12,7 @@ RETRIES = 4
 FIRST_DELAY = 0.5
 LONGEST_WAIT = 60.0
 # Told the reason and the seconds before each wait. A run sets it around its model calls.
-on_retry: ContextVar[Callable[[str, float], None] | None] = ContextVar("on_retry", default=None)
+on_retry: ContextVar[Callable[[str, float], object] | None] = ContextVar("on_retry", default=None)
 
 
 async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bool:
