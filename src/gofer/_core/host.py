@@ -2,12 +2,13 @@
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from gofer._core.extension import Extension
+from gofer._core.journal import Journal
 from gofer._util import threads
 from gofer.errors import GoferError
 
@@ -16,11 +17,17 @@ if TYPE_CHECKING:
     from gofer._session import Session
 
 
+# When a run that fails with this error is to be tried again, or None.
+PlanRetry = Callable[[Journal, GoferError], Awaitable[float | None]]
+
+
 class Host(Struct):
     agents: "Mapping[str, Agent[Any]]"  # those that a handoff may name
     extensions: list[Extension]
     make_deps: "Callable[[Session[Any]], Any] | None"
     keep: "Callable[[Session[Any]], None]"  # called when something is added to the object
+    before_send: "Callable[[Session[Any]], None]" = lambda session: None
+    plan_retry: PlanRetry | None = None
 
 
 @contextlib.asynccontextmanager
