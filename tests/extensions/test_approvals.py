@@ -6,7 +6,9 @@ import pytest
 from gofer import Agent, Session, Tool, tool
 from gofer import events as ev
 from gofer.errors import UsageError
+from gofer.events import GrantRevoked
 from gofer.extensions._approvals import with_mode
+from gofer.extensions._grants import grants_in
 from gofer.testing import ScriptedModel, call
 from tests.extensions.helpers import Desk, echo, ends, only
 
@@ -37,6 +39,7 @@ def session_of(approval, *steps, **options):
         ("ask_before_changes", "runs asks asks"),
         (True, "runs asks asks"),
         ({}, "runs asks asks"),
+        ("auto", "runs asks asks"),  # a tool is not confined just because it is named write
         ("read_only", "runs denied denied"),
         (" Read-Only", "runs denied denied"),
         ("plan", "runs denied denied"),
@@ -285,16 +288,21 @@ async def test_edited_arguments_run_unless_a_rule_denies_them(order, done):
     assert desk.done == done
 
 
-async def test_a_grant_survives_a_reload_and_a_fork_and_stays_in_its_session():
-    steps = [step for n in "abcd" for step in (call("write", path=n), "Done")]
+async def test_a_grant_survives_a_reload_and_stays_in_its_session():
+    steps = [
+        step if step == "Done" else call("write", path=step)
+        for step in ["a", "Done", "b", "Done", "c", "d"]
+    ]
     session, desk = session_of(True, *steps, id="s", store="sqlite:///s.db")
     await session.approve((await session.run("Go")).pending[0].id, always=True)
     await session.resume()
     reloaded = Session(session.agent, "s", "sqlite:///s.db")
     await reloaded.run("Again")
-    await (await reloaded.fork()).run("Again")
+    fork = await reloaded.fork()
+    assert (await fork.run("Again")).status == "waiting"
+    assert grants_in(await fork.events()) == []
     assert (await Session(session.agent, "t", "sqlite:///s.db").run("Go")).status == "waiting"
-    assert desk.done == ["a", "b", "c"]
+    assert desk.done == ["a", "b"]
 
 
 async def test_a_grant_for_the_shell_covers_that_command_alone():
@@ -425,3 +433,71 @@ async def test_an_edit_is_not_held_to_the_schema_of_a_tool_that_the_session_repl
     await session.approve((await session.run("Go")).pending[0].id, arguments={"cents": 5})
     await session.resume()
     assert model.requests[-1].messages[-1].text.endswith("paid 5")
+
+
+@pytest.mark.parametrize(
+    ("approval", "wish", "offered"),
+    [
+        (True, call("write", path="./d/a"), ["write(d/a)", "write(d/*)", "write"]),
+        (True, call("bash", command="pytest -q"), ["bash(pytest -q)", "bash(pytest *)"]),
+        (True, call("bash", command="npm run a b"), ["bash(npm run a b)", "bash(npm run a *)"]),
+        (True, call("bash", command="python -c x"), ["bash(python -c x)"]),
+        (True, call("bash", command="a && b"), ["bash(a && b)"]),
+        (True, call("bash", command="rm *.pyc"), ["bash(command==rm *.pyc)"]),
+        ({"always_ask": ["write"]}, WRITE, []),
+        ("plan", call("propose_plan", plan="x"), ["mode=auto", "mode=full_access"]),
+    ],
+)
+async def test_narrow_grants_are_offered_first_and_none_that_would_do_nothing(
+    approval, wish, offered
+):
+    session, _ = session_of(approval, wish)
+    assert list((await session.run("Go")).pending[0].grants) == offered
+
+
+@pytest.mark.parametrize(
+    ("first", "choice", "covered", "other"),
+    [
+        ({"path": "d/a"}, 0, {"path": "d/./a"}, {"path": "d/b"}),
+        ({"path": "d/a"}, 1, {"path": "d/e/b"}, {"path": "d/../b"}),
+        ({"command": "rm *.pyc"}, 0, {"command": "rm *.pyc"}, {"command": "rm -r src a.pyc"}),
+        ({"command": "git add a"}, 1, {"command": "git add b"}, {"command": "git add b; rm c"}),
+    ],
+)
+async def test_a_grant_covers_what_it_says(first, choice, covered, other):
+    name = "write" if "path" in first else "bash"
+    session, desk = session_of(True, *(call(name, **each) for each in (first, covered, other)))
+    [question] = (await session.run("Go")).pending
+    await session.approve(question.id, always=question.grants[choice])
+    assert (await session.resume()).pending[0].arguments == other and len(desk.done) == 2
+
+
+async def test_a_grant_is_listed_until_it_is_revoked_and_a_rewind_does_not_bring_it_back():
+    session, _ = session_of(True, call("write", path="d/a"), "Done", call("write", path="d/b"))
+    await session.approve((await session.run("Go")).pending[0].id, always="write(d/*)", by="ann")
+    await session.resume()
+    [grant] = grants_in(events := await session.events())
+    assert (grant.rule, grant.by) == ("write(d/*)", "ann") and "under d/" in grant.description
+    await session.emit(GrantRevoked(grant.rule))
+    await session.rewind(len(events))
+    assert grants_in(await session.events()) == []
+    assert (await session.run("Again")).status == "waiting"
+
+
+async def test_auto_can_be_granted_at_a_question():
+    steps = call("write", path="a", content=""), call("write", path="d/b", content=""), "Done"
+    session = Session(Agent(ScriptedModel(*steps), tools=["write"], approval=True))
+    [question] = (await session.run("Go")).pending
+    assert question.grants[-1] == "mode=auto"
+    await session.approve(question.id, always="mode=auto")
+    assert (await session.resume()).status == "done"
+
+
+async def test_a_call_that_nobody_answers_in_time_is_rejected():
+    session, desk = session_of({"expires": 0.05}, WRITE, "Done")
+    await session.run("Go")
+    while (result := await session.resume()).status == "waiting":
+        await asyncio.sleep(0.02)
+    assert ends(result)[0][1] == "denied" and not desk.done
+    with pytest.raises(UsageError, match="expires must be a number"):
+        session_of({"expires": "soon"})

@@ -19,28 +19,6 @@ from tests.support.tools import put, until
 SECRET = "hunter2-in-a-file"
 
 
-def runner(name, tmp_path, monkeypatch):
-    try:
-        _sandbox.backend(name)
-    except UsageError:
-        if name == "landlock":  # it comes with the kernel, so CI cannot install it
-            pytest.skip("this kernel has no Landlock")
-        needs.lacking("bubblewrap does not work here")
-    (workspace := tmp_path / "work space").mkdir()
-    monkeypatch.chdir(workspace)
-    return partial(_sandbox.run, workspace=workspace, sandbox=name, unconfined=name == "none")
-
-
-@pytest.fixture(params=["bubblewrap", "landlock"])
-def run(request, tmp_path, monkeypatch):
-    return runner(request.param, tmp_path, monkeypatch)
-
-
-@pytest.fixture(params=["bubblewrap", "landlock", "none"])
-def run_anyhow(request, tmp_path, monkeypatch):
-    return runner(request.param, tmp_path, monkeypatch)
-
-
 async def test_a_command_works_in_the_workspace(run_anyhow):
     done = await run_anyhow("mkdir d; echo a > d/f; mv d/f g; cat g; echo b >&2; cat; exit 3")
     assert (done.text, Path("g").read_text()) == ("a\nb\n[exit status 3]", "a\n")
@@ -101,7 +79,7 @@ async def test_a_secret_under_another_name_stays_secret(run, move):
 
 
 async def test_a_secret_made_between_two_commands_is_hidden(run, monkeypatch):
-    monkeypatch.setattr(_sandbox.survey, "_SETTLED_NS", 0)
+    monkeypatch.setattr(_sandbox.path_scan, "_SETTLED_NS", 0)
     put({"a/f": ""})
     await run("true")
     put({"a/.env": SECRET})
@@ -238,13 +216,13 @@ DAEMON = "exec 9>lock; flock 9; (setsid sleep 600 &); sleep 600 & touch began;"
 
 
 async def test_a_background_process_neither_holds_up_nor_outlives_the_command(run_anyhow):
-    assert (await run_anyhow(f"{DAEMON} echo left")).text == "left"
+    assert (await run_anyhow(f"{DAEMON} echo left")).output == "left\n"
     await until(is_unlocked)
 
 
 async def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(run_anyhow):
     done = await run_anyhow(f"trap '' TERM; {DAEMON} echo so far; wait", timeout=2)
-    assert done.text == "so far\n[timed out]"
+    assert done.text.startswith("so far\n[timed out]")
     await until(is_unlocked)
 
 
@@ -275,7 +253,8 @@ async def test_huge_or_binary_output_takes_bounded_memory(run):
     tracemalloc.start()
     try:
         script = "echo first; head -c 150000000 /dev/zero | tr '\\0' x; echo last"
-        done = await run(script, progress=shown.append)
+        command = _sandbox.Command(script, Path.cwd(), sandbox=run.keywords["sandbox"])
+        done = await _sandbox.execute(command, progress=shown.append)
         assert tracemalloc.get_traced_memory()[1] < 10_000_000
     finally:
         tracemalloc.stop()
@@ -288,7 +267,8 @@ async def test_huge_or_binary_output_takes_bounded_memory(run):
 async def test_a_secret_across_the_cut_is_masked(run, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", key := "sk-0123456789abcdefghij")
     put({"f": "x" * 40 + key + "x" * 50_000})
-    assert "sk-0" not in (await run("cat f", max_output=100)).output
+    command = _sandbox.Command("cat f", Path.cwd(), sandbox=run.keywords["sandbox"])
+    assert "sk-0" not in (await _sandbox.execute(command, max_output=100)).output
 
 
 async def test_without_a_sandbox_nothing_runs_unasked(tmp_path):

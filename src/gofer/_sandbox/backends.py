@@ -1,12 +1,13 @@
 """The sandboxes: which one works here, and how each is told what a command may do."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _ISOLATION = (
 _TRIAL = "--ro-bind / / --proc /proc --dev /dev /bin/sh -c :"
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
+_TERMINALS = ["/dev/ptmx", "/dev/pts/ptmx", "/dev/tty"]  # new ones, and the command's own
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 @dataclass
@@ -27,13 +30,23 @@ class Plan:
     """Absolute paths. `hidden` and `protected` beat the others."""
 
     workspace: str
-    readable: list[str]
-    writable: list[str]
-    hidden: list[str]
-    protected: list[str]
     network: bool
-    scratch: str  # an empty folder that lasts as long as the command
+    scratch: str  # a folder that lasts as long as the command
+    temporary: str  # what stands for /tmp
+    keeps_temporary: bool  # the command may read that folder, and not change it
+    shared: str  # where the broker keeps what commands have in common
     environment: dict[str, str]
+    readable: list[str] = field(default_factory=list)
+    writable: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    protected: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)  # settings files that lost a credential
+    furnished: dict[str, bytes] = field(default_factory=dict)  # the files put in its home
+    enter: list[str] = field(default_factory=list)  # the words that join the session's loopback
+
+    @property
+    def home(self) -> str:
+        return f"{self.scratch}/home"
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,7 @@ class Backend:
     wrap: Callable[[Plan], list[str]]  # the words to put before a command
     works: Callable[[], bool]
     guards_existing: bool = True  # it keeps a command from changing protected paths that exist
+    mounts: bool = False  # it can put other folders in the place of /tmp and the home folder
 
     @property
     def confines(self) -> bool:
@@ -52,17 +66,42 @@ class Backend:
 def backend(name: str = "auto") -> Backend:
     """The sandbox of that name, or the best that works here, or "none". It blocks at first."""
     if name == "auto":
-        return next(found for found in _BACKENDS.values() if found.works())
+        best = next(found for found in _BACKENDS.values() if found.works())
+        if not best.mounts and (advice := _why_not_bubblewrap()):
+            return replace(best, gaps=best.gaps.replace("Install bubblewrap.", advice))
+        return best
     if name not in _BACKENDS:
         raise UsageError(f'Unknown sandbox "{name}". {did_you_mean(name, ["auto", *_BACKENDS])}')
     if not _BACKENDS[name].works():
-        raise UsageError(f'The sandbox "{name}" does not work here. Set sandbox = "auto".')
+        advice = _why_not_bubblewrap() if name == "bubblewrap" else ""
+        problem = f'The sandbox "{name}" does not work here. Set sandbox = "auto". {advice}'
+        raise UsageError(problem.strip())
     return _BACKENDS[name]
 
 
 @cache
-def _bwrap() -> list[str]:
-    if path := shutil.which("bwrap", path=os.defpath) or program("bwrap", Path.cwd()):
+def _why_not_bubblewrap() -> str:
+    """What to do instead of installing it, if that alone would not help."""
+    with contextlib.suppress(OSError):
+        if _APPARMOR_SWITCH.read_text().strip() == "1":
+            return (
+                "AppArmor keeps bubblewrap from making user namespaces, as on Ubuntu 24.04. "
+                "Install bubblewrap, and give /usr/bin/bwrap an AppArmor profile with the rule "
+                '"userns,".'
+            )
+    if _installed_bwrap():
+        return "bubblewrap is installed, but may not make user namespaces here."
+    return ""
+
+
+def _installed_bwrap() -> str | None:
+    return shutil.which("bwrap", path=os.defpath) or program("bwrap", Path.cwd())
+
+
+@cache
+def bubblewrap_words() -> list[str]:
+    """The program and its flags for isolation; nothing if it does not work here."""
+    if path := _installed_bwrap():
         # Versions before 0.8 lack --disable-userns.
         for flags in (_ISOLATION, _ISOLATION.replace(" --disable-userns", "")):
             trial = [path, *flags.split(), *_TRIAL.split()]
@@ -72,10 +111,11 @@ def _bwrap() -> list[str]:
 
 
 def _bubblewrap(plan: Plan) -> list[str]:
-    words = [*_bwrap(), *(["--share-net"] if plan.network else [])]
-    words += ["--dev", "/dev", "--tmpfs", "/tmp"]
+    words = [*plan.enter, *bubblewrap_words()]
+    words += ["--share-net"] if plan.network or plan.enter else []
+    words += ["--dev", "/dev", "--bind", plan.temporary, "/tmp"]
     if (home := plan.environment["HOME"]) != "/":
-        words += ["--tmpfs", home]
+        words += ["--bind", plan.home, home]
     # As mount points, these cannot be swapped for a copy or moved out from under their guard.
     pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
     for path in plan.hidden if plan.writable else ():
@@ -85,6 +125,7 @@ def _bubblewrap(plan: Plan) -> list[str]:
     mounts |= dict.fromkeys([*plan.readable, *plan.protected], "--ro-bind-try")
     for path in plan.hidden:
         mounts[path] = "hide"
+    _clear_mount_points([home, *mounts], plan.temporary)
     for path, how in sorted(mounts.items()):
         if how != "hide":
             if not any(is_within(path, other) for other in plan.hidden) or path in plan.readable:
@@ -96,8 +137,18 @@ def _bubblewrap(plan: Plan) -> list[str]:
             words += ["--ro-bind", "/dev/null", path]
     for path in filter(os.path.isdir, plan.hidden):
         words += ["--remount-ro", path]
+    words += ["--remount-ro", "/tmp"] if plan.keeps_temporary else []
     words += ["--proc", "/proc", "--remount-ro", "/"]
     return [*words, "--chdir", plan.workspace, "--"]
+
+
+def _clear_mount_points(paths: list[str], temporary: str) -> None:
+    """An earlier command may have left a link in /tmp, where a mount is now to go."""
+    for path in filter(lambda path: path.startswith("/tmp/"), paths):
+        place = Path(temporary)
+        for part in Path(path).parts[2:]:
+            if os.path.islink(place := place / part):
+                place.unlink()
 
 
 def _has_landlock() -> bool:
@@ -123,10 +174,17 @@ def _landlock(plan: Plan) -> list[str]:
             for name in os.listdir(path):
                 yield from around(os.path.join(path, name), rights)
 
-    rules = [rule for path in (*plan.readable, "/proc") for rule in around(path, READ)]
-    for path in (*plan.writable, _private_home(plan), *_DEVICES):
+    readable = (*plan.readable, plan.temporary, "/proc")
+    rules = [rule for path in readable for rule in around(path, READ)]
+    for path in (*_writable(plan), *_TERMINALS):
         rules += around(path, ALL)
-    Path(file := f"{plan.scratch}/rules.json").write_text(json.dumps([rules, plan.network]))
+    settings = {
+        "rules": rules,
+        "network": plan.network,
+        "shared": plan.shared,
+        "writable": _writable(plan),
+    }
+    Path(file := f"{plan.scratch}/rules.json").write_text(json.dumps(settings))
     return [*_LAUNCHER, file]
 
 
@@ -135,14 +193,14 @@ def _seatbelt(plan: Plan) -> list[str]:
         quoted = [json.dumps(os.path.realpath(path), ensure_ascii=False) for path in paths]
         return f"({verdict} {' '.join(f'(subpath {path})' for path in quoted)})" if paths else ""
 
-    writable = [*plan.writable, _private_home(plan), *_DEVICES, "/dev/fd"]
+    writable = [*_writable(plan), "/dev/fd"]
     system = ["/System", "/Library", "/Applications", "/private/var/db", "/private/var/select"]
     profile = [
         "(version 1) (deny default) (allow process-exec process-fork sysctl-read ipc-posix-sem)",
         "(allow signal (target same-sandbox)) (allow file-read-metadata)",
         '(allow file-read* (literal "/"))',
         '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
-        rule("allow file-read*", [*system, *plan.readable, *writable]),
+        rule("allow file-read*", [*system, *plan.readable, plan.temporary, *writable]),
         rule("allow file-write*", writable),
         rule("deny file-write*", plan.protected),
         rule("deny file-read* file-write*", plan.hidden),
@@ -156,11 +214,13 @@ def _seatbelt(plan: Plan) -> list[str]:
     return ["/usr/bin/sandbox-exec", "-p", "\n".join(profile)]
 
 
-def _private_home(plan: Plan) -> str:
-    """Without mounts, the real home and /tmp cannot be swapped for empty ones."""
-    os.mkdir(folder := f"{plan.scratch}/home")
-    plan.environment.update(HOME=folder, TMPDIR=folder)
-    return folder
+def _writable(plan: Plan) -> list[str]:
+    return [
+        *plan.writable,
+        plan.home,
+        *([] if plan.keeps_temporary else [plan.temporary]),
+        *_DEVICES,
+    ]
 
 
 _BACKENDS = {
@@ -171,7 +231,8 @@ _BACKENDS = {
             "It sets no limit on CPU, memory or disk, and a new protected file is set aside only "
             "when the command ends.",
             _bubblewrap,
-            lambda: bool(_bwrap()),
+            lambda: bool(bubblewrap_words()),
+            mounts=True,
         ),
         Backend(
             "landlock",

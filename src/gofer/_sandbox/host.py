@@ -1,12 +1,14 @@
 """What a confined command gets of this machine: folders to read, and variables."""
 
+import base64
+import hashlib
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 from gofer._config.settings import home, project_folder
-from gofer._sandbox.paths import is_within, program
+from gofer._sandbox.paths import is_within
+from gofer._secrets import looks_secret, mask_url
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /sys /home/linuxbrew"
 _SYSTEM_SECRETS = "shadow shadow- gshadow gshadow- ssl/private sudoers sudoers.d krb5.keytab"
@@ -24,21 +26,23 @@ _MANAGERS = {
 }
 _IN_HOME = (
     ".cargo/registry .cargo/git go/pkg/mod .m2/repository .tool-versions .local/pipx "
-    ".local/share/pipx .local/share/uv/tools"
+    ".local/share/pipx .local/share/uv/tools .local/share/pypoetry"
 )
 # Not all of a bin folder's parent, which may be the home folder or another project.
 _BESIDE_BIN = "lib lib64 libexec include pyvenv.cfg conda-meta ssl pkg go.env VERSION conf"
 _PASSED = "PATH LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME VIRTUAL_ENV CONDA_PREFIX JAVA_HOME "
-_PASSED += "GOROOT PYENV_VERSION RUSTUP_TOOLCHAIN CI"
+_PASSED += "GOROOT PYENV_VERSION RUSTUP_TOOLCHAIN CI GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL "
+_PASSED += "GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL"
 _FOR_NETWORK = "HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy SSL_CERT_FILE"
-_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true"}
+_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
+_UNATTENDED |= {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "PIP_NO_INPUT": "1"}
 
 
 def readable(workspace: Path) -> list[str]:
     """System and toolchain folders, none inside another."""
     user = Path.home()
     found = [*_SYSTEM.split(), *_managers().values(), *(f"{user}/{p}" for p in _IN_HOME.split())]
-    found.append(os.path.realpath("/etc/resolv.conf"))
+    found += [os.path.realpath("/etc/resolv.conf"), *_project_environments(workspace)]
     for entry in (*os.get_exec_path(), f"{sys.base_prefix}/bin"):
         # The agent could point a folder of the workspace anywhere.
         if os.path.isabs(entry) and not is_within(entry := os.path.normpath(entry), workspace):
@@ -64,25 +68,40 @@ def hidden(workspace: str) -> list[str]:
 def environment(network: bool) -> dict[str, str]:
     names = f"{_PASSED} {_FOR_NETWORK if network else ''}".split()
     passed = {name: os.environ[name] for name in names if name in os.environ}
-    return {"HOME": str(Path.home()), **_UNATTENDED, **_managers(), **passed}
+    return {"HOME": str(Path.home()), **_UNATTENDED, **_managers(), **_poetry_variables(), **passed}
 
 
-def git_identity(workspace: Path) -> dict[str, str]:
-    """Who commits. The user's own git settings stay outside, as they may hold tokens."""
-    if not (git := program("git", workspace)):
-        return {}
-    command = [git, "config", "--get-regexp", r"^user\.(name|email)$"]
-    env = {k: v for k, v in os.environ.items() if k in ("HOME", "XDG_CONFIG_HOME")}
-    try:
-        found = subprocess.run(command, cwd=workspace, env=env, capture_output=True, timeout=5)
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    pairs = [line.partition(" ") for line in os.fsdecode(found.stdout).splitlines()]
-    return {
-        f"GIT_{role}_{key.removeprefix('user.').upper()}": value
-        for key, _, value in pairs
-        for role in ("AUTHOR", "COMMITTER")
-    }
+def user_environment() -> dict[str, str]:
+    """For a command that was let out of the sandbox: all but the secrets, as in their shell."""
+    plain = {k: v for k, v in os.environ.items() if not looks_secret(k) and mask_url(v) == v}
+    return plain | _UNATTENDED
+
+
+def _project_environments(workspace: Path) -> list[str]:
+    """The virtual environments that Poetry and uv keep for this project outside of it."""
+    cache = os.environ.get("XDG_CACHE_HOME") or f"{Path.home()}/.cache"
+    if sys.platform == "darwin":
+        cache = f"{Path.home()}/Library/Caches"
+    cache = os.environ.get("POETRY_CACHE_DIR") or f"{cache}/pypoetry"
+    folder = Path(os.environ.get("POETRY_VIRTUALENVS_PATH") or f"{cache}/virtualenvs")
+    found = [os.environ.get(name, "") for name in ("UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV")]
+    found = [path for path in found if os.path.isabs(path) and not is_within(path, workspace)]
+    if os.path.isdir(folder):
+        found.append(f"{folder}/envs.toml")
+        for project in (workspace, *workspace.parents):
+            # Poetry names each after a digest of its project's path.
+            digest = base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(project)).digest())
+            found += map(str, folder.glob(f"*-{digest[:8].decode()}-py*"))
+    return [*found, *(path for venv in found for path in _toolchain(f"{venv}/bin"))]
+
+
+def _poetry_variables() -> dict[str, str]:
+    """Where the user has moved Poetry's cache, and with it its environments."""
+    if moved := os.environ.get("POETRY_CACHE_DIR"):
+        return {"POETRY_VIRTUALENVS_PATH": f"{moved}/virtualenvs"}
+    if moved := os.environ.get("XDG_CACHE_HOME"):
+        return {"POETRY_VIRTUALENVS_PATH": f"{moved}/pypoetry/virtualenvs"}
+    return {}
 
 
 def _managers() -> dict[str, str]:

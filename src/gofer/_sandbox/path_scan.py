@@ -11,7 +11,7 @@ import re
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -35,25 +35,34 @@ _PLAIN_GIT_CONFIG = re.compile(
 class Survey:
     """`secret` and `protected` hold absolute paths.
 
-    `allowed` exempts protected paths. `guarded` says that the sandbox keeps those that exist as
-    they are; otherwise they are copied, to be put back. `for_git` leaves out of `secret` the files
-    that git holds as they are: it fails on one that is hidden, and would show it anyway.
+    `allowed(name, path)` exempts protected paths. `guarded` says that the sandbox keeps those that
+    exist as they are; otherwise they are copied, to be put back. Files that git's `index` holds as
+    they are do not count as secret: git fails on one that is hidden, and would show it anyway.
+    Names are judged as if `prefix` came before them. `skipped` folders have their own survey.
     """
 
     def __init__(
-        self, workspace: Path, allowed: Callable[[str], bool], guarded: bool, for_git: bool
+        self,
+        root: str,
+        allowed: Callable[[str, str], bool],
+        *,
+        guarded: bool,
+        index: str | None,
+        prefix: str,
+        skipped: Collection[str],
     ) -> None:
-        self._root, self._allowed = str(workspace), allowed
+        self.root, self._allowed, self._prefix, self._skipped = root, allowed, prefix, skipped
         self.secret, found = self._scan()
-        if for_git and self.secret:
-            self.secret = _unknown_to_git(self.secret, self._root)
+        if index and self.secret:
+            self.secret = _unknown_to_git(self.secret, index)
         links = [path for path in found if os.path.islink(path)]
-        targets = {os.path.realpath(link) for link in links} - {self._root}
-        self._targets = [path for path in targets if is_within(path, self._root)]
+        targets = {os.path.realpath(link) for link in links} - {self.root}
+        self._targets = [path for path in targets if is_within(path, self.root)]
         self.protected = [
             p for p in (*found, *self._targets) if os.path.exists(p) and p not in links
         ]
         self._guarded = {_place(path) for path in self.protected if guarded}
+        self._mounted = {p: _inode(p) for p in (*self.protected, *self.secret) if guarded}
         copied = links if guarded else [*links, *self.protected]
         self._kept = {file: _content(file) for path in copied for file in _files(path)}
         self._secret_files = {
@@ -61,6 +70,10 @@ class Survey:
             for path in filter(os.path.isfile, () if guarded else self.secret)
             for status in [os.stat(path)]
         }
+
+    def has_lost_a_guard(self) -> bool:
+        """A mount falls off a file that is replaced from outside the sandbox."""
+        return any(_inode(path) not in (inode, 0) for path, inode in self._mounted.items())
 
     def enforce(self) -> list[str]:
         """Take back what the command did to protected paths, and name them."""
@@ -75,11 +88,30 @@ class Survey:
                 with contextlib.suppress(OSError):  # its folder went, as with a whole repository
                     _put(path, *content)
                     undone.append(path)
-        return sorted({os.path.relpath(path, self._root) for path in undone})
+        return undone
 
     def _has_changed(self, path: str) -> bool:
         is_same = path in self._kept and self._kept[path] == _content(path)
-        return not is_same and not _is_harmless(path)
+        return not is_same and not self._is_harmless(path)
+
+    def _is_harmless(self, path: str) -> bool:
+        """Whether it is no more than `git init`, `git clone` or `git worktree add` writes."""
+        if os.path.islink(path):
+            return False
+        if path.endswith((".sample", ".unapproved")):
+            return True
+        if not (kept := _content(path)):
+            return False
+        name, text = self._prefix + path[len(self.root) + 1 :], os.fsdecode(kept[1])
+        if re.fullmatch(r"(?:.*/)?\.git/worktrees/[^/]+/commondir", name):
+            return text == "../..\n"
+        if os.path.basename(path) == ".git":
+            record = text.removeprefix("gitdir: ").removesuffix("\n")
+            is_record = re.fullmatch(r"/.*/\.git/worktrees/[^/\n]+", record)
+            is_real = is_record and "\0" not in record and os.path.realpath(record) == record
+            return bool(is_real) and (_content(f"{record}/commondir") or (0, b""))[1] == b"../..\n"
+        is_config = f"/{name}".endswith("/.git/config")
+        return is_config and all(map(_PLAIN_GIT_CONFIG.fullmatch, text.splitlines()))
 
     def _return_secrets(self) -> list[str]:
         """Under another name, a secret would be open to the next command."""
@@ -89,7 +121,7 @@ class Survey:
             if _inode(os.path.realpath(path)) != inode or os.stat(path).st_nlink > links
         }
         renamed = []
-        for file in _files(self._root) if moved else ():
+        for file in _files(self.root) if moved else ():
             if (original := moved.get(_inode(file))) and not is_secret_name(os.path.basename(file)):
                 is_free = os.path.isdir(os.path.dirname(original)) and not os.path.lexists(original)
                 os.rename(file, original if is_free else f"{file}.env")
@@ -97,8 +129,8 @@ class Survey:
         return renamed
 
     def _scan(self) -> tuple[list[str], list[str]]:
-        listings, own = _listings(self._root), os.path.realpath(home())
-        root = os.path.join(self._root, "")
+        listings, own = _listings(self.root, self._prefix), os.path.realpath(home())
+        root = os.path.join(self.root, "")
         secret: list[str] = []
         protected: list[str] = []
         queue = deque([""])
@@ -106,12 +138,12 @@ class Survey:
             if not queue:
                 break
             folder = queue.popleft()
-            if (path := root + folder).rstrip("/") == own:
+            if (path := root + folder).rstrip("/") in (own, *self._skipped):
                 continue
             try:
                 stamp = os.stat(path).st_ctime_ns
                 if (listing := listings.get(folder)) is None or listing[0] != stamp:
-                    listing = _list(path, folder, stamp)
+                    listing = _list(path, folder, stamp, self._prefix)
                     if time.time_ns() - stamp > _SETTLED_NS:
                         listings[folder] = listing
             except PermissionError:  # a command could open it up again, unsurveyed
@@ -122,37 +154,41 @@ class Survey:
                 queue += listing[1]
                 if listing[2] or listing[3]:
                     secret += [root + found for found in listing[2]]
-                    protected += [root + found for found in listing[3] if not self._allowed(found)]
+                    protected += [
+                        root + name
+                        for name in listing[3]
+                        if not self._allowed(self._prefix + name, root + name)
+                    ]
         return secret, [path for path in protected if path != own]
 
 
-@lru_cache(maxsize=8)
-def _listings(root: str) -> dict[str, _Listing]:
+@lru_cache(maxsize=16)
+def _listings(root: str, prefix: str) -> dict[str, _Listing]:
     return {}
 
 
-def _list(path: str, folder: str, stamp: int) -> _Listing:
+def _list(path: str, folder: str, stamp: int, prefix: str) -> _Listing:
     listing: _Listing = stamp, [], [], []
     with os.scandir(path) as entries:
         for entry in entries:
             name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
             if (is_link := entry.is_symlink()) or MAY_MATTER.match(name):
-                if is_protected(folder + name, is_folder, is_link):
+                if is_protected(prefix + folder + name, is_folder, is_link):
                     listing[3].append(folder + name)
                 if is_secret_name(name, os.path.isdir(entry) if is_link else is_folder):
                     listing[2].append(folder + name)
                     continue
             if is_folder:
                 listing[1].append(f"{folder}{name}/")
-    if listing[3] and is_protected(folder[:-1], True):
+    if listing[3] and is_protected((prefix + folder)[:-1], True):
         listing[3].clear()  # the folder itself stands for them
     return listing
 
 
-def _unknown_to_git(paths: list[str], root: str) -> list[str]:
+def _unknown_to_git(paths: list[str], index_file: str) -> list[str]:
     """git itself is not asked, since a repository's settings can make it run a program."""
     try:
-        index = read_bytes(f"{root}/.git/index", _MAX_INDEX_BYTES)
+        index = read_bytes(index_file, _MAX_INDEX_BYTES)
     except UsageError:
         return paths
 
@@ -208,16 +244,6 @@ def _put(path: str, mode: int, data: bytes) -> None:
     else:
         Path(path).write_bytes(data)
         os.chmod(path, stat.S_IMODE(mode))
-
-
-def _is_harmless(path: str) -> bool:
-    if os.path.islink(path):
-        return False
-    if path.endswith((".sample", ".unapproved")):
-        return True
-    if not path.endswith("/.git/config") or not (kept := _content(path)):
-        return False
-    return all(map(_PLAIN_GIT_CONFIG.fullmatch, kept[1].decode("latin-1").splitlines()))
 
 
 def _set_aside(path: str) -> str:

@@ -25,7 +25,9 @@ _PROTECTED = re.compile(
 )
 # A skill's scripts are given the secrets that the skill asks for.
 _SKILLS = re.compile(r"(?:(?:app/)?agents/[^/]+|\.agents|\.claude)/skills(?:/.*)?", re.I | re.S)
-_LEADS_TO_PROTECTED = re.compile(r"app|\.agents|\.claude|(?:app/)?agents(?:/[^/]+)?", re.I)
+_LEADS_TO_PROTECTED = re.compile(
+    r"app|\.agents|\.claude|(?:app/)?agents(?:/[^/]+)?|(?:.*/)?\.git/worktrees(?:/[^/]+)?", re.I
+)
 # git takes any folder with such a file for a repository, and obeys the `config` beside it.
 _HEAD = "(?i:HEAD)" if sys.platform in ("darwin", "win32") else "HEAD"
 _STRAY_HEAD = re.compile(rf"(?!(?:.*/)?\.git/)(?:.*/)?{_HEAD}", re.S)

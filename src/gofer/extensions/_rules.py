@@ -15,10 +15,13 @@ from gofer import Tool, ToolUse
 from gofer._util.hints import did_you_mean, nearest
 from gofer._util.textfile import warn
 from gofer.errors import UsageError
+from gofer.extensions._confined import needs_of
 from gofer.extensions._shell import UNKNOWN, Script
 
 _RULE = re.compile(r"([^\s()]+)\s*(?:\((.*\S.*)\))?", re.S)
 _NAMED = re.compile(r"([A-Za-z_][\w-]*)\s*=\s*(.*)", re.S)
+_EXACT = re.compile(r"([A-Za-z_][\w-]*)==(.*)", re.S)
+_NEED = re.compile(r"(?:^|,\s*)needs\s*=\s*")
 
 
 class Rule:
@@ -31,6 +34,28 @@ class Rule:
         self.text = found[0]
         self._tool = found[1].lower()
         self._pattern = (found[2] or "*").strip()
+        self._needs: list[str] = []
+        self._only_needs = False
+        if fnmatch.fnmatch("bash", self._tool):  # to any other tool, `needs` is just an argument
+            pattern, *needs = _NEED.split(self._pattern)
+            self._pattern, self._only_needs = pattern.strip() or "*", not pattern
+            self._needs = [_checked_need(need.strip(), f"{where}: {self.text}") for need in needs]
+
+    @property
+    def description(self) -> str:
+        """What it covers, in words."""
+        pattern, name = self._pattern, self.text.partition("(")[0].strip()
+        if exact := _EXACT.fullmatch(pattern):
+            words = f"{name} for exactly {exact[2]}"
+        elif pattern == "*":
+            words = f"every call of {name}"
+        elif pattern.endswith(" *"):
+            words = f"{name} for commands that start with {pattern[:-2]}"
+        elif pattern.endswith("/*"):
+            words = f"{name} for everything under {pattern[:-1]}"
+        else:
+            words = f"{name} for {pattern}"
+        return f"{words}, with {' and '.join(self._needs)}" if self._needs else words
 
     def names(self, tool: Tool) -> bool:
         return _fits(tool.name.lower(), self._tool)
@@ -54,8 +79,14 @@ class Rule:
         """Whether any part of the call may match: the reading for deny and ask rules."""
         if not self.names(use.tool):
             return False
+        if self._needs:
+            root = str(use.context.workspace)
+            if not any(_catches_need(n, p, root) for n in needs_of(use) for p in self._needs):
+                return False
         if self._pattern == "*":
             return True
+        if exact := _EXACT.fullmatch(self._pattern):
+            return exact[2] in map(str.strip, _values(use, exact[1]))
         name, pattern = self._target(use.tool)
         for value in _values(use, name):
             if name == "command":
@@ -76,19 +107,62 @@ class Rule:
         known = tool.input_schema.get("properties", {})
         if (named := _NAMED.fullmatch(self._pattern)) and named[1] in known:
             return named[1], named[2]
-        usual = [name for name in ("command", "url", "path") if name in known]
-        return next(
-            iter([*usual, *tool.input_schema.get("required", ()), *known, ""])
-        ), self._pattern
+        return main_argument(tool), self._pattern
+
+
+def main_argument(tool: Tool) -> str:
+    """The argument that a pattern without a name is about."""
+    known = tool.input_schema.get("properties", {})
+    usual = [name for name in ("command", "url", "path") if name in known]
+    return next(iter([*usual, *tool.input_schema.get("required", ()), *known, ""]))
+
+
+def allows_need(rules: Sequence[Rule], use: ToolUse, need: str) -> bool:
+    """Only a rule that names a need allows it, and then for the commands that the rule covers."""
+    root = os.path.realpath(use.context.workspace)
+    naming = [r for r in rules if any(_covers_need(need, pattern, root) for pattern in r._needs)]
+    return any(r._only_needs and r.names(use.tool) for r in naming) or allows(naming, use)
+
+
+def _checked_need(need: str, where: str) -> str:
+    forms = ("network", "no_sandbox", "read:PATH", "write:PATH")
+    if need not in forms[:2] and need != "*" and not re.match("(?:read|write):.", need):
+        raise UsageError(f'{where} names the unknown need "{need}". {did_you_mean(need, forms)}')
+    return need
+
+
+def _covers_need(need: str, pattern: str, root: str) -> bool:
+    """A folder stands for all that is in it, and writing includes reading."""
+    (kind, _, path), (wanted, _, place) = need.partition(":"), pattern.partition(":")
+    if not (path and place):
+        return pattern in (need, "*")
+    forms = [os.path.realpath(form) for form in _path_patterns(place.removesuffix("/*"), root)]
+    is_inside = any(_fits(f"{path}/", f"{form.rstrip('/')}/*") for form in forms)
+    return (is_inside or place == "*") and wanted in (kind, "write")
+
+
+def _catches_need(need: str, pattern: str, root: str) -> bool:
+    """Leaving the sandbox, or opening a folder, also gives whatever lies within."""
+    (kind, _, path), (wanted, _, place) = need.partition(":"), pattern.partition(":")
+    if not (path and place):
+        return need == "no_sandbox" or pattern in (need, "*")
+    start = os.path.realpath(_path_patterns(place, root)[0].partition("*")[0])
+    is_above = f"{start}/".startswith(f"{path.rstrip('/')}/")
+    overlaps = is_above or _covers_need(f"write:{path}", f"write:{place}", root)
+    return overlaps and kind in (wanted, "write")
 
 
 def allows(rules: Sequence[Rule], use: ToolUse) -> bool:
-    """Whether the rules cover all of the call."""
+    """Whether the rules cover all of the call, its needs aside."""
     patterns: dict[str, list[str]] = {}
     for rule in rules:
-        if rule.names(use.tool):
+        if rule.names(use.tool) and not rule._only_needs:
             if rule._pattern == "*":
                 return True
+            if exact := _EXACT.fullmatch(rule._pattern):
+                if [value.strip() for value in _values(use, exact[1])] == [exact[2]]:
+                    return True
+                continue
             name, pattern = rule._target(use.tool)
             patterns.setdefault(name, []).append(pattern)
     return any(

@@ -32,11 +32,12 @@ class Script:
     """`commands` holds the words of each simple command, those in substitutions included.
 
     It is `plain` if these are all that it does: no substitution, variable or redirection.
+    `writes` says that it redirects output to a file.
     """
 
     def __init__(self, text: str, depth: int = 0) -> None:
         self.commands: list[list[str]] = []
-        self.plain = True
+        self.plain, self.writes = True, False
         self._text, self._at, self._depth = text, 0, depth
         self._arithmetic = text.find("((")
         try:
@@ -138,6 +139,7 @@ class Script:
 
     def _redirection(self, found: re.Match[str], documents: list[tuple[str, bool, bool]]) -> None:
         self.plain, self._at = False, found.end()
+        self.writes = self.writes or ">" in found[0]
         if self._text.startswith("\\\n", self._at):  # the operator may go on in the next line
             raise ValueError
         while self._text.startswith((" ", "\t", "\\\n"), self._at):

@@ -7,11 +7,12 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from gofer import Context, Denied, GoferError, Tool
+from gofer import Context, Denied, GoferError
 from gofer._secrets import MASK, mask
 from gofer._util.atomic import write_atomically
 from gofer.errors import InvalidValue
 from gofer.events import CallWaiting
+from gofer.extensions._confined import ConfinedTool
 from gofer.tools import _file_text as files
 from gofer.tools._common import FLAG, TEXT, arguments, cut
 from gofer.tools._confine import explained, locate, needs_approval, open_file, rooted
@@ -22,7 +23,7 @@ _MAX_DIFFED_LINES = 2000  # difflib takes quadratic time
 _editing = threading.Lock()  # sessions that share a workspace must not lose each other's edits
 
 
-class FileChange(Tool):
+class FileChange(ConfinedTool):
     """A tool that changes the one file at `path`."""
 
     def change(self, input: dict[str, Any], old: bytes) -> tuple[bytes, str]:

@@ -1,0 +1,189 @@
+"""Turns what a command may do into the plan that a sandbox follows."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from gofer._sandbox import git_guard, host, repository, user_config
+from gofer._sandbox.backends import Backend, Plan
+from gofer._sandbox.command import Command
+from gofer._sandbox.path_scan import Survey
+from gofer._sandbox.paths import is_secret, is_within, program
+from gofer._sandbox.repository import Repository
+from gofer.errors import UsageError
+
+_GIT = re.compile(r"(?<![\w.-])git\s")
+_CACHES = {"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "npm_config_cache": "npm"}
+_GIT_WRAPPER = """#!/bin/sh
+for word do case $word in {subcommands}) exec {guard} "$@";; esac; done
+exec {git} "$@"
+"""
+
+
+def prepare(command: Command, chosen: Backend, scratch: str) -> tuple[Plan, list[Survey]]:
+    """The plan, and the surveys to enforce when the command has ended."""
+    root, session = command.workspace, command.space.folder if command.space else Path(scratch)
+    plan = Plan(
+        workspace=str(root),
+        network=command.network,
+        scratch=scratch,
+        temporary=f"{session}/tmp",
+        keeps_temporary=command.only_looks,
+        shared=f"{scratch if command.read_only else session}/shared",
+        environment=host.environment(command.network),
+    )
+    for folder in (plan.home, plan.temporary, plan.shared):
+        os.makedirs(folder, exist_ok=True)
+    named = _real([*command.readable, *command.writable, *command.may_read, *command.may_write])
+    config = user_config.gather(root, named, command.variables)
+    plan.environment |= host.user_environment() if command.as_user else config.variables
+    if not chosen.confines:
+        plan.environment |= command.variables
+        return plan, []
+    found = repository.find(root)
+    _open_paths(plan, command, found, config.readable)
+    surveys = _guard(plan, command, chosen, found, named, config.withheld)
+    plan.withheld = config.withheld
+    _furnish_home(plan, chosen, config.files)
+    if found and not command.read_only:
+        _wrap_git(plan, command, found)
+    plan.environment |= command.variables
+    return plan, surveys
+
+
+def _real(paths: Iterable[str | Path]) -> list[str]:
+    return [p for path in paths if os.path.exists(p := os.path.realpath(os.path.expanduser(path)))]
+
+
+def _open_paths(
+    plan: Plan, command: Command, found: Repository | None, referred_to: list[str]
+) -> None:
+    own = [plan.workspace]
+    for path in sorted(_real([*command.may_write, *([found.common_dir] if found else ())])):
+        if not any(is_within(path, folder) for folder in own):
+            own.append(path)
+    own += _real(command.writable)
+    needed = [*host.readable(command.workspace), *referred_to, *_real(referred_to)]
+    needed += _real(command.may_read)
+    if found:
+        needed += [found.top, *repository.other_worktrees(found)]
+    for path in sorted({os.path.normpath(path) for path in needed if os.path.exists(path)}):
+        if not any(is_within(path, folder) for folder in (*own, *plan.readable)):
+            plan.readable.append(path)
+    plan.readable += _real(command.readable)
+    (plan.readable if command.read_only else plan.writable).extend(own)
+
+
+def _guard(
+    plan: Plan,
+    command: Command,
+    chosen: Backend,
+    found: Repository | None,
+    named: list[str],
+    withheld: list[str],
+) -> list[Survey]:
+    """Fill in what is hidden and protected."""
+    surveys = _surveys(plan, command, chosen, found)
+    secrets = [*host.hidden(plan.workspace), *withheld, *(p for s in surveys for p in s.secret)]
+    shown = [*plan.readable, *plan.writable]
+    for path in sorted(set(_real(secrets)) - {*shown, *named}):
+        if any(is_within(path, folder) for folder in shown):
+            if not any(is_within(path, folder) for folder in plan.hidden):
+                plan.hidden.append(path)
+    for path in _real(command.may_read):  # a file that was asked for, in a hidden folder
+        if any(is_within(path, folder) for folder in plan.hidden):
+            plan.readable.append(path)
+    surveys = [s for s in surveys if any(is_within(s.root, folder) for folder in plan.writable)]
+    plan.protected = [path for survey in surveys for path in survey.protected]
+    for path in () if chosen.guards_existing else plan.hidden:
+        if any(is_within(path, survey.root) for survey in surveys):
+            if os.path.isdir(path) and os.access(path, os.R_OK):
+                raise UsageError(
+                    f"Landlock cannot guard {path} inside a writable folder. Install bubblewrap, "
+                    "or work in another folder."
+                )
+    return surveys
+
+
+def _surveys(
+    plan: Plan, command: Command, chosen: Backend, found: Repository | None
+) -> list[Survey]:
+    writable = {plan.workspace}
+    for path in sorted(filter(os.path.isdir, _real(command.may_write))):
+        if not is_secret(path) and not any(is_within(path, folder) for folder in writable):
+            writable.add(path)
+    roots = writable | {p for p in _real(command.may_read) if os.path.isdir(p) and not is_secret(p)}
+    if found:
+        roots.add(found.top)
+        if not any(is_within(found.common_dir, folder) for folder in writable):
+            roots.add(found.common_dir)
+            writable.add(found.common_dir)
+
+    def allowed(name: str, path: str) -> bool:
+        return command.allowed(name) or any(is_within(need, path) for need in command.may_write)
+
+    index = f"{found.git_dir}/index" if found and _GIT.search(command.text) else None
+    return [
+        Survey(
+            root,
+            allowed,
+            guarded=chosen.guards_existing or command.read_only or root not in writable,
+            index=index,
+            prefix=".git/" if found and root == found.common_dir else "",
+            skipped=writable - {root},
+        )
+        for root in sorted(roots)
+    ]
+
+
+def _furnish_home(plan: Plan, chosen: Backend, files: dict[str, bytes]) -> None:
+    """The command's home is new each time, and holds the user's settings."""
+    plan.furnished = files
+    for place, content in files.items():
+        (path := Path(plan.home, place)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    temporary = "/tmp"
+    if not chosen.mounts:  # the real home and /tmp cannot be swapped, so it is sent elsewhere
+        home = os.path.realpath(Path.home())
+        plan.environment["HOME"], temporary = plan.home, plan.temporary
+        for target in sorted({*plan.readable, *plan.writable}):
+            if target == home:
+                plan.environment["HOME"] = home
+            elif is_within(target, home):
+                link = Path(plan.home, os.path.relpath(target, home))
+                if not any(map(os.path.islink, link.parents[: -len(Path(plan.home).parts)])):
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    if not os.path.lexists(link):
+                        link.symlink_to(target)
+    plan.environment["TMPDIR"] = temporary
+    if plan.writable:
+        plan.environment |= {name: f"{temporary}/.cache/{tool}" for name, tool in _CACHES.items()}
+
+
+def _wrap_git(plan: Plan, command: Command, found: Repository) -> None:
+    git, python = program("git", command.workspace), f"{sys.base_prefix}/bin/python3"
+    if not git or not os.path.exists(python):
+        return
+    (folder := Path(plan.home, ".sandbox")).mkdir()
+    for name in ("git_guard.py", "paths.py"):
+        shutil.copyfile(Path(__file__).with_name(name), folder / name)
+    settings = {
+        "git": git,
+        "top": found.top,
+        "writable": sorted(plan.writable, key=len, reverse=True),
+        "protected": plan.protected,
+        "unlocked": list(command.may_write),
+    }
+    (folder / "git.json").write_text(json.dumps(settings))
+    inside = f"{plan.environment['HOME']}/.sandbox"
+    guard = shlex.join([python, "-I", "-S", f"{inside}/git_guard.py", f"{inside}/git.json"])
+    subcommands = git_guard.SUBCOMMANDS.replace(" ", "|")
+    script = _GIT_WRAPPER.format(subcommands=subcommands, guard=guard, git=shlex.quote(git))
+    (folder / "git").write_bytes(os.fsencode(script))
+    (folder / "git").chmod(0o755)
+    plan.environment["PATH"] = f"{inside}:{plan.environment.get('PATH', os.defpath)}"

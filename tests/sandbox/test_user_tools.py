@@ -1,0 +1,127 @@
+"""Package managers and ordinary programs work in the sandbox, and failures name their cause."""
+
+import base64
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.tools import put
+
+SECRET = "hunter2-in-a-file"
+PYTHON = os.path.realpath(sys.executable)
+
+
+async def test_registries_are_kept_and_their_tokens_are_not(run, home, monkeypatch):
+    files = {
+        ".npmrc": f"registry=https://npm.example/\n//npm.example/:_authToken={SECRET}\n"
+        f"//auth.example/:_password = {SECRET}\n@auth:registry=https://auth.example/\n",
+        ".config/pip/pip.conf": f"[global]\nindex-url = https://me:{SECRET}@pip.example/simple\n",
+        ".yarnrc.yml": f'npmScopes:\n  a:\n    npmAuthToken: "{SECRET}"\n',
+        ".yarnrc": f'"//npm.example/:_authToken" "{SECRET}"\n',
+    }
+    put({home / name: text for name, text in files.items()})
+    monkeypatch.setenv("UV_INDEX_URL", f"https://{SECRET}@uv.example/")
+    shown = (await run(f"cd; cat {' '.join(files)}; echo $UV_INDEX_URL")).output
+    assert SECRET not in shown and "[secret]" not in shown
+    assert all(f"https://{name}.example/" in shown for name in ("npm", "auth", "pip", "uv"))
+
+
+async def test_a_token_that_was_allowed_is_given_and_masked(run, home):
+    put({home / ".npmrc": "//a/:_authToken=npm-t0ken-of-mine\n//b/:_authToken=${NPM_TOKEN}\n"})
+    done = await run("grep -c of-mine ~/.npmrc; cat ~/.npmrc", may_read=[str(home / ".npmrc")])
+    assert done.output.startswith("1\n//a/:_authToken=[secret]")
+    done = await run("cat ~/.npmrc", variables={"NPM_TOKEN": "x"})
+    assert done.output == "//b/:_authToken=${NPM_TOKEN}\n"
+
+
+async def test_poetrys_environment_of_this_project_is_found_and_no_other(run, home):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(os.getcwdb()).digest()).decode()[:8]
+    folder = home / ".cache/pypoetry/virtualenvs"
+    put({folder / f"app-{digest}-py3.12/f": "mine", folder / "other-AAAAAAAA-py3.12/f": SECRET})
+    assert (await run("cat ~/.cache/pypoetry/virtualenvs/*/f")).output == "mine"
+
+
+async def test_process_pools_shared_memory_and_terminals_work(run):
+    code = """
+import multiprocessing as m, os, pty
+from multiprocessing.shared_memory import SharedMemory
+for method in ("fork", "spawn", "forkserver"):
+    with m.get_context(method).Pool(1) as pool:
+        print(pool.apply(abs, [-1]))
+block = SharedMemory(create=True, size=4); block.close(); block.unlink()
+ours, theirs = pty.openpty()
+os.write(theirs, b"tty"); print(os.isatty(theirs), os.read(ours, 3))
+"""
+    assert (await run([PYTHON, "-c", code])).text == "1\n1\n1\nTrue b'tty'"
+
+
+async def test_other_programs_shared_memory_and_terminals_stay_closed(run):
+    (block := Path(f"/dev/shm/gofer-test-{os.getpid()}")).write_text(SECRET)
+    ours, theirs = os.openpty()
+    code = "import os, sys; print(os.read(os.open(sys.argv[1], os.O_RDWR | os.O_NOFOLLOW), 99))"
+    try:
+        os.write(ours, f"{SECRET}\n".encode())
+        for path in (str(block), os.ttyname(theirs)):
+            assert (await run([PYTHON, "-c", code, path], timeout=20)).status == 1
+    finally:
+        block.unlink()
+        os.close(ours)
+        os.close(theirs)
+
+
+async def test_a_test_suite_can_serve_and_fetch_on_its_own_loopback(run):
+    code = """
+import asyncio
+async def main():
+    server = await asyncio.start_server(lambda r, w: (w.write(b"hi"), w.close()), "0.0.0.0", 0)
+    reader, _ = await asyncio.open_connection("localhost", server.sockets[0].getsockname()[1])
+    print(await reader.read())
+asyncio.run(main())
+"""
+    assert (await run([PYTHON, "-c", code])).text == "b'hi'"
+
+
+async def test_terminal_codes_and_redrawn_lines_are_left_out(run):
+    script = (
+        r"printf '\033[1;32mok\033[0m \033]8;;http://x\033\\link\033]8;;\a\r\n1%%\r99%%\033[K\n'"
+    )
+    assert (await run(script)).output == "ok link\n99%\n"
+
+
+async def test_each_failure_that_the_sandbox_causes_names_what_to_ask_for(run, home, tmp_path):
+    put({".env": SECRET, ".env.test": SECRET, tmp_path / "data/f": "", "d/f": ""})
+    assert 'needs=["read:.env.test"]' in (await run("cat .env.test")).text
+    assert f'needs=["read:{tmp_path}/data/f"]' in (await run(f"cat {tmp_path}/data/f")).text
+    done = await run(f"touch {tmp_path}/data/new", readable=[tmp_path / "data"])
+    assert f'needs=["write:{tmp_path}/data"]' in done.text
+    done = await run("touch d/new", read_only=True, only_looks=True)
+    assert 'needs=["write:."]' in done.text
+    assert "~/notes.txt was not kept" in (await run("echo x > ~/notes.txt")).text
+    assert "background=true" in (await run("sleep 9 & echo started")).text
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        done = await run(f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}")
+    assert "needs" in done.text and '["network"]' in done.text
+    for script in ("cat missing", "echo 'a & b' && false", "cat d/f 2>&1; exit 1"):
+        assert not (await run(script)).notes
+
+
+async def test_an_opened_folder_is_guarded_like_the_workspace(run, tmp_path):
+    put({tmp_path / "lib/sub/.env": SECRET, tmp_path / "lib/gofer.toml": "old"})
+    script = "cd ../lib; cat sub/.env; echo new | tee f gofer.toml"
+    assert SECRET not in (await run(script, may_write=[str(tmp_path / "lib")])).output
+    assert [(tmp_path / "lib" / name).read_text() for name in ("f", "gofer.toml")] == [
+        "new\n",
+        "old",
+    ]
+
+
+def test_apparmor_is_named_where_it_keeps_bubblewrap_from_working(tmp_path):
+    put({"switch": "1\n"})
+    code = (
+        "import pathlib; from gofer._sandbox import backends as b; b.bubblewrap_words = list; "
+        "b._APPARMOR_SWITCH = pathlib.Path('switch'); print(b.backend().gaps)"
+    )
+    assert "AppArmor" in subprocess.check_output([sys.executable, "-c", code], text=True)
