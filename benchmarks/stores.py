@@ -79,15 +79,25 @@ async def listing(store: Store) -> None:
     async def add(n: int) -> None:
         question = ev.UserMessage(Message.user(f"Where is my parcel number {n}x? " * 3))
         reply = ev.ModelReplied(Message.assistant("It is on its way. " * 10), "end", Usage(), 2)
-        events = [ev.SessionStarted(ev.FORMAT, "support", f"user{n % 5000}"), question, reply]
+        opening = ev.SessionStarted(
+            ev.FORMAT, "support", f"user{n % 5000}", meta={"runner": "gofer"}
+        )
+        events = [opening, question, reply]
         await store.append(f"s{n}", numbered([*events, ev.RunEnded("done")], 0), sync=True)
 
-    for start in range(0, 100_000, 1000):
+    await asyncio.gather(*map(add, range(1000)))
+    few = await median_ms(lambda: store.sessions(status="done"))
+    for start in range(1000, 100_000, 1000):
         await asyncio.gather(*map(add, range(start, start + 1000)))
+    many = await median_ms(lambda: store.sessions(status="done"))
+    print(f"list by status among 100,000 sessions: {many / few:.1f} times as long as among 1,000")
     for filters in (
         {},
         {"user": "user7"},
         {"status": "running"},
+        {"status": "done"},
+        {"status": "done", "meta": {"runner": "gofer"}},
+        {"meta": {"runner": "absent"}},
         {"search": "parcel"},
         {"search": "absent"},
     ):

@@ -5,7 +5,7 @@ import pytest
 
 from gofer import Agent, GoferError, Session, tool
 from gofer.testing import ScriptedModel, call
-from tests.extensions.helpers import Desk, echo, ends
+from tests.extensions.helpers import Desk, ends
 
 SECRET = "sk-0123456789abcdef"
 
@@ -66,7 +66,7 @@ async def test_a_secret_from_a_hook_reaches_the_tool_on_every_attempt_but_not_th
             await asyncio.sleep(60)
 
     hooks = {"before_tool": lambda use: {"token": SECRET}}
-    session = Session(Agent(ScriptedModel(call("deploy"), echo), tools=[deploy], hooks=hooks))
+    session = Session(Agent(ScriptedModel(call("deploy"), "Done."), tools=[deploy], hooks=hooks))
     await session.approve((await session.run("Go")).pending[0].id)
     with pytest.raises(GoferError, match="suspended"):
         await session.resume()

@@ -6,12 +6,14 @@ import socket
 import sqlite3
 import threading
 
+import psycopg
 import pytest
 
 from gofer import Media, Session
 from gofer.errors import StoreError, UsageError
 from gofer.events import CallWaiting, Pending
 from gofer.stores import _remote, open_store
+from tests.support import stores
 
 
 async def test_sqlite_reads_a_log_that_is_bigger_than_its_longest_value(monkeypatch):
@@ -75,3 +77,20 @@ async def test_calls_queued_behind_a_silent_server_fail_together(url, monkeypatc
         silent.shutdown(socket.SHUT_RDWR)
     for connection in accepted:
         connection.close()
+
+
+async def test_calls_queued_behind_a_stuck_statement_fail_and_never_run(monkeypatch):
+    store = open_store(url := stores.new("postgres"))
+    await store.acquire("one", "me")
+    address, _, prefix = url.partition("?prefix=")
+    monkeypatch.setattr(_remote, "QUEUE_SECONDS", 0.5)
+    with psycopg.connect(address) as other:
+        other.execute(f"LOCK {prefix}events")
+        stuck = asyncio.create_task(store.read("one"))
+        queued = (store.release("one", "me") for _ in range(5))
+        failures = await asyncio.gather(*queued, return_exceptions=True)
+        assert all("does not answer" in str(failure) for failure in failures)
+    monkeypatch.undo()
+    assert await stuck == []
+    assert await store.acquire("one", "other") == "me"
+    await store.close()

@@ -171,6 +171,23 @@ async def test_usage_counts_sub_agents_and_forks_once(store):
     assert [row.calls for row in await store.usage(agent="other")] == [1]
 
 
+async def test_usage_keeps_the_price_of_the_day_and_follows_a_handoff():
+    billing = Agent(ScriptedModel(priced("Refunded")), name="billing")
+    model = ScriptedModel(priced(call("transfer_to_billing")))
+    triage, url = Agent(model, name="triage", handoffs=[billing]), "sqlite:///store.db"
+    await Session(triage, store=url, user="ann").run("Refund me")
+    configure(prices={"openai:priced": {"input": 50, "output": 0}})
+    rows = json.loads(await command("usage", "--by", "User, agent", "--json", "--store", url))
+    assert [(r["user"], r["agent"], r["cost"]) for r in rows] == [
+        ("ann", "billing", 2),
+        ("ann", "triage", 2),
+    ]
+    table = await command("usage", "--since", "1h", "--store", url)
+    assert table.split()[-5:] == ["2", "2,000,000", "20", "0", "$4.00"]
+    assert await command("usage", "--until", "2020-01-01", "--store", url) == ""
+    assert "2030-01-31" in await command("usage", "--since", "2020-13-01", status=2)
+
+
 async def test_usage_is_cut_into_days_and_periods(store):
     for day, hour in ((1, 23), (2, 1), (3, 12)):
         at = datetime(2020, 3, day, hour, tzinfo=UTC).timestamp()

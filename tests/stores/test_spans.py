@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gofer import Agent, Media, Message, Reply, Session, Usage, configure
+from gofer import Agent, Context, Media, Message, Reply, Session, Usage, configure, workflow
 from gofer.testing import ScriptedModel, call
 from tests.support import needs
 
@@ -68,3 +68,44 @@ async def test_content_is_there_if_asked_and_holds_no_secret(traced, monkeypatch
     ]
     for private in (SECRET, "hunter2", "PIXELS", "UElYRUxT"):
         assert not any(private in span.to_json() for span in finished())
+
+
+def tree(spans):
+    names = {span.context.span_id: span.name for span in spans}
+    return {(span.name, span.parent and names[span.parent.span_id]) for span in spans}
+
+
+async def test_steps_lie_inside_their_workflow(traced):
+    tracing, finished = traced
+    writer = Agent(ScriptedModel("Dear customer"), name="writer")
+
+    def send(text: str) -> str:
+        return "Sent"
+
+    @workflow
+    async def onboard(customer: str, context: Context) -> str:
+        return await context.call(send, text=await context.call(writer, customer))
+
+    await Agent(workflow=onboard, extensions=tracing()).run("acme")
+    assert tree(finished()) == {
+        ("invoke_workflow onboard", None),
+        ("execute_tool onboard", "invoke_workflow onboard"),
+        ("execute_tool writer", "execute_tool onboard"),
+        ("invoke_agent writer", "execute_tool writer"),
+        ("chat scripted", "invoke_agent writer"),
+        ("execute_tool send", "execute_tool onboard"),
+    }
+    assert sum("gofer.step" in span.attributes for span in finished()) == 2
+
+
+async def test_a_handoff_stays_in_its_trace_and_the_next_message_begins_another(traced):
+    tracing, finished = traced
+    billing = Agent(ScriptedModel("Refunded", "Welcome"), name="billing")
+    model = ScriptedModel(call("transfer_to_billing"))
+    session = Session(Agent(model, name="triage", handoffs=[billing], extensions=tracing()))
+    await session.run("Refund me")
+    first = finished()
+    assert ("invoke_agent billing", "invoke_agent triage") in tree(first)
+    assert "billing" in [span.attributes.get("gofer.handoff.to") for span in first]
+    await session.run("Thanks")
+    assert ("invoke_agent billing", None) in tree(finished()[len(first) :])

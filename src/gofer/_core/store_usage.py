@@ -14,6 +14,7 @@ from gofer._core.store_listing import every_session
 from gofer._util.hints import did_you_mean
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event, ModelReplied, RunStarted, SessionStarted, Spent
+from gofer.messages import Usage
 
 if TYPE_CHECKING:
     from gofer._core.store import Store
@@ -105,7 +106,8 @@ def _charges(events: list[Event]) -> Iterator[tuple[str, ModelReplied | Spent]]:
         if isinstance(event, SessionStarted) and event.forked_from:
             began = event.at  # what a fork has copied was paid for by the original
         elif isinstance(event, ModelReplied | Spent) and event.at >= began:
-            yield agent, event
+            if event.cost or event.usage != Usage():  # a workflow's replies come from no model
+                yield agent, event
 
 
 def _add(row: UsageRow, charge: ModelReplied | Spent) -> None:

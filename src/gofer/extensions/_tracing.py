@@ -1,6 +1,7 @@
 """OpenTelemetry spans in the GenAI conventions."""
 
 import contextlib
+from contextvars import ContextVar
 from typing import Any
 
 from gofer import Event, Extension, Reply, Request, Run, ToolResult, ToolUse
@@ -9,7 +10,7 @@ from gofer._core.extension import NextModel, NextTool
 from gofer._secrets import mask
 from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
-from gofer.events import ModelReplied, RunEnded, Spent
+from gofer.events import HandedOff, ModelReplied, RunEnded, Spent
 from gofer.extensions import _span_content
 
 try:
@@ -26,13 +27,18 @@ _PROVIDERS = {
 }
 _OPTIONS = ("temperature", "top_p", "max_tokens")
 
+# The session that this task has just handed to another agent, and the span that did so.
+_handed_off: ContextVar[tuple[str, trace.Span] | None] = ContextVar("gofer_handoff", default=None)
+
 
 class _Spans:
     """What is open for one run."""
 
     def __init__(self, agent: trace.Span) -> None:
         self.agent = agent
+        self.calls: dict[str, trace.Span] = {}
         self.charges: list[Event] = []
+        self.hands_off = False
 
 
 class Tracing(Extension):
@@ -53,10 +59,13 @@ class Tracing(Extension):
         self._tracer = trace.get_tracer("gofer", tracer_provider=provider)
 
     async def start(self, run: Run) -> None:
-        name = run.agent.name
-        attributes = _about("invoke_agent", run) | _model(run.model.name)
+        name, is_workflow = run.agent.name, run.agent.workflow is not None
+        operation = "invoke_workflow" if is_workflow else "invoke_agent"
+        attributes = _about(operation, run) | ({} if is_workflow else _model(run.model.name))
         attributes |= {"gen_ai.agent.name": name} if name else {}
-        span = self._tracer.start_span(f"invoke_agent {name}".strip(), attributes=attributes)
+        session, before = _handed_off.get() or (None, None)
+        parent = trace.set_span_in_context(before) if before and session == run.session_id else None
+        span = self._tracer.start_span(f"{operation} {name}".strip(), parent, attributes=attributes)
         run.data[self] = _Spans(span)
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
@@ -64,7 +73,7 @@ class Tracing(Extension):
         options = request.options
         attributes |= {f"gen_ai.request.{key}": options[key] for key in _OPTIONS if key in options}
         name = f"chat {attributes['gen_ai.request.model']}"
-        with self._span(run, name, attributes, trace.SpanKind.CLIENT) as span:
+        with self._span(run.data[self].agent, name, attributes, trace.SpanKind.CLIENT) as span:
             if self._content and span.is_recording():
                 span.set_attributes(_span_content.of_request(request))
             try:
@@ -85,17 +94,21 @@ class Tracing(Extension):
             "gen_ai.tool.call.id": use.id,
             "gen_ai.tool.type": "function",
         }
-        with self._span(
-            run, f"execute_tool {use.name}", attributes, trace.SpanKind.INTERNAL
-        ) as span:
+        attributes |= {"gofer.step": True} if use.parent else {}
+        spans: _Spans = run.data[self]
+        parent, name = spans.calls.get(use.parent, spans.agent), f"execute_tool {use.name}"
+        with self._span(parent, name, attributes, trace.SpanKind.INTERNAL) as span:
             if with_content := self._content and span.is_recording():
                 arguments = _span_content.as_json(use.arguments, are_arguments=True)
                 span.set_attribute("gen_ai.tool.call.arguments", arguments)
-            result = await proceed(use)
+            spans.calls[use.id] = span
+            try:
+                result = await proceed(use)
+            finally:
+                del spans.calls[use.id]
             if with_content:
-                span.set_attribute(
-                    "gen_ai.tool.call.result", _span_content.encodable(mask(result.text))
-                )
+                text = _span_content.encodable(mask(result.text))
+                span.set_attribute("gen_ai.tool.call.result", text)
             if result.outcome not in ("completed", "waiting"):
                 _fail(span, type(result.error).__name__ if result.error else result.outcome)
             return result
@@ -105,7 +118,11 @@ class Tracing(Extension):
             return
         if isinstance(event, ModelReplied | Spent):
             spans.charges.append(event)
+        elif isinstance(event, HandedOff):
+            spans.agent.set_attribute("gofer.handoff.to", event.agent)
+            spans.hands_off = True
         elif isinstance(event, RunEnded):
+            spans.hands_off = False
             spans.agent.set_attribute("gofer.status", event.status)
             if event.status == "failed":
                 _fail(spans.agent, "failed")
@@ -117,12 +134,15 @@ class Tracing(Extension):
             if spans.agent.is_recording() and (cost := prices.cost_of(spans.charges)) is not None:
                 spans.agent.set_attribute("gofer.cost", cost)
         spans.agent.end()
+        _handed_off.set((run.session_id, spans.agent) if spans.hands_off else None)
 
     def for_subagent(self, run: Run) -> Extension:
         return self
 
-    def _span(self, run: Run, name: str, attributes: dict[str, Any], kind: trace.SpanKind) -> Any:
-        parent = trace.set_span_in_context(run.data[self].agent)
+    def _span(
+        self, above: trace.Span, name: str, attributes: dict[str, Any], kind: trace.SpanKind
+    ) -> Any:
+        parent = trace.set_span_in_context(above)
         return self._tracer.start_as_current_span(
             name, parent, kind, attributes, record_exception=False, set_status_on_exception=False
         )

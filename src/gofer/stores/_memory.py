@@ -13,6 +13,8 @@ from gofer._core.store_listing import check_meta, has_meta
 from gofer.events import Event
 from gofer.stores import _rows
 
+_Listing = tuple[str | None, str | None, str | None]  # a parent, and a status or a user or neither
+
 
 class MemoryStore(Store):
     """A store in this process's memory, which is what a session has if it is given none."""
@@ -24,8 +26,8 @@ class MemoryStore(Store):
         self._infos: dict[str, SessionInfo] = {}
         # Listings are brought up to date when one is asked for, so that an append stays cheap.
         self._changed: dict[str, None] = {}
-        # By parent and status, None being any: the time and id of each session, oldest first.
-        self._listings: dict[tuple[str | None, str | None], list[tuple[float, str]]] = {}
+        # The time and id of each session, oldest first.
+        self._listings: dict[_Listing, list[tuple[float, str]]] = {}
         self._leases: dict[str, str] = {}
         self._records: dict[str, dict[str, bytes]] = {}
         self._lock = threading.Lock()
@@ -75,7 +77,7 @@ class MemoryStore(Store):
     ) -> list[SessionInfo]:
         def fits(info: SessionInfo) -> bool:
             return (
-                user in (None, info.user)
+                status in (None, info.status)
                 and agent in (None, info.agent)
                 and has_meta(info, meta)
                 and (not search or _rows.mentions(self._logs[info.id], search))
@@ -84,9 +86,8 @@ class MemoryStore(Store):
         check_meta(meta)
         with self._lock:
             self._catch_up()
-            infos = (
-                self._infos[id] for _, id in reversed(self._listings.get((parent, status), []))
-            )
+            key = (parent, status, None) if user is None else (parent, None, user)
+            infos = (self._infos[id] for _, id in reversed(self._listings.get(key, [])))
             found = islice(filter(fits, infos), offset, offset + limit)
             return [replace(info, meta=dict(info.meta)) for info in found]
 
@@ -95,17 +96,17 @@ class MemoryStore(Store):
             info = self._unlist(id) or SessionInfo(id)
             info.add(self._logs[id][info.seq :])
             self._infos[id] = info
-            for status in (None, info.status):
-                insort(self._listings.setdefault((info.parent, status), []), (info.updated, id))
+            for key in _listings_of(info):
+                insort(self._listings.setdefault(key, []), (info.updated, id))
         self._changed.clear()
 
     def _unlist(self, id: str) -> SessionInfo | None:
         if info := self._infos.pop(id, None):
-            for status in (None, info.status):
-                listing = self._listings[info.parent, status]
+            for key in _listings_of(info):
+                listing = self._listings[key]
                 del listing[bisect_left(listing, (info.updated, id))]
                 if not listing:
-                    del self._listings[info.parent, status]
+                    del self._listings[key]
         return info
 
     async def delete(self, session: str) -> None:
@@ -116,7 +117,7 @@ class MemoryStore(Store):
                 self._unlist(id)
                 self._logs.pop(id, None)
                 self._leases.pop(id, None)
-                family += [child for _, child in self._listings.get((id, None), [])]
+                family += [child for _, child in self._listings.get((id, None, None), [])]
 
     async def record(self, space: str, key: str) -> bytes | None:
         return self._records.get(space, {}).get(key)
@@ -134,3 +135,8 @@ class MemoryStore(Store):
             else:
                 records[key] = new
             return True
+
+
+def _listings_of(info: SessionInfo) -> set[_Listing]:
+    parent = info.parent
+    return {(parent, None, None), (parent, info.status, None), (parent, None, info.user)}

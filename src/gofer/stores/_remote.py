@@ -32,6 +32,7 @@ class _Closable(Protocol):
 C = TypeVar("C", bound=_Closable)
 T = TypeVar("T")
 RETRY_SECONDS = 10.0
+QUEUE_SECONDS = 40.0  # the reconnecting, and then a driver's own timeout
 _LANES = 4
 _IDLE_SECONDS = 60.0
 _lanes: "weakref.WeakSet[_Lane]" = weakref.WeakSet()
@@ -98,7 +99,15 @@ class RemoteStore(Store, Generic[C]):
         """
         lane = self._lanes[-1 if key is None else hash(key) % _LANES]
         deadline = time.monotonic() + RETRY_SECONDS
-        return await asyncio.wrap_future(lane.submit(lambda: self._retry(lane, work, deadline)))
+        job = lane.submit(lambda: self._retry(lane, work, deadline))
+        outcome = asyncio.wrap_future(job)
+        try:
+            await asyncio.wait([outcome], timeout=QUEUE_SECONDS)
+            if job.cancel():  # it has not even begun: the one before it is stuck
+                raise StoreError(self._explain(TimeoutError("it does not answer")))
+            return await outcome
+        finally:
+            outcome.cancel()
 
     async def _run_once(self, key: str, ping: Callable[[C], object], work: Callable[[C], T]) -> T:
         """Do work whose second try could not tell the first one's effect from a rival's."""
