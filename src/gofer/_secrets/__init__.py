@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gofer._secrets.current_user import acting
 from gofer._secrets.guess import looks_secret as looks_secret
 from gofer._secrets.guess import passwords_in
-from gofer._secrets.known import Known, Span
+from gofer._secrets.known import SHORTEST, Known, Span
 from gofer._secrets.variables import Variables
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ def remember_url(url: str) -> None:
 
 def mask(text: str) -> str:
     """Replace each known secret, including those in environment variables named like one."""
+    if len(text) < SHORTEST:
+        return text
     _variables.check()
     spans = _known.spans(text, _acting_user())
     return _replaced(text, spans) if spans else text
