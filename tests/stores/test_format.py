@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, Session
+from gofer import Agent, Context, Session, workflow
 from gofer import events as ev
 from gofer._core import codec
 from gofer.stores import open_store
@@ -50,6 +50,30 @@ async def test_the_sample_database_opens_and_goes_on():
     store = open_store("sqlite:///sample.db")
     await check_that_it_goes_on(store)
     assert await store.records("notes") == {"greeting": b"Hej\0"}
+
+
+async def test_the_sample_workflow_goes_on_from_its_stored_steps(store):
+    def price(customer: str) -> int:
+        raise AssertionError("This step has run already.")
+
+    @workflow
+    async def onboard(customer: str, context: Context) -> str:
+        amount = await context.call(price, customer=customer)
+        await context.wait("opened")
+        contract = await context.wait("signed")
+        return f"{contract['id']}: {amount}"
+
+    lines = (SAMPLES / "workflow.jsonl").read_bytes().splitlines()
+    await store.append("workflow", [codec.decode(line) for line in lines])
+    session = Session(onboard, "workflow", store)
+    await session.signal("signed", {"id": "c-7"})
+    assert (await session.resume()).output == "c-7: 40"
+
+
+@pytest.mark.parametrize("name", ["workflow.jsonl", "single_events.jsonl"])
+def test_no_field_of_a_sample_is_lost(name):
+    for line in (SAMPLES / name).read_bytes().splitlines():
+        assert json.loads(codec.encode(codec.decode(line))) == json.loads(line)
 
 
 @pytest.mark.parametrize("kind", STORED, ids=lambda kind: kind.type)
