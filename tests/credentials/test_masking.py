@@ -142,6 +142,19 @@ async def test_a_secret_that_a_tool_has_just_set_is_masked(before, monkeypatch):
     assert await seen(rotate) == "[secret]"
 
 
+async def test_a_setting_is_judged_as_a_variable_is():
+    given = {
+        "token": "pw-12345",
+        "token_url": "https://shop.example/token",
+        "db": "x://a:b3b3b3b3@c",
+    }
+    for name, value in given.items():
+        _secrets.remember_setting(name, value)
+    assert await seen(" ".join(given.values())) == (
+        "[secret] https://shop.example/token x://a:[secret]@c"
+    )
+
+
 async def test_settings_name_the_exceptions(monkeypatch):
     monkeypatch.setenv("DEMO_KEY", "shown-in-every-demo")
     monkeypatch.setenv("LICENCE", "plain words")

@@ -5,8 +5,8 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from gofer._secrets.current_user import acting
+from gofer._secrets.guess import holds_secret, passwords_in
 from gofer._secrets.guess import looks_secret as looks_secret
-from gofer._secrets.guess import passwords_in
 from gofer._secrets.known import SHORTEST, Known, Span
 from gofer._secrets.variables import Variables
 
@@ -35,6 +35,13 @@ def remember_url(url: str) -> None:
     """Mask the password of this URL or connection string from now on."""
     for password in passwords_in(url):
         remember(password)
+
+
+def remember_setting(name: str, value: str) -> None:
+    """Mask a setting or a child's variable from now on, if its name and value suggest a secret."""
+    remember_url(value)
+    if holds_secret(name, value, SHORTEST):
+        remember(value)
 
 
 def mask(text: str) -> str:

@@ -48,9 +48,9 @@ def is_placeholder(value: str) -> bool:
     return bool(in_words or re.fullmatch(_TEMPLATE, value.lower()))
 
 
-def holds_secret(name: str, value: str) -> bool:
+def holds_secret(name: str, value: str, shortest: int = SHORTEST_GUESSED) -> bool:
     """Whether the whole value of a variable is taken for a secret."""
-    if len(value) < SHORTEST_GUESSED:
+    if len(value) < shortest:
         return False
     words = _words(name)
     if not (places := _secret_places(words)):
