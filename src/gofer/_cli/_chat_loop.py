@@ -10,23 +10,23 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from gofer import Extension, Media, Run, Session, ToolResult, ToolUse, Usage
+from gofer import Event, Extension, Media, Run, Session, ToolResult, ToolUse, Usage
 from gofer._cli import _chat_workspace, _remembered
 from gofer._cli._chat_prompt import make_prompt
 from gofer._cli._chat_typing import Typing
 from gofer._cli._chat_view import ChatView, coloured_diff
 from gofer._cli._questions import confirm, person
-from gofer._cli._run_flags import Launch, open_session, record
+from gofer._cli._run_flags import Launch, model_name, open_session, record
 from gofer._cli._terminal_runner import TerminalRunner
 from gofer._cli._trace import dollars
 from gofer._config.prices import cost_of
 from gofer._core.extension import NextTool
-from gofer._core.state import without_rewound
+from gofer._core.state import NO_MODEL, without_rewound
 from gofer._util.hints import did_you_mean
 from gofer._util.terminal import plain
-from gofer._util.threads import in_thread
+from gofer._util.threads import in_thread, spawn
 from gofer.errors import GoferError, UsageError
-from gofer.events import ModelReplied, Spent
+from gofer.events import ModelReplied, RunEnded, Spent
 from gofer.extensions._approvals import mode_of
 from gofer.messages import Input
 from gofer.skills import Skills
@@ -41,7 +41,8 @@ _COMMANDS = {
     "/add-dir": "FOLDER: let the tools work there too.",
     "/attach": "FILE: send an image or a PDF with the next message.",
     "/diff": "Show the changes that are not committed.",
-    "/resume": "Go on after Esc, a limit or a failure.",
+    "/compact": "Shorten the history now.",
+    "/resume": "Go on after Esc, a timer, a limit or a failure.",
     "/undo": "Take back the last turn and its changes to files.",
     "/forget": "Drop the answers that are remembered for this project.",
     "/help": "Show this list.",
@@ -60,7 +61,8 @@ class Chat:
     def __init__(self, driver: TerminalRunner, launch: Launch, session: Session[Any]) -> None:
         self._driver = driver
         self._console = Console(file=sys.stdout, highlight=False)
-        self._typing = Typing(on_enter=lambda: None)
+        self._steering = _Steering(self)
+        self._typing = Typing(on_enter=self._steering.send_if_idle)
         self._diffs = _chat_workspace.Diffs()
         self._attached: list[str | Media] = []  # goes with the next message
         self._use(launch, session)
@@ -109,7 +111,8 @@ class Chat:
         elif _COMMAND.fullmatch(word):
             self._command(word.lower(), rest)
         elif line:
-            self._turn(self._message(line))
+            parts = self._message(line)
+            self._turn(parts if parts[1:] else line)
 
     def _command(self, name: str, rest: str) -> None:
         path = os.path.expanduser(rest.strip("'\""))
@@ -131,6 +134,8 @@ class Chat:
                 self._note(f"{rest} goes with your next message.")
             case "/diff":
                 self._show_changes()
+            case "/compact":
+                self._compact()
             case "/resume":
                 self._turn(None)
             case "/undo":
@@ -173,6 +178,8 @@ class Chat:
             prompt = None
         if result.pending:
             self._note("Left for later: /resume asks again, and a new message declines it.")
+        if result.status == "waiting":
+            self._driver.explain_waits(session, "/resume")
 
     async def send_queued(self) -> None:
         """Send the messages typed meanwhile. A command waits for the end of the turn."""
@@ -185,13 +192,19 @@ class Chat:
         self._launch, self._session = launch, session
         self._workspace = Path(session.agent.workspace or ".").expanduser().resolve()
         self._skills = slash_commands(Skills(*session.agent.skills))
-        session.register_tools(self._diffs, _BetweenTurns(self))
+        session.register_tools(self._diffs, self._steering)
 
     def _reopen(self, launch: Launch, id: str | None) -> None:
         agent = launch.load()
-        _model_name(agent)  # a wrong name must leave everything as it was
+        model_name(agent)  # a wrong name must leave everything as it was
         self._use(launch, open_session(launch, agent, self._driver.store, id))
         self._note(self._heading())
+
+    def _compact(self) -> None:
+        with self._console.status("Shortening the history"):
+            has_begun = self._driver.wait(self._session.status()) != "new"
+            shortened = has_begun and self._driver.wait(self._session.compact())
+        self._note("The history was shortened." if shortened else "There is nothing to shorten.")
 
     def _show_changes(self) -> None:
         diff = _chat_workspace.uncommitted_changes(self._workspace)
@@ -203,7 +216,8 @@ class Chat:
     def _heading(self) -> str:
         agent = self._session.agent
         mode = mode_of(agent.approval)
-        return f"{agent.name} on {_model_name(agent)}, {mode}, session {self._session.id}"
+        model = "" if (name := model_name(agent)) == NO_MODEL else f" on {name}"
+        return f"{agent.name}{model}, {mode}, session {self._session.id}"
 
     def _status(self) -> str:
         events = self._driver.wait(self._session.events())
@@ -226,20 +240,34 @@ class Chat:
         self._note(text, "")
 
 
-def _model_name(agent: Any) -> str:
-    return str(agent._model.name)
-
-
-class _BetweenTurns(Extension):
+class _Steering(Extension):
     """Hands over what was typed when a reply's last call ends, so that it declines no question."""
 
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
+        self._run: Run | None = None
+
+    async def start(self, run: Run) -> None:
+        self._run = run
+
+    async def finish(self, run: Run) -> None:
+        self._run = None
+
+    def on_event(self, run: Run, event: Event) -> None:
+        if isinstance(event, RunEnded) and event.background:
+            self.send_if_idle()
+
+    def send_if_idle(self) -> None:
+        """While only background calls run, the conversation goes on."""
+        if self._run and self._run.state.open.background and not self._run.state.unfinished:
+            spawn(self._chat.send_queued())
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         result = await proceed(use)
+        if run.state.in_workflow:  # it takes one message at a time
+            return result
         calls = run.state.calls
-        is_last = all(call.ended for id, call in calls.items() if id != use.id)
+        is_last = all(call.ended or call.background for id, call in calls.items() if id != use.id)
         only_reading = all(call.started and not call.questions for call in calls.values())
         if use.id in calls and result.outcome != "waiting" and (is_last or only_reading):
             await self._chat.send_queued()

@@ -25,6 +25,7 @@ from gofer.messages import Text as Words
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
 # rich's own parser takes `List<String>` for HTML, which it does not show.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_IN_BACKGROUND = "A background call is running. You can write on; Esc stops it"
 _DIFF_LINES, _REPLAYED_MESSAGES, _SAID_CHARACTERS = 40, 10, 2000
 
 
@@ -52,6 +53,7 @@ class ChatView(Trace):
         self._console = console
         self._typing = typing
         self._tail = ""
+        self._is_idle = False  # only background calls are running
         self._spinner = Spinner("dots", style="dim")
         self._status("")
 
@@ -73,6 +75,12 @@ class ChatView(Trace):
         match event:
             case ev.ToolOutputDelta():
                 self._status(brief(event.text.strip().rpartition("\n")[2]))
+            case ev.UserMessage() if self._is_idle:
+                while self._typing.sent:
+                    self.said(self._typing.sent.pop(0))
+            case ev.RunEnded() | ev.ModelReplied() if not depth:
+                self._is_idle = isinstance(event, ev.RunEnded) and event.background
+                self._status(_IN_BACKGROUND if self._is_idle else "")
             case ev.ThinkingDelta():
                 self._status("thinking")
             case FileChanged() if not event.was_shown:

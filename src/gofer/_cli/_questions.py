@@ -12,12 +12,13 @@ from typing import Any
 import click
 
 from gofer import Pending, Session
-from gofer._cli._trace import call_text, say
+from gofer._cli._trace import call_text, moment, say
 from gofer._util.terminal import plain
 
 Answer = Callable[[], Coroutine[Any, Any, bool]]
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _LATER_LINES = 60
+_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 _LONGEST_SLIP = 6  # a shorter word is taken for a mistyped answer
 
 
@@ -41,7 +42,7 @@ def ask(session: Session[Any], pending: Pending, keep: Callable[[str], None]) ->
     id, by = pending.id, person()
     _drop_typed_ahead()
     if pending.kind == "input":
-        text = _read("Your answer (nothing declines): ")
+        text = _input(pending.schema)
         return partial(session.answer if text else session.reject, id, text, by=by)
     while True:
         line = _read("Allow? [y]es, [n]o, [a]lways, [e]dit: ")
@@ -61,6 +62,50 @@ def ask(session: Session[Any], pending: Pending, keep: Callable[[str], None]) ->
                 keep(line)
 
 
+def _input(schema: dict[str, Any] | None) -> str:
+    if schema and schema.get("properties"):
+        return _form(schema)
+    text = _read(f"Your answer ({_kind(schema or {})}nothing declines): ")
+    return json.dumps(_value(text, schema)) if text and schema else text
+
+
+def _form(schema: dict[str, Any]) -> str:
+    """Ask for an object one field at a time. Returns it as JSON, or nothing to decline."""
+    if _YES_OR_NO.get(_read("Answer this? [Y/n]: ").lower()) is False:
+        return ""
+    values = {}
+    for name, field in schema["properties"].items():
+        field = field if isinstance(field, dict) else {}
+        about = f"{field['description']}; " if field.get("description") else ""
+        if "default" in field:
+            blank = f"nothing means {json.dumps(field['default'])}"
+        else:
+            blank = "required" if name in schema.get("required", ()) else "optional"
+        if text := _read(plain(f"  {name} ({about}{_kind(field)}{blank}): ")):
+            values[name] = _value(text, field)
+        elif "default" in field:
+            values[name] = field["default"]
+    return json.dumps(values)
+
+
+def _kind(schema: dict[str, Any]) -> str:
+    if choices := schema.get("enum"):
+        return plain(f"{' or '.join(map(str, choices))}; ")
+    words = {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}
+    word = (words | {"array": "a JSON list", "object": "JSON"}).get(str(schema.get("type")))
+    return f"{word}; " if word else ""
+
+
+def _value(text: str, schema: dict[str, Any]) -> Any:
+    """What was typed, as JSON data. The session says so if it does not fit."""
+    if schema.get("type") == "boolean" and text.lower() in _YES_OR_NO:
+        return _YES_OR_NO[text.lower()]
+    try:
+        return text if schema.get("type") == "string" else json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def confirm(question: str, usual: bool) -> bool:
     """A question of yes or no. Enter gives `usual`, and Ctrl-D gives no."""
     _drop_typed_ahead()
@@ -69,7 +114,7 @@ def confirm(question: str, usual: bool) -> bool:
     except EOFError:
         say("")
         return False
-    return word in ("y", "yes") if word else usual
+    return _YES_OR_NO.get(word, False) if word else usual
 
 
 def explain_later(session: str, questions: Sequence[Pending], flags: str) -> None:
@@ -84,7 +129,11 @@ def explain_later(session: str, questions: Sequence[Pending], flags: str) -> Non
 
 def _show(pending: Pending, most: int | None = None) -> None:
     question = pending.question or f"{pending.name} needs approval."
-    say(f"{_styled('[wait]', 'yellow')} {plain(question)}")
+    asker = f"{pending.agent}: " if pending.agent else ""
+    until = f" (open until {moment(pending.expires)})" if pending.expires else ""
+    say(f"{_styled('[wait]', 'yellow')} {plain(asker + question)}{until}")
+    if pending.schema and most:
+        say(f"    The answer is JSON of this schema: {plain(json.dumps(pending.schema))}")
     if pending.kind == "approval":
         lines = plain(pending.preview or call_text(pending.name, pending.arguments)).splitlines()
         is_diff = any(line.startswith("@@") for line in lines)

@@ -33,6 +33,7 @@ _FLAGS = (
         metavar="FOLDER",
         help="Let the tools work in this folder too.",
     ),
+    click.option("--web-search", flag_value=True, default=None, help="Use the vendor's search."),
     click.option("--max-cost", type=_ABOVE_ZERO, metavar="USD", help="Stop at this cost."),
     click.option("--max-turns", type=click.IntRange(1), metavar="N", help="Stop after N replies."),
     click.option("--max-seconds", type=_ABOVE_ZERO, metavar="S", help="Stop after this time."),
@@ -78,6 +79,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     max_turns: int | None = None
     max_seconds: float | None = None
     add_dirs: tuple[str, ...] = ()
+    web_search: bool = False
 
     def under(self, **flags: Any) -> "Launch":
         """With the flags that were given in place of what was kept. Added folders add up."""
@@ -97,6 +99,8 @@ class Launch(Struct, frozen=True, omit_defaults=True):
         }
         if rules := [grant for grant in grants if grant != _remembered.AUTO]:
             changes["approval"] = _allowing(agent.approval, rules)
+        if self.web_search:
+            changes["options"] = {**agent.options, "web_search": True}
         if self.add_dirs:
             folders = [*_listed(agent.config.get("add_dirs", ())), *self.add_dirs]
             changes["config"] = {**agent.config, "add_dirs": folders}
@@ -113,6 +117,11 @@ class Launch(Struct, frozen=True, omit_defaults=True):
         if budget is None or isinstance(budget, Mapping):
             return gofer.Budget(**{**(budget or {}), **caps})
         return dataclasses.replace(budget, **caps)
+
+
+def model_name(agent: Agent[Any]) -> str:
+    """The model that the agent will use. Raises if there is none, or its name is wrong."""
+    return agent._require_model().name
 
 
 def _allowing(approval: Any, rules: list[str]) -> dict[str, Any]:

@@ -9,17 +9,20 @@ import sys
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
-from gofer import Event, Pending, Result, Session, Store
+from gofer import Pending, Result, Session, Store
 from gofer._cli import _questions
-from gofer._cli._trace import JsonLines, Trace, View, say
+from gofer._cli._run_flags import model_name
+from gofer._cli._stretch import Stretch, open_waits
+from gofer._cli._trace import JsonLines, Trace, View, moment, say
 from gofer._cli.common import command_store, prints_aside
 from gofer._config.settings import settings
+from gofer._core.state import NO_MODEL
 from gofer._project import trust
 from gofer._secrets import mask, mask_url
+from gofer._session import Task
 from gofer._util.terminal import plain
 from gofer.errors import GoferError, UsageError
 from gofer.events import ToolStarted
-from gofer.messages import Input
 
 T = TypeVar("T")
 _STATUSES = {"done": 0, "waiting": 3, "limit": 4, "cancelled": 130}
@@ -52,7 +55,7 @@ class TerminalRunner:
             return self._runner.run(work)
 
     def finish(
-        self, session: Session[Any], prompt: Input | None, as_json: bool, retry: bool = True
+        self, session: Session[Any], prompt: Task | None, as_json: bool, retry: bool = True
     ) -> int:
         """Work, show it, and return the exit status."""
         typed = session.agent.output is not None
@@ -73,35 +76,53 @@ class TerminalRunner:
             raise GoferError(f"Cannot write the answer: {error.strerror}. {again}") from None
         if result.status == "waiting":
             _questions.explain_later(session.id, result.pending, self.flags)
+            self.explain_waits(session, self._resume(session))
         elif result.status == "limit":
             say(f"To go on: {self._resume(session)}")
-        elif result.status == "done" and (fault := _non_answer(result)):
+        elif result.status == "done" and (fault := _non_answer(result, session)):
             raise GoferError(f"The model {fault}. Reword the task, or try another --model.")
         return _STATUSES[result.status]
 
     def work(
         self,
         session: Session[Any],
-        prompt: Input | None,
+        prompt: Task | None,
         view: View,
         asks: bool,
         retry: bool = True,
     ) -> Result[Any]:
+        """Work, and with `asks` put each question to the person, until neither can go on."""
+        if prompt is not None:
+            model_name(session.agent)  # without a model, fail before anything is stored
+        stretch = Stretch(session, view)
         while True:
             result = None
             try:
-                result = self.wait(_watched(session, prompt, view, retry))
+                result = self.wait(stretch.advance(prompt, retry, asks))
             finally:
                 view.end(result)
-            if result.status != "waiting" or not asks:
+            if result and not (asks and result.status == "waiting" and result.pending):
                 return result
             try:
-                for pending in result.pending:
+                for pending in self.wait(session.pending()):
                     self._ask(session, pending, view)
             except EOFError:
                 say("")
-                return result
+                if result:
+                    return result
+                asks = False
+            except KeyboardInterrupt:
+                self.wait(stretch.cancel())
+                raise
             prompt, retry = None, False
+
+    def explain_waits(self, session: Session[Any], go_on: str) -> None:
+        """Say which signals and timers the session waits for."""
+        waits, id = self.wait(open_waits(session)), shlex.quote(session.id)
+        for name in dict.fromkeys(name for wait in waits for name in wait.signals):
+            say(plain(f"  To send it: gofer signal {self.flags}{id} {shlex.quote(name)} [JSON]"))
+        if times := [wait.until for wait in waits if wait.until is not None]:
+            say(f"  To go on, from {moment(min(times))}: {go_on}")
 
     def _ask(self, session: Session[Any], pending: Pending, view: View) -> None:
         while True:
@@ -115,36 +136,14 @@ class TerminalRunner:
         return f"gofer resume {self.flags}{shlex.quote(session.id)}"
 
 
-def _non_answer(result: Result[Any]) -> str | None:
+def _non_answer(result: Result[Any], session: Session[Any]) -> str | None:
     """A script must not take these for a success."""
+    if model_name(session.agent) == NO_MODEL:
+        return None
     if result.reason == "refusal":
         return "refused to answer"
     acted = any(isinstance(e, ToolStarted) and e.effect != "read" for e in result.events)
     return None if acted or result.text.strip() else "gave an empty answer"
-
-
-async def _watched(
-    session: Session[Any], prompt: Input | None, view: View, retry: bool
-) -> Result[Any]:
-    task, failures = asyncio.current_task(), list[OSError]()
-
-    def show(event: Event) -> None:
-        try:
-            view.show(event)
-        except OSError as error:  # nobody reads the output, so stop spending on it
-            if task and not failures:
-                task.cancel()
-            failures.append(error)
-
-    try:
-        with view.watching():
-            if prompt is None:
-                return await session.resume(retry=retry, on_event=show)
-            return await session.run(prompt, on_event=show, by=_questions.person())
-    except asyncio.CancelledError:
-        if failures:
-            raise failures[0] from None
-        raise
 
 
 @contextlib.contextmanager

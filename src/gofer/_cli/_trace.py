@@ -14,6 +14,7 @@ import click
 from gofer import Event, Result
 from gofer import events as ev
 from gofer._core import codec
+from gofer._core.state import NO_MODEL
 from gofer._secrets import mask
 from gofer._util.terminal import plain
 from gofer.messages import Thinking
@@ -45,6 +46,14 @@ def dollars(cost: float | None) -> str:
     if cost is None:
         return "cost unknown"
     return f"${cost:.2f}" if cost >= 1 else f"${cost:.4f}" if cost else "$0"
+
+
+def moment(seconds: float) -> str:
+    """A time in this machine's zone."""
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+    except (OverflowError, OSError, ValueError):
+        return "the far future"
 
 
 class View:
@@ -80,16 +89,19 @@ class JsonLines(View):
     _ended: ev.RunEnded | None = None
 
     def show(self, event: Event) -> None:
+        if self._ended:  # it was not the last after all
+            self._print({**self._ended.to_dict(), "session_id": self.session})
+            self._ended = None
         if isinstance(event, ev.RunEnded):
             self._ended = event
         elif isinstance(event, ev.RunStarted):
-            self._print({**codec.to_data(event), "session_id": self.session})
+            self._print({**event.to_dict(), "session_id": self.session})
         else:
             self.write(f"{codec.encode(event).decode()}\n")
 
     def end(self, result: Result[Any] | None) -> None:
         if ended := result.events[-1] if result else self._ended:
-            data = {**codec.to_data(ended), "session_id": self.session}
+            data = {**ended.to_dict(), "session_id": self.session}
             if result:
                 data |= {"usage": result.usage, "cost": result.cost, "pending": result.pending}
             self._print(data)
@@ -107,8 +119,10 @@ class Trace(View):
         self._live = sys.stdout.isatty() and not typed
         self._streaming = False
         self._last_reply: str | None = None
+        self._unshown = ""  # an answer that is not yet known to be the last
         self._began = time.monotonic()
         self._model = ""
+        self._levels: dict[str, int] = {}  # how far each call's steps are indented
 
     def show(self, event: Event, depth: int = 0) -> None:
         match event:
@@ -116,23 +130,48 @@ class Trace(View):
                 self._streaming = True
                 self.stream(plain(event.text))
             case ev.SubagentEvent():
-                self.show(event.event, depth + 1)
+                self.show(event.event, depth + self._levels.get(event.call_id, 0) + 1)
             case ev.RunStarted() if event.model:
                 self.started(event, depth)
             case ev.ModelReplied():
                 self._replied(event, depth)
             case ev.ReplyDiscarded():
                 self.line("think", f"That reply broke off and is dropped: {event.reason}", depth)
-            case ev.ToolStarted():
-                self.line("act", call_text(event.name, event.arguments), depth)
-            case ev.ToolEnded():
-                self._ended(event, depth)
+            case ev.ModelRetrying():
+                self.line("wait", f"Trying again in {event.seconds:.3g} s: {event.reason}", depth)
+            case ev.HandedOff():
+                self.line("act", f"{event.source or 'The agent'} hands off to {event.agent}", depth)
             case ev.Feedback():
                 self.line("see", f"{event.source or 'feedback'}: {event.text}", depth)
-            case ev.Compacted():
+            case ev.Compacted() if event.reason != "imported":
                 self.line("think", "The history was shortened.", depth)
             case ev.RunEnded() if depth:
                 self.line("done", event.reason or event.status, depth)
+            case ev.RunEnded(status="waiting"):
+                self._answer_so_far()
+            case _:
+                self._show_call(event, depth)
+
+    def _show_call(self, event: Event, depth: int) -> None:
+        match event:
+            case ev.ToolStarted():
+                level = self._levels[event.call_id] = self._level(event.parent)
+                self.line("act", call_text(event.name, event.arguments), depth + level)
+            case ev.ToolEnded():
+                self._levels.pop(event.call_id, None)
+                self._ended(event, depth + self._level(event.parent))
+            case ev.CallBackgrounded():
+                self.line("see", "It goes on in the background.", depth)
+            case ev.CallWaiting() if not event.pending and (event.signals or event.until):
+                signals = " or ".join(f'"{name}"' for name in event.signals)
+                words = [f"for the signal {signals}"] if signals else []
+                words += [f"until {moment(event.until)}"] if event.until else []
+                self.line("wait", ", ".join(words), depth + self._level(event.parent))
+            case ev.SignalTaken() if event.problem:
+                self.line("fail", f"A signal did not fit, and is dropped: {event.problem}", depth)
+
+    def _level(self, parent: str) -> int:
+        return self._levels.get(parent, 0) + 1 if parent else 0
 
     def _ended(self, event: ev.ToolEnded, depth: int) -> None:
         statuses = list(_EXIT_STATUS.finditer(event.text)) if event.name == "bash" else []
@@ -151,12 +190,14 @@ class Trace(View):
     def started(self, event: ev.RunStarted, depth: int) -> None:
         if depth or not self._model:
             session = "" if depth else f", session {self.session}"
-            self.line("think", f"{event.agent} on {event.model}{session}", depth)
+            model = "" if event.model == NO_MODEL else f" on {event.model}"
+            self.line("think", f"{event.agent}{model}{session}", depth)
         self._model = self._model or event.model
 
     def _replied(self, event: ev.ModelReplied, depth: int) -> None:
         if not depth:
             self._last_reply = event.text if self._streaming else None
+            self._unshown = "" if self._streaming or event.message.tool_calls else event.text
             self._close()
         thoughts = [part.text for part in event.message.parts if isinstance(part, Thinking)]
         if event.message.tool_calls and (depth or self._last_reply is None):
@@ -177,15 +218,16 @@ class Trace(View):
                 self.stream(plain(result.text))
             else:
                 self.write(result.text.removesuffix("\n") + "\n")
-        self._sources(result)
+        for cited in result.citations:
+            self.source(f"{brief(cited.title)} {plain(' '.join(mask(cited.url).split()))}".strip())
         tag = {"cancelled": "stop"}.get(result.status, result.status)
         self.line(tag, " ".join(filter(None, (result.reason, self.summary(result)))))
 
-    def _sources(self, result: Result[Any]) -> None:
-        replies = (event for event in result.events if isinstance(event, ev.ModelReplied))
-        titles = {c.url: c.title for reply in replies for c in reply.message.citations}
-        for url, title in titles.items():
-            self.source(f"{brief(title)} {plain(' '.join(mask(url).split()))}".strip())
+    def _answer_so_far(self) -> None:
+        """What the model said while a background call goes on is not the run's answer."""
+        if self._unshown.strip():
+            self.line("think", self._unshown)
+        self._unshown = ""
 
     def source(self, text: str) -> None:
         """A cited page. Its address is never shortened."""
@@ -193,10 +235,13 @@ class Trace(View):
         say(f"[source] {text}")
 
     def summary(self, result: Result[Any]) -> str:
-        turns = sum(isinstance(event, ev.ModelReplied) for event in result.events)
+        turns = sum(isinstance(e, ev.ModelReplied) and e.model != NO_MODEL for e in result.events)
+        steps = sum(isinstance(e, ev.ToolStarted) and bool(e.parent) for e in result.events)
+        counts = [f"{turns} turn{'s' * (turns != 1)}"] if turns or not steps else []
+        counts += [f"{steps} step{'s' * (steps != 1)}"] if steps else []
         tokens = result.usage.input_tokens + result.usage.output_tokens
         spent = f"{tokens:,} tokens, {dollars(result.cost)}, {time.monotonic() - self._began:.1f} s"
-        return f"{turns} turn{'s' * (turns != 1)}, {spent}"
+        return ", ".join([*counts, spent])
 
     def line(self, tag: str, text: str, depth: int = 0) -> None:
         self._close()

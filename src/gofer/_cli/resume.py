@@ -1,5 +1,6 @@
-"""`gofer resume`, `approve`, `reject` and `answer`: go on with a stored session."""
+"""`gofer resume`, `approve`, `reject`, `answer` and `signal`: go on with a stored session."""
 
+import json
 import os
 import shlex
 import sys
@@ -7,20 +8,22 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import click
+import msgspec
 
 from gofer import Agent, Event, Pending, Session
 from gofer._cli._questions import person
 from gofer._cli._run_flags import Launch, launch_of, launch_options, open_session, record
+from gofer._cli._stretch import open_waits
 from gofer._cli._terminal_runner import TerminalRunner, driving
 from gofer._cli._trace import brief, call_text, say
 from gofer._cli.common import json_option, store_option, trust_option
 from gofer._config.settings import reset
-from gofer._core.state import last_start
+from gofer._core.state import NO_MODEL, last_start
 from gofer._project import trust
 from gofer._util.terminal import plain
 from gofer._util.textfile import json_object
 from gofer.errors import UsageError
-from gofer.events import CallAnswered, SessionStarted
+from gofer.events import CallAnswered, HandedOff, SessionStarted
 
 F = TypeVar("F", bound=Callable[..., Any])
 Give = Callable[[Session[Any], str], Awaitable[bool]]
@@ -34,7 +37,7 @@ def _options(command: F) -> F:
 @click.argument("id")
 @_options
 def resume(id: str, as_json: bool, store: str | None, **flags: Any) -> None:
-    """Go on with a session after a crash, a limit, a failure or Ctrl-C."""
+    """Go on with a session after a timer, a crash, a limit, a failure or Ctrl-C."""
     with driving(flags["trust"], store, moves=True) as driver:
         events = driver.wait(_events(driver, id))
         _go_on(driver, id, *_restore(id, events, flags), as_json, retry=True)
@@ -81,6 +84,45 @@ def answer(id: str, words: tuple[str, ...], **flags: Any) -> None:
         return session.answer(call, words[-1], by=person())
 
     _settle(id, words[0] if words[1:] else None, give, "Answered", "input", **flags)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # a value may be -1
+@click.argument("id")
+@click.argument("name")
+@click.argument("value", required=False, metavar="[JSON]")
+@click.option("--key", metavar="KEY", help="A second signal with this key is dropped.")
+@_options
+def signal(
+    id: str,
+    name: str,
+    value: str | None,
+    key: str | None,
+    as_json: bool,
+    store: str | None,
+    **flags: Any,
+) -> None:
+    """Send a signal to a workflow, and go on if it was waiting for that."""
+    try:
+        data = None if value is None else msgspec.json.decode(value)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        fix = f"Put text in double quotes, as in: {shlex.quote(json.dumps(value))}"
+        raise UsageError(f"The signal's value is not JSON. {fix}") from None
+    with driving(flags["trust"], store, moves=True) as driver:
+        events = driver.wait(_events(driver, id))
+        session: Session[Any] = Session(None, id, driver.store)
+        awaited = {each for wait in driver.wait(open_waits(session)) for each in wait.signals}
+        if not driver.wait(session.signal(name, data, key=key, by=person())):
+            say("A signal with that key came already.")
+        elif name not in awaited:
+            now = f" It now waits for: {', '.join(sorted(awaited))}." if awaited else ""
+            say(plain(f'The signal is kept until "{id}" waits for it.{now}'))
+        else:
+            try:
+                launch, agent = _restore(id, events, flags)
+            except _Elsewhere as reason:
+                say(plain(f"The signal is stored. {reason}"))
+            else:
+                _go_on(driver, id, launch, agent, as_json, retry=False)
 
 
 def _settle(
@@ -152,7 +194,8 @@ class _Elsewhere(UsageError):
 
 def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[Launch, Agent[Any]]:
     """The session's agent as it last ran, with this process moved to its folder."""
-    opening, start = events[0], last_start(events)
+    handoff = next((event.seq for event in events if isinstance(event, HandedOff)), None)
+    opening, start = events[0], last_start(events[:handoff])
     assert isinstance(opening, SessionStarted)
     if "runner" in opening.meta:
         raise _Elsewhere(f'"{id}" belongs to a host, which goes on with it when it is running.')
@@ -167,13 +210,14 @@ def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[L
         if not name or (start.model and start.loaded is None):
             raise _Elsewhere(f"{later} Only that program has its agent.")
         model = start.model if start.loaded and start.loaded.keys() - {"workspace"} else None
+        model = None if model == NO_MODEL else model
         launch = Launch(name, os.getcwd(), start.workspace, model=model).under(**flags)
         _move_to(launch)
         try:
             agent = launch.load()
         except UsageError as error:
             raise _Elsewhere(f"{later} {error}") from None
-    if agent.model is None and start.model:  # the default may be another by now
+    if agent.model is None and start.model not in ("", NO_MODEL):  # the default may have changed
         agent = agent.replace(model=start.model, provider=None)
     return launch, agent
 

@@ -59,13 +59,19 @@ def run(
         flags["schema"] = None if schema is None else read_schema(schema)
         launch, session = driver.wait(begin(driver.store, id, latest, name, **flags))
         prompt = prompt or (_scheduled_prompt(session.agent) if name else "")
-        piped = read_piped(wait_input or (_WAIT_BESIDE_PROMPT if prompt or media else _WAIT_ALONE))
+        takes_nothing = _takes_no_input(session.agent)
+        usual_wait = _WAIT_BESIDE_PROMPT if prompt or media or takes_nothing else _WAIT_ALONE
+        piped = read_piped(wait_input or usual_wait)
         text = "\n\n".join(part for part in (prompt, piped) if part.strip())
-        if not text and not media:
+        if not (text or media or takes_nothing):
             example = f'gofer run {name} "..."' if name else 'gofer run "What is in this folder?"'
             raise UsageError(f"There is no prompt. Pipe one in, or give it as in: {example}")
         driver.wait(record(session, launch))
-        sys.exit(driver.finish(session, [text, *media], as_json))
+        sys.exit(driver.finish(session, [text, *media] if media else text or {}, as_json))
+
+
+def _takes_no_input(agent: Agent[Any]) -> bool:
+    return agent.workflow is not None and not agent.workflow.input_schema.get("required")
 
 
 def _scheduled_prompt(agent: Agent[Any]) -> str:
