@@ -116,3 +116,43 @@ def test_added_folders_last_for_the_session(vendors, tmp_path):
     gofer("run", "Read", "--continue", cwd="work")
     assert vendors.requests[2].results == ["heron"]
     assert gofer("run", "Hi", "--add-dir", "nowhere").returncode == 2
+
+
+def test_a_commands_prefix_is_remembered_for_this_project_until_it_is_forgotten(vendors, terminal):
+    def status_of(command, cwd="."):
+        vendors.script(call("bash", command=command), "Done.")
+        return gofer("run", "Go", cwd=cwd).returncode
+
+    Path("other").mkdir()
+    vendors.script(call("bash", command="touch a"), call("bash", command="touch b"), "Done.")
+    chat = terminal("chat", "Go")
+    chat.type("2\r", after="[e]dit:")
+    chat.type("y\r", after="[y/N]:")
+    chat.see("[done]")
+    assert Path("b").exists()
+    assert (status_of("touch c"), status_of("mkdir d"), status_of("touch e", "other")) == (0, 3, 3)
+    chat.type("/forget\r")
+    chat.type("/status\r")
+    chat.see("tokens in")
+    assert status_of("touch f") == 3 and "Allowed in" not in chat.text
+
+
+def test_auto_is_offered_at_a_question_and_mode_takes_it_back(vendors, terminal):
+    writes = [call("write", path=name, content="x") for name in "abc"]
+    vendors.script(*writes[:2], "Done.", writes[2], "Again.")
+    chat = terminal("chat", "Go")
+    chat.type("auto\r", after="[e]dit:")
+    chat.type("\r", after="[y/N]:")
+    chat.type("/status\r")
+    chat.see(", auto, session")
+    chat.type("/mode ask_before_changes\r")
+    chat.type("More\r")
+    chat.type("auto\r", after="[e]dit:")
+    assert Path("b").exists() and not Path("c").exists()
+    chat.type("y\r", after="[y/N]:")
+    chat.see("Again.")
+    for flags, status in (((), 0), (("--mode", "ask_before_changes"), 3)):
+        vendors.script(writes[0], "Done.")
+        assert gofer("run", "Go", "-s", f"s{status}", *flags).returncode == status
+    vendors.script(writes[1], "Done.")
+    assert gofer("approve", "s3", "--grant", "mode=auto").returncode == 0

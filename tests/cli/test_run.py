@@ -33,7 +33,7 @@ def test_a_pipe_gets_only_the_answer_and_the_trace_goes_to_standard_error(vendor
     done = gofer("run", "What is the code word?")
     assert (done.returncode, done.stdout) == (0, "Heron.\n")
     tags = [line.split()[0] for line in done.stderr.splitlines() if line.startswith("[")]
-    assert tags == ["[think]", "[think]", "[act]", "[see]", "[think]", "[done]"]
+    assert tags == ["[think]", "[think]", "[act]", "[see]", "[think]", "[wait]", "[done]"]
     for expected in ("on anthropic:", "Let me look.", 'read(path="notes.txt")', "dropped", "$0."):
         assert expected in done.stderr
     assert "\x1b" not in done.stderr
@@ -88,7 +88,7 @@ def test_bad_usage_exits_2_before_any_request(vendors, args, piped, said):
     ("step", "said"), [(Reply(Message.assistant("No."), "refusal"), "refused"), (" ", "empty")]
 )
 def test_a_refusal_or_an_empty_answer_is_a_failure(vendors, step, said):
-    vendors.script(step)
+    vendors.script(step, repeat=True)
     done = gofer("run", "Review this")
     assert done.returncode == 1 and said in done.stderr.splitlines()[-1]
 
@@ -173,9 +173,9 @@ def test_run_does_not_load_the_chat_libraries(vendors):
 
 def test_a_review_that_reads_a_file_and_says_nothing_fails(vendors):
     files(**{"a.py": "x"})
-    vendors.script(call("read", path="a.py"), "")
+    vendors.script(call("read", path="a.py"), "", "", "")
     done = gofer("run", "the-reviewer", "Review", "--json", input="+x")
-    assert done.returncode == 1 and "empty answer" in done.stderr
+    assert done.returncode == 1 and "empty" in done.stderr
 
 
 @pytest.mark.parametrize("words", ["run Go", "tool call noisy", "tool list"])

@@ -16,7 +16,7 @@ from gofer._cli._chat_prompt import make_prompt
 from gofer._cli._chat_typing import Typing
 from gofer._cli._chat_view import ChatView, coloured_diff
 from gofer._cli._questions import confirm, person
-from gofer._cli._run_flags import Launch, model_name, open_session, record
+from gofer._cli._run_flags import Launch, model_name, open_session, record, revoke
 from gofer._cli._terminal_runner import TerminalRunner
 from gofer._cli._trace import dollars
 from gofer._config.prices import cost_of
@@ -28,6 +28,7 @@ from gofer._util.threads import in_thread, spawn
 from gofer.errors import GoferError, UsageError
 from gofer.events import ModelReplied, RunEnded, Spent
 from gofer.extensions._approvals import mode_of
+from gofer.extensions._grants import grants_in
 from gofer.messages import Input
 from gofer.skills import Skills
 from gofer.skills._extension import slash_commands
@@ -44,7 +45,7 @@ _COMMANDS = {
     "/compact": "Shorten the history now.",
     "/resume": "Go on after Esc, a timer, a limit or a failure.",
     "/undo": "Take back the last turn and its changes to files.",
-    "/forget": "Drop the answers that are remembered for this project.",
+    "/forget": "Drop what is always allowed, in this session and for this project.",
     "/help": "Show this list.",
     "/exit": "Leave; so does Ctrl-D.",
 }
@@ -120,8 +121,12 @@ class Chat:
             case "/new":
                 self._attached = []
                 self._reopen(self._launch, None)
-            case "/model" | "/mode" if rest:
-                self._reopen(self._launch.under(**{name[1:]: rest}), self._session.id)
+            case "/model" if rest:
+                self._reopen(self._launch.under(model=rest), self._session.id)
+            case "/mode" if rest:
+                launch = self._launch.under(mode=mode_of(rest))
+                self._driver.wait(revoke(self._session, "mode="))
+                self._reopen(launch, self._session.id)
             case "/status" | "/model" | "/mode":
                 self._note(self._status())
             case "/add-dir":
@@ -144,6 +149,7 @@ class Chat:
                 self._note(self._driver.wait(undo(self._session)).text)
             case "/forget":
                 _remembered.forget()
+                self._driver.wait(revoke(self._session))
                 self._reopen(self._launch, self._session.id)
             case "/help":
                 rows = (f"{k:9} {v[:80]}" for k, v in self._all_commands().items())
@@ -179,7 +185,7 @@ class Chat:
         if result.pending:
             self._note("Left for later: /resume asks again, and a new message declines it.")
         if result.status == "waiting":
-            self._driver.explain_waits(session, "/resume")
+            self._driver.explain_waits(result, "/resume")
 
     async def send_queued(self) -> None:
         """Send the messages typed meanwhile. A command waits for the end of the turn."""
@@ -215,9 +221,13 @@ class Chat:
 
     def _heading(self) -> str:
         agent = self._session.agent
-        mode = mode_of(agent.approval)
+        granted = (rule for rule in self._granted() if rule.startswith("mode="))
+        mode = next(granted, mode_of(agent.approval)).removeprefix("mode=")
         model = "" if (name := model_name(agent)) == NO_MODEL else f" on {name}"
         return f"{agent.name}{model}, {mode}, session {self._session.id}"
+
+    def _granted(self) -> list[str]:
+        return [grant.rule for grant in grants_in(self._driver.wait(self._session.events()))]
 
     def _status(self) -> str:
         events = self._driver.wait(self._session.events())
@@ -226,6 +236,7 @@ class Chat:
         read = f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached)"
         lines = [f"{read}, {usage.output_tokens:,} out, {dollars(cost_of(charges))}"]
         lines += [f"Added folder: {folder}" for folder in self._launch.add_dirs]
+        lines += [f"Allowed in this session: {rule}" for rule in self._granted()]
         lines += [f"Remembered for this project: {grant}" for grant in _remembered.grants()]
         return "\n".join([self._heading(), *lines])
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from gofer import Context, Extension, Media, Run, ToolResult, ToolUse
 from gofer._core.extension import NextTool
+from gofer._sandbox import repository
 from gofer._sandbox.paths import is_secret, program
 from gofer._secrets import mask
 from gofer._util.textfile import to_text
 from gofer._util.threads import in_thread
 from gofer.errors import GoferError
 from gofer.events import Delta
-from gofer.tools import _git
 from gofer.tools._common import MAX_RESULT
 from gofer.tools._read import Read
 from gofer.tools._write import FileChange
@@ -117,7 +117,7 @@ def run_command(command: str, workspace: Path, show: Note) -> str:
 
 def uncommitted_changes(workspace: Path) -> str | None:
     """git's diff since the last commit, new files included; None outside a repository."""
-    if not _git.top_folder(workspace) or not (git := program("git", workspace)):
+    if not repository.find(workspace) or not (git := program("git", workspace)):
         return None
 
     def output(*words: str) -> str:

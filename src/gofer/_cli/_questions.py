@@ -12,8 +12,10 @@ from typing import Any
 import click
 
 from gofer import Pending, Session
+from gofer._cli import _remembered
 from gofer._cli._trace import call_text, moment, say
 from gofer._util.terminal import plain
+from gofer.extensions._grants import AUTO, FULL_ACCESS, PLAN_TOOL, describe_grant
 
 Answer = Callable[[], Coroutine[Any, Any, bool]]
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -44,14 +46,26 @@ def ask(session: Session[Any], pending: Pending, keep: Callable[[str], None]) ->
     if pending.kind == "input":
         text = _input(pending.schema)
         return partial(session.answer if text else session.reject, id, text, by=by)
+    grants = {str(number): rule for number, rule in enumerate(pending.grants, 1)}
+    for number, rule in grants.items():
+        say(f"  {_styled(number, 'cyan')}  {plain(_offer(rule))}")
+    grants |= {"auto": AUTO} if AUTO in pending.grants else {}
+    always = "[a]lways, " if pending.grants or pending.name == PLAN_TOOL else ""
+    numbers = "a number, " if pending.grants else ""
     while True:
-        line = _read("Allow? [y]es, [n]o, [a]lways, [e]dit: ")
+        line = _read(f"Allow? [y]es, [n]o, {always}{numbers}[e]dit: ")
         word, _, reason = line.partition(" ")
         match word.lower().rstrip(",.:"):
             case "y" | "yes" if not reason:
                 return partial(session.approve, id, by=by)
             case "a" | "always" if not reason:
                 return partial(session.approve, id, always=True, by=by)
+            case choice if choice in grants and not reason:
+                rule = grants[choice]
+                if rule != FULL_ACCESS and confirm("Remember that for this project?", usual=False):
+                    _remembered.remember(rule)
+                    say(plain(f"Kept in {_remembered.file()}. In the chat, /forget drops it."))
+                return partial(session.approve, id, always=rule, by=by)
             case "n" | "no":
                 reason = reason or _read("Tell the model why (optional): ")
                 return partial(session.reject, id, reason, by=by)
@@ -60,6 +74,11 @@ def ask(session: Session[Any], pending: Pending, keep: Callable[[str], None]) ->
                     return partial(session.approve, id, arguments=arguments, by=by)
             case _ if reason or len(word) > _LONGEST_SLIP:
                 keep(line)
+
+
+def _offer(rule: str) -> str:
+    opening = "Switch to auto mode: allow" if rule == AUTO else "Always allow"
+    return f"{opening} {describe_grant(rule)}"
 
 
 def _input(schema: dict[str, Any] | None) -> str:
@@ -125,6 +144,9 @@ def explain_later(session: str, questions: Sequence[Pending], flags: str) -> Non
             f"approve {flags}{ids}" if pending.kind == "approval" else f"answer {flags}{ids} TEXT"
         )
         say(plain(f"  To go on:  gofer {first}\n  To refuse: gofer reject {flags}{ids}"))
+        if pending.grants:
+            widest = shlex.quote(pending.grants[-1])
+            say(plain(f"  To be asked less: gofer approve --grant {widest} {flags}{ids}"))
 
 
 def _show(pending: Pending, most: int | None = None) -> None:

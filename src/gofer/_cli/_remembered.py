@@ -14,15 +14,13 @@ from gofer._util.atomic import write_atomically
 from gofer._util.textfile import read_text
 from gofer.errors import UsageError
 
-AUTO = "mode=auto"
-
 
 def file() -> Path:
     return home() / "remembered.json"
 
 
 def grants() -> list[str]:
-    """This project's `allow` rules, and `AUTO` if that was chosen."""
+    """This project's `allow` rules, and "mode=auto" if that was chosen."""
     return _projects().get(_project(), [])
 
 

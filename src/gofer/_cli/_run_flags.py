@@ -16,8 +16,9 @@ from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._project.folders import agent_folders
 from gofer._util.textfile import json_object, read_text, warn
 from gofer.errors import UsageError
-from gofer.events import SessionStarted
+from gofer.events import GrantRevoked, SessionStarted
 from gofer.extensions._approvals import MODES, mode_of
+from gofer.extensions._grants import AUTO, grants_in
 from gofer.tools import Checkpoints
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -89,7 +90,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     def load(self) -> Agent[Any]:
         given = {"model": self.model, "mode": self.mode, "workspace": self.workspace or None}
         grants = _remembered.grants()
-        usual = "auto" if _remembered.AUTO in grants else "ask_before_changes"
+        usual = "auto" if AUTO in grants else "ask_before_changes"
         with prints_aside():
             agent = load_agent(self.agent, defaults={"approval": usual}, **given)
         changes: dict[str, Any] = {
@@ -97,7 +98,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
             "output": agent.output if self.schema is None else self.schema,
             "budget": self._capped(agent.budget),
         }
-        if rules := [grant for grant in grants if grant != _remembered.AUTO]:
+        if rules := [grant for grant in grants if grant != AUTO]:
             changes["approval"] = _allowing(agent.approval, rules)
         if self.web_search:
             changes["options"] = {**agent.options, "web_search": True}
@@ -162,8 +163,17 @@ def open_session(launch: Launch, agent: Agent[Any], store: Store, id: str | None
 
 async def record(session: Session[Any], launch: Launch) -> None:
     """Before a run: log its flags, unless they are the session's latest already."""
-    if (events := await session.events()) and launch_of(events) != launch:
+    if (events := await session.events()) and (last := launch_of(events)) != launch:
         await session.emit(Relaunched(to_builtins(launch)))
+        if last and launch.mode and launch.mode != last.mode:
+            await revoke(session, AUTO)
+
+
+async def revoke(session: Session[Any], start: str = "") -> None:
+    """Take back the session's grants that begin like this."""
+    for grant in grants_in(await session.events()):
+        if grant.rule.startswith(start):
+            await session.emit(GrantRevoked(grant.rule))
 
 
 async def begin(
@@ -183,7 +193,10 @@ async def begin(
         mode = launch.mode if launch.mode and mode_of(launch.mode) != "full_access" else None
         launch = structs.replace(launch, schema=None, mode=mode)
     launch = launch.under(agent=agent, folder=os.getcwd(), **flags)
-    return launch, open_session(launch, launch.load(), store, id)
+    session = open_session(launch, launch.load(), store, id)
+    if id is not None and flags["mode"]:  # the flag beats a mode that an answer had granted
+        await revoke(session, "mode=")
+    return launch, session
 
 
 async def last_session(store: Store, agent: str | None = None) -> str | None:

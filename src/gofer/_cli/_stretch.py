@@ -6,15 +6,10 @@ from typing import Any
 from gofer import Event, Result, Session
 from gofer._cli._questions import person
 from gofer._cli._trace import View
-from gofer._core.state import State
 from gofer._util import clock
-from gofer.events import CallWaiting, RunEnded
+from gofer.events import RunEnded
 
 LONGEST_NAP = 30.0  # seconds; the command ends at a longer timer
-
-
-async def open_waits(session: Session[Any]) -> list[CallWaiting]:
-    return State(await session.events()).open.waits()
 
 
 class Stretch:
@@ -67,18 +62,9 @@ class Stretch:
             result = await self._session.resume(retry=retry, on_event=self._show)
             retry = False
             if await self._session.status() != "running":
-                if (seconds := await self._short_timer(result)) is None:
+                if (seconds := _short_timer(result)) is None:
                     return result
                 await asyncio.sleep(seconds)
-
-    async def _short_timer(self, result: Result[Any]) -> float | None:
-        if result.status != "waiting" or result.pending:
-            return None
-        waits = await open_waits(self._session)
-        times = [wait.until for wait in waits if wait.until is not None and not wait.signals]
-        if not times or (seconds := min(times) - clock.now()) > LONGEST_NAP:
-            return None
-        return max(seconds, 0.01)
 
     def _show(self, event: Event) -> None:
         if isinstance(event, RunEnded) and event.background:
@@ -89,3 +75,11 @@ class Stretch:
             if self._task and not self._unread:
                 self._task.cancel()
             self._unread = error
+
+
+def _short_timer(result: Result[Any]) -> float | None:
+    """The seconds to wait, if the session waits for nothing but a time that is near."""
+    if result.until is None or result.pending or result.signals:
+        return None
+    seconds = result.until - clock.now()
+    return max(seconds, 0.01) if seconds <= LONGEST_NAP else None

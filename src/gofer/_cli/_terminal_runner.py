@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from gofer import Pending, Result, Session, Store
 from gofer._cli import _questions
 from gofer._cli._run_flags import model_name
-from gofer._cli._stretch import Stretch, open_waits
+from gofer._cli._stretch import Stretch
 from gofer._cli._trace import JsonLines, Trace, View, moment, say
 from gofer._cli.common import command_store, prints_aside
 from gofer._config.settings import settings
@@ -76,7 +76,7 @@ class TerminalRunner:
             raise GoferError(f"Cannot write the answer: {error.strerror}. {again}") from None
         if result.status == "waiting":
             _questions.explain_later(session.id, result.pending, self.flags)
-            self.explain_waits(session, self._resume(session))
+            self.explain_waits(result, self._resume(session))
         elif result.status == "limit":
             say(f"To go on: {self._resume(session)}")
         elif result.status == "done" and (fault := _non_answer(result, session)):
@@ -116,13 +116,13 @@ class TerminalRunner:
                 raise
             prompt, retry = None, False
 
-    def explain_waits(self, session: Session[Any], go_on: str) -> None:
+    def explain_waits(self, result: Result[Any], go_on: str) -> None:
         """Say which signals and timers the session waits for."""
-        waits, id = self.wait(open_waits(session)), shlex.quote(session.id)
-        for name in dict.fromkeys(name for wait in waits for name in wait.signals):
+        id = shlex.quote(result.session_id)
+        for name in result.signals:
             say(plain(f"  To send it: gofer signal {self.flags}{id} {shlex.quote(name)} [JSON]"))
-        if times := [wait.until for wait in waits if wait.until is not None]:
-            say(f"  To go on, from {moment(min(times))}: {go_on}")
+        if result.until is not None:
+            say(f"  To go on, from {moment(result.until)}: {go_on}")
 
     def _ask(self, session: Session[Any], pending: Pending, view: View) -> None:
         while True:

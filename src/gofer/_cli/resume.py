@@ -13,12 +13,11 @@ import msgspec
 from gofer import Agent, Event, Pending, Session
 from gofer._cli._questions import person
 from gofer._cli._run_flags import Launch, launch_of, launch_options, open_session, record
-from gofer._cli._stretch import open_waits
 from gofer._cli._terminal_runner import TerminalRunner, driving
 from gofer._cli._trace import brief, call_text, say
 from gofer._cli.common import json_option, store_option, trust_option
 from gofer._config.settings import reset
-from gofer._core.state import NO_MODEL, last_start
+from gofer._core.state import NO_MODEL, State, last_start
 from gofer._project import trust
 from gofer._util.terminal import plain
 from gofer._util.textfile import json_object
@@ -47,14 +46,17 @@ def resume(id: str, as_json: bool, store: str | None, **flags: Any) -> None:
 @click.argument("id")
 @click.argument("call", required=False)
 @click.option("--always", is_flag=True, help="Allow such calls for the rest of the session.")
+@click.option("--grant", metavar="RULE", help="Allow this, which the question offers, from now on.")
 @click.option("--arguments", metavar="JSON", help="Run the call with these arguments instead.")
 @_options
-def approve(id: str, call: str | None, always: bool, arguments: str | None, **flags: Any) -> None:
+def approve(
+    id: str, call: str | None, always: bool, grant: str | None, arguments: str | None, **flags: Any
+) -> None:
     """Approve a pending call, or all of them, and go on."""
     edited = None if arguments is None else json_object(arguments, "--arguments")
 
     def give(session: Session[Any], call: str) -> Awaitable[bool]:
-        return session.approve(call, arguments=edited, always=always, by=person())
+        return session.approve(call, arguments=edited, always=grant or always, by=person())
 
     _settle(id, call, give, "Approved", kind="approval", edited=edited, **flags)
 
@@ -110,7 +112,7 @@ def signal(
     with driving(flags["trust"], store, moves=True) as driver:
         events = driver.wait(_events(driver, id))
         session: Session[Any] = Session(None, id, driver.store)
-        awaited = {each for wait in driver.wait(open_waits(session)) for each in wait.signals}
+        awaited = {each for wait in State(events).open.waits() for each in wait.signals}
         if not driver.wait(session.signal(name, data, key=key, by=person())):
             say("A signal with that key came already.")
         elif name not in awaited:

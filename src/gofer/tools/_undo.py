@@ -12,6 +12,7 @@ from typing import Any
 from gofer import Event, GoferError, Session
 from gofer import events as ev
 from gofer._core.state import last_start
+from gofer._sandbox import repository
 from gofer._util.atomic import write_atomically
 from gofer._util.threads import in_thread
 from gofer.errors import UsageError
@@ -94,9 +95,9 @@ def _git_moves(events: Sequence[Event], start: int) -> list[str]:
     turn = events[start:]
     changes = [e.at for e in turn if isinstance(e, ev.ToolStarted) and e.effect != "read"]
     workspace = last_start(events).workspace
-    if not changes or not workspace or not (top := _git.top_folder(Path(workspace))):
+    if not changes or not workspace or not (found := repository.find(Path(workspace))):
         return []
-    moves = _git.moves_since(top, changes[0])
+    moves = _git.moves_since(found, changes[0])
     return [f'git\'s "{move}" stays (see git reflog)' for move in moves]
 
 

@@ -5,8 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-from gofer import Context, Event, Extension, GoferError, Run, ToolResult, ToolUse
+from gofer import Context, Event, Extension, GoferError, Run, ToolResult, ToolUse, _sandbox
 from gofer._core.extension import NextTool
+from gofer._sandbox.repository import Repository, find
 from gofer._secrets import mask
 from gofer._util.textfile import entries, to_text
 from gofer._util.threads import in_thread
@@ -32,17 +33,13 @@ class WorkspacePrompt(Extension):
     """Comes with the file tools and `bash`. A small model has no room for it."""
 
     async def start(self, run: Run) -> None:
-        if "bash" in run.tools:
-            from gofer._sandbox import backend
-
-            await in_thread(backend)  # the first look starts a process, and `must_ask` cannot wait
         if run.model.small:
             return
-        top, notes = await in_thread(_look_around, run.workspace)
+        repository, notes = await in_thread(_look_around, run.workspace)
         for text in notes:
             run.add_system_context(text)
         began = _day(run.state.events[0].at)
-        run.add_system_context("\n".join([*_place(run, began), *await _git_state(run, top)]))
+        run.add_system_context("\n".join([*_place(run, began), *await _git_state(run, repository)]))
         await _announce_new_day(run, began)
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
@@ -91,22 +88,20 @@ async def _announce_new_day(run: Run, began: str) -> None:
             await run.emit(Feedback(news, _DATE_SOURCE))
 
 
-async def _git_state(run: Run, top: Path | None) -> list[str]:
+async def _git_state(run: Run, repository: Repository | None) -> list[str]:
     if seen := run.state.all(GitSeen):
         return [seen[0].text]
-    if top is None or run.state.history:
+    if repository is None or run.state.history:
         return []
-    root = "" if top == run.workspace else f", repository root {top}"
+    root = "" if repository.top == str(run.workspace) else f", repository root {repository.top}"
     changes = await _changes(run.workspace) if "bash" in run.tools else ""
-    text = mask(f"Git, when this session began: {_git.branch(top)}{root}{changes}")
+    text = mask(f"Git, when this session began: {_git.branch(repository)}{root}{changes}")
     await run.emit(GitSeen(text))
     return [text]
 
 
 async def _changes(workspace: Path) -> str:
     """In the sandbox, because a repository's settings can make `git status` run programs."""
-    from gofer import _sandbox
-
     command = ["git", "--no-optional-locks", "-c", "color.status=false", "status", "--short", "."]
     try:
         finished = await _sandbox.run(command, workspace, read_only=True, timeout=3)
@@ -121,22 +116,23 @@ async def _changes(workspace: Path) -> str:
     return "\n".join([", with these uncommitted changes:", *lines[:_MOST_CHANGES], *more])
 
 
-def _look_around(workspace: Path) -> tuple[Path | None, list[str]]:
-    """The repository's root, and the notes from there down. The nearest get their room first."""
-    top = _git.top_folder(workspace)
+def _look_around(workspace: Path) -> tuple[Repository | None, list[str]]:
+    """The repository, and the notes from its root down. The nearest get their room first."""
+    repository = find(workspace)
+    top = Path(repository.top) if repository else workspace
     notes, room = list[str](), MAX_NOTES
     for folder in (workspace, *workspace.parents):
         inside = entries(folder)
         for path in filter(None, map(inside.get, ("agents.md", "claude.md"))):
-            if text := _read_notes(path, top or workspace):
+            if text := _read_notes(path, top):
                 name = os.path.relpath(path, workspace)
                 rest = "\n[The rest of this file is cut.]" if len(text) > room else ""
                 notes.insert(0, f"The project's instructions in {name}:\n\n{text[:room]}{rest}")
                 room = max(room - len(text), 0)
                 break
-        if folder == (top or workspace):
+        if folder == top:
             break
-    return top, notes
+    return repository, notes
 
 
 def _read_notes(path: str, root: Path) -> str:

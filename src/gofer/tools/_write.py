@@ -11,7 +11,6 @@ from gofer import Context, Denied, GoferError
 from gofer._secrets import MASK, mask
 from gofer._util.atomic import write_atomically
 from gofer.errors import InvalidValue
-from gofer.events import CallWaiting
 from gofer.extensions._confined import ConfinedTool
 from gofer.tools import _file_text as files
 from gofer.tools._common import FLAG, TEXT, arguments, cut
@@ -69,7 +68,7 @@ class FileChange(ConfinedTool):
                 raise Denied(f"{reason} Changing it needs the user's approval.")
             data, message = self.change(input, old := self.load(real))
             if data != old and self.reaches_whole_file(input):
-                _refuse_if_changed(path, old, _approved_preview(context))
+                _refuse_if_changed(path, old, context.approved_preview)
             write_atomically(real, data)
         return message
 
@@ -160,11 +159,6 @@ def _valid(text: str) -> str:
 def _heading(path: str, old: bytes) -> str:
     """A diff's first line. Its checksum says which content the diff was made from."""
     return f"--- {path}\t{zlib.crc32(old):08x}\n"
-
-
-def _approved_preview(context: Context) -> str:
-    waits = context.run.state.all(CallWaiting) if context.run and context.approved else []
-    return next((q.preview for w in waits[::-1] for q in w.pending if q.id == context.call_id), "")
 
 
 def _refuse_if_changed(path: str, old: bytes, approved: str) -> None:
