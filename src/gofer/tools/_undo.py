@@ -12,12 +12,13 @@ from typing import Any
 from gofer import Event, GoferError, Session
 from gofer import events as ev
 from gofer._core.state import last_start
+from gofer._core.store_cleanup import undo_file
 from gofer._sandbox import repository
 from gofer._util.atomic import write_atomically
 from gofer._util.threads import in_thread
 from gofer.errors import UsageError
 from gofer.tools import _git
-from gofer.tools._snapshots import ABSENT, FOLDER, NOT_KEPT, database, file_of, look
+from gofer.tools._snapshots import ABSENT, FOLDER, NOT_KEPT, database, look
 
 
 @dataclass
@@ -67,11 +68,11 @@ async def undo(session: Session[Any], *, force: bool = False, keep: bool = False
             report.left.append(f"{_shown(path)} has changed since")
         report.left += await in_thread(_git_moves, events, message.seq)
         await session.rewind(message.seq - 1)  # first, as it refuses a session that is running
-        if file_of(session.id).exists():
+        if undo_file(session.id).exists():
             await in_thread(_restore, session.id, turn, changes, report)
     except (sqlite3.Error, OSError) as error:
         raise GoferError(
-            f"Cannot use {file_of(session.id)}: {error}. Delete it to undo the conversation alone."
+            f"Cannot use {undo_file(session.id)}: {error}. Delete it to undo the conversation alone."
         ) from None
     return report
 
@@ -103,7 +104,7 @@ def _git_moves(events: Sequence[Event], start: int) -> list[str]:
 
 def _changes(session: str, turn: tuple[float, int], report: Report) -> dict[str, _Change]:
     changes: dict[str, _Change] = {}
-    if not file_of(session).exists():
+    if not undo_file(session).exists():
         return changes
     with database(session) as db:
         query = "SELECT rowid, path, before, after, note FROM changes WHERE born = ? AND seq >= ?"
