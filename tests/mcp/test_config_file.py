@@ -13,7 +13,7 @@ needs.module("mcp")
 
 def servers(**entries):
     write(".mcp.json", json.dumps({"mcpServers": entries}))
-    return [server._address for server in configured_servers()]
+    return [server._link.address for server in configured_servers()]
 
 
 def test_a_whole_number_is_text_and_null_is_left_out():

@@ -196,11 +196,11 @@ async def test_gofer_serves_its_agents_and_tools_to_an_mcp_client(start):
 async def test_a_call_that_passes_the_servers_timeout_fails_and_the_server_starts_anew(start):
     server = start()
     first = await use(server, "flaky_pid")
-    usual = server._address  # the same limit holds for starting, which a busy machine would miss
-    server._address = structs.replace(usual, timeout=0.2)
+    usual = server._link.address  # the same limit holds for starting, which a busy machine would miss
+    server._link.address = structs.replace(usual, timeout=0.2)
     told = await use(server, "flaky_hang")
     assert "no answer in" in told and "may have taken effect" in told
-    server._address = usual
+    server._link.address = usual
     assert await use(server, "flaky_pid") != first
     await until(lambda: not alive(first))
 
@@ -217,6 +217,6 @@ def test_an_editors_file_with_comments_loads_and_one_bad_entry_costs_only_itself
           },
         }"""
     )
-    web, local = (server._address for server in configured_servers())
+    web, local = (server._link.address for server in configured_servers())
     assert (web.url, local.command, local.env) == ("http://127.0.0.1:1//a,]", "a", {"PORT": "80"})
     assert '"bad"' in caplog.text

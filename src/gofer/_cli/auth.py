@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gofer import credentials
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
 from gofer._config.settings import settings
+from gofer._project.registry import mcp_servers
 from gofer._project.trust import enter
 from gofer._util import textfile
 from gofer._util.hints import did_you_mean
@@ -18,8 +20,11 @@ from gofer._util.terminal import plain
 from gofer.credentials._chain import locate, place_of
 from gofer.credentials._config import checked_name, config
 from gofer.credentials._current_user import acting
-from gofer.credentials._vaults import Grant, kept_by_users, owners_file
+from gofer.credentials._vaults import Grant, kept_by_users, login_name, owners_file
 from gofer.errors import GoferError, UsageError
+
+if TYPE_CHECKING:
+    from gofer.mcp import Server
 
 T = TypeVar("T")
 _OTHERS = {
@@ -37,7 +42,7 @@ user_option = click.option("--user", help="Act on this user's secrets in the sto
 
 @click.group()
 def auth() -> None:
-    """Log in to providers, services and channels."""
+    """Log in to providers, services, channels and MCP servers."""
 
 
 @auth.command(context_settings={"allow_extra_args": True})
@@ -50,10 +55,15 @@ def auth() -> None:
 def login(
     name: str, device: bool, paste: bool, user: str | None, store: str | None, trust: bool
 ) -> None:
-    """Save the secret of NAME (anthropic, github, telegram, my_token …), typed or piped in."""
+    """Save the secret of NAME (anthropic, github, telegram, my_token …), typed or piped in.
+
+    If NAME is an MCP server of the settings, log in to it in the browser.
+    """
     enter(trust)
     if click.get_current_context().args:
         raise UsageError("A secret on the command line stays in the shell's history. Pipe it in.")
+    if not (paste or device) and (server := _mcp_server(name)):
+        return _run(partial(_mcp_login, server), user, store)
     name = _credential(name)
     app = None if paste else config().oauth.get(name)
     secret = None if app or device else _read_secret(name)
@@ -82,6 +92,12 @@ def login(
 def logout(name: str, user: str | None, store: str | None, trust: bool) -> None:
     """Forget the saved secret of NAME. It stays valid until you revoke it with its issuer."""
     enter(trust)
+    if server := _mcp_server(name):
+        had_login = _run(server.logout, user, store)
+        click.echo(
+            plain(f"Logged out of {name}." if had_login else f"No login to {name} is saved.")
+        )
+        return
     name = _credential(name)
 
     async def work() -> None:
@@ -105,6 +121,9 @@ def status(
     enter(trust)
     saved = [key for key in owners_file().entries() if not key.endswith("?")]
     every = {*_known().values(), *saved, *config().oauth, *config().per_user}
+
+    if name and (server := _mcp_server(name)):
+        name = login_name(server.name)
 
     async def work() -> list[dict[str, Any]]:
         if who := acting.get():
@@ -143,6 +162,24 @@ def _run(work: Callable[[], Awaitable[T]], user: str | None, url: str | None) ->
     return asyncio.run(main())
 
 
+def _mcp_server(name: str) -> "Server | None":
+    """The server of this name, unless it gets its secrets some other way than by a login."""
+    servers: dict[str, Server] = {key.lower(): server for key, server in mcp_servers().items()}
+    server = servers.get(name.lower())
+    if server and not server._link.address.takes_login:
+        # "github" may well be both such a server and the credential that it is given.
+        return None if name.lower() in _known() else server
+    return server
+
+
+async def _mcp_login(server: "Server") -> None:
+    try:
+        await server.login()
+        click.echo(plain(f"Logged in to {server.name}. It has {len(await server.tools())} tools."))
+    finally:
+        await server.close()
+
+
 def _known() -> dict[str, str]:
     from gofer.providers._vendors import VENDORS, Vendor, credential_of
 
@@ -157,7 +194,7 @@ def _known() -> dict[str, str]:
 def _credential(name: str) -> str:
     name, known = checked_name(name), _known()
     if name not in known and "_" not in name and name not in owners_file().entries():
-        hint = did_you_mean(name, known)
+        hint = did_you_mean(name, [*known, *mcp_servers()])
         raise UsageError(f"Unknown name. {hint} Or give a credential's full name: stripe_api_key.")
     return known.get(name, name)
 

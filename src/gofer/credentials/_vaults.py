@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Set
@@ -17,14 +18,16 @@ from gofer._config.settings import home
 from gofer._secrets import remember
 from gofer._util import textfile
 from gofer._util.atomic import write_atomically
+from gofer._util.records import Records
 from gofer._util.threads import in_thread
 from gofer.credentials._config import Style, plain_name
 from gofer.credentials._current_user import acting
-from gofer.errors import StoreError, UsageError
+from gofer.errors import UsageError
 
 if TYPE_CHECKING:
     from gofer._core.store import Store
 
+_LOGIN_SUFFIX = "_login"  # of a credential that holds a whole login, and changes at each refresh
 _RECHECK = 2.0  # seconds until the first user's token that another process saved is noticed
 
 
@@ -97,9 +100,9 @@ class File:
                 "Mend it, or delete it and run gofer auth login again."
             ) from None
         entries = {plain_name(k): v.strip() if isinstance(v, str) else v for k, v in found.items()}
-        for entry in entries.values():  # a tool could show the whole file
+        for name, entry in entries.items():  # a tool could show the whole file
             if isinstance(entry, str):
-                remember(entry)
+                remember(entry, lasting=not name.endswith(_LOGIN_SUFFIX))
             elif isinstance(entry, Grant):
                 remember(entry.access_token, lasting=False)
                 remember(entry.refresh_token or "", lasting=False)
@@ -143,22 +146,17 @@ class StoreVault:
 
     def __init__(self, user: str, store: "Store") -> None:
         self._store = store
+        self._records: Records[Entry] = Records(store, "credentials", Entry)
         self._user = user
 
     async def get(self, name: str) -> Entry | None:
-        data = await self._store.record("credentials", self._key(name))
-        try:
-            entry: Entry | None = msgspec.json.decode(data or b"null", type=Entry | None)
-        except msgspec.DecodeError:
-            raise StoreError(f"The stored {name} of {self._user} is damaged.") from None
-        return entry
+        return await self._records.get(self._key(name))
 
     async def swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
         if isinstance(new, str | Grant):
             await self._store.swap("credential-names", name, None, b"per user")
             _kept_in(self._store).names.add(name)
-        before, after = (None if e is None else msgspec.json.encode(e) for e in (old, new))
-        return await self._store.swap("credentials", self._key(name), before, after)
+        return await self._records.swap(self._key(name), old, new)
 
     def _key(self, name: str) -> str:
         return f"{name} {self._user!a}"
@@ -200,6 +198,11 @@ def owners_file() -> File:
 @cache  # building the path would cost more than the rest of a look-up
 def _file(place: object) -> File:
     return File(str(home() / "credentials"))
+
+
+def login_name(server: str) -> str:
+    """The credential that holds the login to an MCP server."""
+    return f"mcp_{re.sub(r'[^a-z0-9]', '_', server.lower())[:50]}{_LOGIN_SUFFIX}"
 
 
 def current_vault() -> Vault:

@@ -1,5 +1,6 @@
 """The Model Context Protocol: use servers' tools, and offer agents and tools to clients."""
 
-from gofer.mcp._tools import Server
+from gofer.mcp._client import Server, prompts
+from gofer.mcp._prompts import Prompt
 
-__all__ = ["Server"]
+__all__ = ["Prompt", "Server", "prompts"]

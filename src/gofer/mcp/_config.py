@@ -5,17 +5,19 @@ import re
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
+from msgspec import to_builtins
 
 from gofer._config.settings import check, project_root, settings
 from gofer._util.textfile import entries, read_prose, shown, warn
 from gofer.errors import UsageError
-from gofer.mcp._connection import ServerAddress
-from gofer.mcp._tools import Server
+from gofer.mcp._address import OAuthOptions, ServerAddress, with_folders
+from gofer.mcp._client import Server
 
 _TABLES = ("mcpservers", "mcp_servers", "servers")
 # Editors allow comments and a last comma in this file. Strings are matched so that they stay.
 _EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)|,(?=(?:\s|//.*+)*+[]}])')
+_OAUTH_KEYS = {name.replace("_", ""): name for name in OAuthOptions.__struct_fields__}
+_OAUTH_KEYS["callbackport"] = "port"
 _servers: dict[str, Server] = {}  # agents share one process for each server
 
 
@@ -27,8 +29,8 @@ def configured_servers() -> list[Server]:
         addresses[name] = check(table, ServerAddress, f"[mcp.{name}]")
     found = []
     for name, address in addresses.items():
-        values = structs.asdict(address)
-        values["cwd"] = str((root or Path.cwd()) / Path(address.cwd or ".").expanduser())
+        values = to_builtins(address)
+        values["cwd"] = str((root or Path.cwd()) / with_folders(address.cwd or "."))
         key = repr((name, values))
         try:
             found.append(_servers.get(key) or _servers.setdefault(key, Server(name, **values)))
@@ -71,8 +73,15 @@ def _address(given: Any, where: str) -> ServerAddress | None:
     )
     if disabled or enabled is False:
         return None
-    if entry.get("type") == "sse":
-        raise UsageError(f"{where} uses the old SSE transport. Give its HTTP url.")
+    kind = str(entry.get("type") or entry.get("transport")).lower()
+    entry["transport"] = "sse" if kind == "sse" else "auto"
+    entry["url"] = entry.get("url") or entry.get("serverurl") or entry.get("httpurl")
+    oauth = entry["oauth"] if isinstance(entry.get("oauth"), dict) else {}
+    entry["oauth"] = {
+        _OAUTH_KEYS[plain]: value.split() if plain == "scopes" and type(value) is str else value
+        for key, value in oauth.items()
+        if (plain := key.lower().replace("_", "")) in _OAUTH_KEYS
+    }
     entry.pop("timeout", None)  # seconds in some products, milliseconds in others
     known = {
         key: entry[key] for key in ServerAddress.__struct_fields__ if entry.get(key) is not None

@@ -1,157 +1,112 @@
-"""An MCP server's tools as ordinary tools."""
+"""An MCP server's tools and resources as ordinary tools."""
 
-import asyncio
-import base64
-import importlib.util
-import logging
 import re
-from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from gofer import Context, Extension, GoferError, Media, Reply, Request, Run, Tool, ToolResult
-from gofer._config.settings import check
-from gofer._secrets import mask
-from gofer._util.hints import missing_extra
-from gofer._util.terminal import plain
-from gofer._util.threads import spawn
+from gofer import Context, Tool, ToolResult
 from gofer.errors import UsageError
-from gofer.mcp import _search
-from gofer.mcp._connection import Connection, ServerAddress
+from gofer.mcp._connection import all_pages
+from gofer.mcp._content import content_parts
+from gofer.schema import Shape
 
 if TYPE_CHECKING:
     import mcp
 
-logger = logging.getLogger("gofer")
+    from gofer.mcp._link import Link
 
 
-class Server(Extension):
-    """List it under an agent's `tools`. Give a `command` to start, or a `url`.
+def prefix_of(server: str) -> str:
+    """What the names of a server's tools begin with."""
+    return re.sub(r"[^\w-]", "_", server) + "_"
 
-    It connects at the first run and stays connected. `${NAME}` in a value is a credential or an
-    environment variable.
-    """
 
-    order = -500  # tools are hidden before anything counts the request's size
+async def list_tools(server: "Link", client: "mcp.Client") -> list[Tool]:
+    """The server's tools, and two more if it has resources."""
+    from mcp import MCPError
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        command: str = "",
-        args: Sequence[str] = (),
-        env: Mapping[str, str] | None = None,
-        cwd: str | None = None,
-        url: str = "",
-        headers: Mapping[str, str] | None = None,
-        timeout: float = 60.0,
-    ) -> None:
-        if bool(command) == bool(url):
-            raise UsageError(f'The MCP server "{name}" needs either a command or a url.')
-        if importlib.util.find_spec("mcp") is None:
-            raise UsageError(missing_extra("mcp", f'The MCP server "{name}"'))
-        self.name = name
-        given = {"command": command, "args": args, "cwd": cwd, "url": url, "timeout": timeout}
-        tables = {"env": dict(env or {}), "headers": dict(headers or {})}
-        self._address = check(given | tables, ServerAddress, f'The MCP server "{name}"')
-        self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
-        self._tools: tuple[Connection | None, list[Tool]] = None, []
-
-    async def tools(self) -> list[Tool]:
-        """Connect if need be, and give the server's tools, each named SERVER_TOOL."""
-        connection = self._connect()
+    specs = await all_pages(client.list_tools, lambda page: page.tools)
+    tools: list[Tool] = [RemoteTool(server, spec) for spec in specs]
+    if client.server_capabilities.resources:
         try:
-            await connection.ready()
-        except GoferError as error:
-            raise GoferError(f'The MCP server "{self.name}" did not start: {error}') from None
-        if self._tools[0] is not connection:
-            self._tools = connection, [_RemoteTool(self, spec) for spec in connection.tools]
-        return self._tools[1]
-
-    async def close(self) -> None:
-        """Stop the server. The end of the event loop or of the process does so too."""
-        if connection := self._connections.pop(asyncio.get_running_loop(), None):
-            await connection.close()
-
-    async def start(self, run: Run) -> None:
-        if Server in run.data:
-            return
-        servers = run.data[Server] = [e for e in run.extensions if isinstance(e, Server)]
-        found = await asyncio.gather(*(s.tools() for s in servers), return_exceptions=True)
-        tools: list[Tool] = []
-        for server, outcome in zip(servers, found, strict=True):
-            if isinstance(outcome, BaseException):
-                logger.warning("%s", plain(mask(str(outcome))))  # it quotes the server
-                run.add_system_context(f'The tools of "{server.name}" are not available now.')
-            else:
-                tools += [tool for tool in outcome if tool.name not in run.tools]
-        run.add_tools(*tools)
-        _search.offer(run, tools)
-
-    async def around_model(self, run: Run, request: Request, proceed: Any) -> Reply:
-        first = run.data[Server][0] is self
-        reply: Reply = await proceed(_search.narrow(run, request) if first else request)
-        return reply
-
-    def _connect(self) -> Connection:
-        loop = asyncio.get_running_loop()
-        if loop not in self._connections or not self._connections[loop].usable:
-            self._connections = {key: c for key, c in self._connections.items() if c.usable}
-            self._connections[loop] = Connection(self._address)
-        return self._connections[loop]
-
-    async def _call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        connection = self._connect()
-        try:
-            client = await connection.ready()
-            async with asyncio.timeout(self._address.timeout):
-                return _result(await client.call_tool(name, arguments))
-        except Exception as error:
-            if _is_refusal(error):
-                return ToolResult.failure(str(error))
-            if self._connections.get(connection.loop) is connection:
-                del self._connections[connection.loop]
-            spawn(connection.close())
-            return ToolResult.failure(
-                f'The MCP server "{self.name}" failed: {connection.describe(error)} The call may '
-                "have taken effect. The server starts anew on the next call."
+            # Many servers declare resources and have none.
+            has_some = bool(
+                (await client.list_resources()).resources
+                or (await client.list_resource_templates()).resource_templates
             )
+        except (MCPError, ValueError):
+            has_some = False
+        if has_some:
+            tools += [_ListResources(server), _ReadResource(server)]
+    by_name: dict[str, Tool] = {}
+    for tool in tools:
+        by_name.setdefault(tool.name, tool)
+    return list(by_name.values())
 
 
-class _RemoteTool(Tool):
-    def __init__(self, server: Server, spec: "mcp.types.Tool") -> None:
+class RemoteTool(Tool):
+    resumable = True  # after a wait, it goes on with the request that is under way
+
+    def __init__(self, server: "Link", spec: "mcp.types.Tool") -> None:
         self._server, self._remote_name = server, spec.name
-        prefix = re.sub(r"[^\w-]", "_", server.name) + "_"
+        prefix = prefix_of(server.name)
         self.name = spec.name if spec.name.startswith(prefix) else prefix + spec.name
-        self.description = spec.description or spec.title or ""
+        self.description = spec.description or ""
         self.input_schema = spec.input_schema
         if hints := spec.annotations:
             repeatable = "idempotent" if hints.idempotent_hint else "once"
             self.effect = "read" if hints.read_only_hint else repeatable  # type: ignore[assignment]
 
+    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Where the schema itself is wrong, the server is left to judge the arguments."""
+        return super().parse(arguments) if self._schema_compiles else arguments
+
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
-        return await self._server._call(self._remote_name, input)
+        return await self._server.call(self, self._remote_name, input, context)
+
+    @cached_property
+    def _schema_compiles(self) -> bool:
+        try:
+            Shape(self.input_schema).check()
+        except UsageError:
+            return False
+        return True
 
 
-def _is_refusal(error: Exception) -> bool:
-    """Whether a healthy server answered with an error."""
-    from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+class _ListResources(Tool):
+    effect = "read"
 
-    broken = isinstance(error, ConnectionClosedError | SessionNotFoundError)
-    return isinstance(error, MCPError) and not broken
+    def __init__(self, server: "Link") -> None:
+        self._server = server
+        self.name = f"{prefix_of(server.name)}list_resources"
+        self.description = f'List the documents and data that "{server.name}" has, with their URIs.'
+
+    async def execute(self, input: dict[str, Any], context: Context) -> str:
+        return await self._server.request(self._list)
+
+    async def _list(self, client: "mcp.Client") -> str:
+        fixed = await all_pages(client.list_resources, lambda page: page.resources)
+        templates = await all_pages(client.list_resource_templates, lambda p: p.resource_templates)
+        found = [(item.uri, item) for item in fixed] + [(t.uri_template, t) for t in templates]
+        lines = (f"{uri} {item.name} {item.description or ''}".strip() for uri, item in found)
+        return "\n".join(lines) or "There are no resources."
 
 
-def _result(result: "mcp.types.CallToolResult") -> ToolResult:
-    texts, media = [], []
-    for block in result.content:
-        item = getattr(block, "resource", block)
-        kind = getattr(item, "mime_type", None) or ""
-        data = getattr(item, "data", None) or getattr(item, "blob", None)
-        if hasattr(item, "text"):
-            texts.append(item.text)
-        elif data and (kind.startswith("image/") or kind == "application/pdf"):
-            media.append(Media(kind, base64.b64decode(data)))
-        else:
-            texts.append(f"[{getattr(item, 'uri', None) or kind}]")
-    if result.is_error:
-        return ToolResult.failure("\n".join(texts))
-    return ToolResult.success("\n".join(texts) or result.structured_content, *media)
+class _ReadResource(Tool):
+    effect = "read"
+    input_schema = {
+        "type": "object",
+        "properties": {"uri": {"type": "string", "description": "With any {parts} filled in."}},
+        "required": ["uri"],
+    }
+
+    def __init__(self, server: "Link") -> None:
+        self._server = server
+        self.name = f"{prefix_of(server.name)}read_resource"
+        self.description = f'Read a resource of "{server.name}".'
+
+    async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
+        result = await self._server.request(lambda client: client.read_resource(input["uri"]))
+        parts = content_parts(result.contents)
+        text = "\n".join(part for part in parts if isinstance(part, str))
+        return ToolResult.success(text, *(part for part in parts if not isinstance(part, str)))
