@@ -4,7 +4,7 @@ import os
 import sys
 
 import anyio
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 
 server = MCPServer("flaky")
 wire = os.dup(1)
@@ -34,6 +34,13 @@ async def hang() -> str:
 async def junk() -> str:
     os.write(wire, b"not json \xff\n{\n")
     return "after the junk"
+
+
+@server.tool()
+async def grow(context: Context) -> str:
+    server.add_tool(lambda: "new", name="grown")
+    await context.notify_tools_changed()
+    return "grew"
 
 
 for number in range(int(sys.argv[1]) if sys.argv[1:] else 0):

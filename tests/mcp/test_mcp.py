@@ -1,7 +1,5 @@
-import asyncio
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,37 +9,16 @@ from msgspec import structs
 
 from gofer import Agent, GoferError, Session, configure
 from gofer.errors import UsageError
-from gofer.mcp import Server
+from gofer.mcp import prompts
 from gofer.mcp._config import configured_servers
+from gofer.messages import Reply, ToolCall
 from gofer.testing import ScriptedModel, call
+from tests.mcp.helpers import FLAKY, echo, everything, use
 from tests.support import needs
 from tests.support.command import GOFER
 from tests.support.tools import until
 
 needs.module("mcp")
-FLAKY = str(Path(__file__).with_name("flaky_server.py"))
-
-
-def echo(request):
-    return request.messages[-1].text
-
-
-@pytest.fixture
-async def start():
-    servers = []
-
-    def start(name="flaky", **options):
-        servers.append(Server(name, **(options or {"command": sys.executable, "args": [FLAKY]})))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        await server.close()
-
-
-async def use(server, name, /, **arguments):
-    model = ScriptedModel(call(name, **arguments), echo)
-    return (await Agent(model, tools=[server]).run("Go")).text
 
 
 def alive(pid):
@@ -73,27 +50,37 @@ async def test_a_real_servers_changes_meet_the_policy(start, tmp_path):
 
 
 async def test_a_real_server_over_http_gives_text_and_images(start):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    # The server has no setting for its address, so Node is told to listen on loopback alone.
-    Path("loopback.cjs").write_text(
-        "const s = require('net').Server.prototype, listen = s.listen;"
-        "s.listen = function (port, ...r) { return listen.call(this, port, '127.0.0.1', ...r) }"
-    )
-    env = {"PATH": os.environ["PATH"], "PORT": str(port), "NODE_OPTIONS": "-r ./loopback.cjs"}
-    command = [needs.program("mcp-server-everything"), "streamableHttp"]
-    process = await asyncio.create_subprocess_exec(*command, env=env, stderr=subprocess.PIPE)
-    try:
-        while b"listening" not in (line := await process.stderr.readline()):
-            assert line
-        server = start("all", url=f"http://127.0.0.1:{port}/mcp")
+    async with everything("streamableHttp") as url:
+        server = start("all", url=f"{url}/mcp")
         assert "hello" in await use(server, "all_echo", message="hello")
         model = ScriptedModel(call("all_get-tiny-image"), "Seen")
         await Agent(model, tools=[server]).run("Go")
         assert model.requests[1].messages[-1].parts[0].media[0].data.startswith(b"\x89PNG")
-    finally:
-        process.kill()
-        await process.wait()
+
+
+@pytest.mark.parametrize("transport", ["auto", "sse"])
+async def test_a_real_server_on_the_old_transport_works(start, transport):
+    async with everything("sse") as url:
+        server = start("all", url=f"{url}/sse", transport=transport)
+        assert "hello" in await use(server, "all_echo", message="hello")
+
+
+async def test_a_real_server_has_instructions_resources_and_prompts(start):
+    server = start("all", command=needs.program("mcp-server-everything"))
+    listed = await use(server, "all_list_resources")
+    assert "demo://resource/dynamic/text/{resourceId}" in listed
+    assert "Resource 7" in await use(
+        server, "all_read_resource", uri="demo://resource/dynamic/blob/7"
+    )
+    assert "not found" in await use(server, "all_read_resource", uri="demo://nothing")
+    agent = Agent(model := ScriptedModel(echo), tools=[[server]])
+    prompt = {prompt.name: prompt for prompt in await prompts(agent)}["all:args-prompt"]
+    assert prompt.usage == "CITY [STATE]"
+    for typed in ('"Coeur d\'Alene" North Idaho', 'STATE="North Idaho" Coeur d\'Alene'):
+        assert "Coeur d'Alene, North Idaho" in (await agent.run(await prompt.render(typed))).text
+    assert 'The MCP server "all" says' in model.requests[0].system
+    with pytest.raises(UsageError, match=r"CITY is missing. Usage: /all:args-prompt CITY \[STATE"):
+        await prompt.render("")
 
 
 async def test_a_server_inherits_only_what_is_named_for_it(start, monkeypatch):
@@ -138,10 +125,20 @@ async def test_a_server_that_does_not_start_says_why_and_stops_no_run(start, cap
 
 async def test_many_tools_are_found_through_a_search(start):
     server = start(command=sys.executable, args=[FLAKY, "100"])
-    model = ScriptedModel(call("find_tools", query="list variables"), call("flaky_variables"), echo)
-    assert "PATH" in (await Agent(model, tools=[server]).run("Go")).text
-    shown = [[spec.name for spec in request.tools] for request in model.requests]
-    assert shown[:2] == [["find_tools"], ["find_tools", "flaky_variables"]]
+    arguments = {"name": "flaky_variables", "arguments": {}}
+    indirect = Reply.of(ToolCall("c1", "call_tool", arguments))
+    model = ScriptedModel(call("find_tools", query="list variables"), indirect, echo)
+    session = Session(Agent(model, tools=[server], approval="ask_before_changes"))
+    [question] = (await session.run("Go")).pending
+    assert question.name == "flaky_variables"  # the policy sees the tool itself
+    await session.approve(question.id)
+    assert "PATH" in (await session.resume()).text
+    assert "flaky_variables: \nArguments: {" in model.requests[1].messages[-1].text
+    first, _, last = model.requests
+    assert {"find_tools", "call_tool"} <= {spec.name for spec in first.tools}
+    assert not [spec for spec in first.tools if spec.name.startswith("flaky")]
+    assert [spec.name for spec in last.tools] == [spec.name for spec in first.tools]
+    assert last.messages[-2].parts == indirect.message.parts  # as the model wrote it
 
 
 def test_a_blocking_program_exits_cleanly_and_leaves_no_server():
@@ -196,7 +193,9 @@ async def test_gofer_serves_its_agents_and_tools_to_an_mcp_client(start):
 async def test_a_call_that_passes_the_servers_timeout_fails_and_the_server_starts_anew(start):
     server = start()
     first = await use(server, "flaky_pid")
-    usual = server._link.address  # the same limit holds for starting, which a busy machine would miss
+    usual = (
+        server._link.address
+    )  # the same limit holds for starting, which a busy machine would miss
     server._link.address = structs.replace(usual, timeout=0.2)
     told = await use(server, "flaky_hang")
     assert "no answer in" in told and "may have taken effect" in told

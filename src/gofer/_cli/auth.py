@@ -18,7 +18,7 @@ from gofer._util import textfile
 from gofer._util.hints import did_you_mean
 from gofer._util.terminal import plain
 from gofer.credentials._chain import locate, place_of
-from gofer.credentials._config import checked_name, config
+from gofer.credentials._config import checked_name, config, plain_name
 from gofer.credentials._current_user import acting
 from gofer.credentials._vaults import Grant, kept_by_users, login_name, owners_file
 from gofer.errors import GoferError, UsageError
@@ -62,11 +62,16 @@ def login(
     enter(trust)
     if click.get_current_context().args:
         raise UsageError("A secret on the command line stays in the shell's history. Pipe it in.")
+    piped = ""
     if not (paste or device) and (server := _mcp_server(name)):
-        return _run(partial(_mcp_login, server), user, store)
+        # "notion" may be a service too, whose token is what is piped in.
+        piped = _read_secret(name) if _is_credential(name) and not sys.stdin.isatty() else ""
+        if not piped.strip():
+            _run(partial(_mcp_login, server), user, store)
+            return
     name = _credential(name)
-    app = None if paste else config().oauth.get(name)
-    secret = None if app or device else _read_secret(name)
+    app = None if paste or piped else config().oauth.get(name)
+    secret = None if app or device else piped or _read_secret(name)
 
     async def work() -> None:
         if secret is not None:
@@ -122,10 +127,10 @@ def status(
     saved = [key for key in owners_file().entries() if not key.endswith("?")]
     every = {*_known().values(), *saved, *config().oauth, *config().per_user}
 
-    if name and (server := _mcp_server(name)):
-        name = login_name(server.name)
-
     async def work() -> list[dict[str, Any]]:
+        if name and _mcp_server(name):
+            if await locate(login_name(name)) or not _is_credential(name):
+                return [await _row(login_name(name))]
         if who := acting.get():
             every.update(await kept_by_users(who.store))
         return [await _row(key) for key in ([_credential(name)] if name else sorted(every))]
@@ -164,12 +169,21 @@ def _run(work: Callable[[], Awaitable[T]], user: str | None, url: str | None) ->
 
 def _mcp_server(name: str) -> "Server | None":
     """The server of this name, unless it gets its secrets some other way than by a login."""
-    servers: dict[str, Server] = {key.lower(): server for key, server in mcp_servers().items()}
+    try:
+        servers: dict[str, Server] = {key.lower(): item for key, item in mcp_servers().items()}
+    except UsageError:
+        if _is_credential(name):  # a flaw in the servers' settings is not this login's concern
+            return None
+        raise
     server = servers.get(name.lower())
-    if server and not server._link.address.takes_login:
-        # "github" may well be both such a server and the credential that it is given.
-        return None if name.lower() in _known() else server
+    if server and not server._link.address.takes_login and _is_credential(name):
+        return None  # "github" may well be both a server and the token that it is given
     return server
+
+
+def _is_credential(name: str) -> bool:
+    name = plain_name(name)
+    return name in _known() or name.endswith(("_token", "_key", "_secret"))
 
 
 async def _mcp_login(server: "Server") -> None:
@@ -194,7 +208,7 @@ def _known() -> dict[str, str]:
 def _credential(name: str) -> str:
     name, known = checked_name(name), _known()
     if name not in known and "_" not in name and name not in owners_file().entries():
-        hint = did_you_mean(name, [*known, *mcp_servers()])
+        hint = did_you_mean(name, known)
         raise UsageError(f"Unknown name. {hint} Or give a credential's full name: stripe_api_key.")
     return known.get(name, name)
 

@@ -60,6 +60,8 @@ class CallTool(Tool):
 class Indirection(Extension):
     """Lies next to the model, which sees `call_tool`. Rules, hooks and the log see the tool."""
 
+    order = 10_000
+
     def __init__(self, prefixes: tuple[str, ...]) -> None:
         self._prefixes = prefixes
         # Providers keep a message's encoded form on it, so each is translated once.
