@@ -24,8 +24,10 @@ async def use(server, name, /, **arguments):
 def loopback_only():
     """Variables for Node programs that have no setting for the address that they listen on."""
     Path("loopback.cjs").write_text(
-        "const s = require('net').Server.prototype, listen = s.listen;"
-        "s.listen = function (port, ...r) { return listen.call(this, port, '127.0.0.1', ...r) }"
+        # Not `listen`: given a host, it binds too late for those who read the port at once.
+        "const s = require('net').Server.prototype, bind = s._listen2;"
+        "s._listen2 = function (host, port, family, ...rest) {"
+        " return bind.call(this, '127.0.0.1', port, 4, ...rest) }"
     )
     return {"PATH": os.environ["PATH"], "NODE_OPTIONS": "-r ./loopback.cjs"}
 

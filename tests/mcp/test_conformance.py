@@ -75,7 +75,10 @@ async def test_scenario(scenario, start, browser):
         suite = await asyncio.create_subprocess_exec(
             *command, env=loopback_only(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
-        reader, writer = await asyncio.wait_for(arrived.get(), 60)
+        ended = asyncio.create_task(suite.communicate())
+        ended.add_done_callback(lambda _: arrived.put_nowait((None, None)))
+        reader, writer = await arrived.get()
+        assert reader, ended.result()[0].decode()
         try:
             url, given = json.loads(await reader.readline())
             oauth = {key: given[key] for key in ("client_id", "client_secret") if key in given}
@@ -86,6 +89,6 @@ async def test_scenario(scenario, start, browser):
             await server.close()
         finally:
             writer.close()
-            report = (await suite.communicate())[0].decode()
+            report = (await ended)[0].decode()
     assert suite.returncode == 0 and "0 failed, 0 warnings" in report, f"{told}\n{report}"
     assert ("gofer auth login" in told) == (scenario == "auth/scope-retry-limit"), told

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol, by which editors talk to agents."""

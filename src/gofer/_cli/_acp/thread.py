@@ -1,0 +1,200 @@
+"""One session in an editor: its turns, its mode, and its questions to the user."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import acp
+from acp import schema
+from pydantic import ValidationError
+
+from gofer import Agent, Event, GoferError, Pending, Result, Store
+from gofer._cli._acp.updates import Updates, message_of
+from gofer._cli._run_flags import Launch, open_session, record
+from gofer._util.threads import spawn
+from gofer.errors import InvalidValue, UsageError
+from gofer.extensions._approvals import MODES, mode_of
+from gofer.mcp import Prompt, Server, prompts
+from gofer.messages import Input
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+_REASONS: dict[str, StopReason] = {"refusal": "refusal", "length": "max_tokens"}
+_OPTIONS = [
+    schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
+    schema.PermissionOption(option_id="always", name="Always allow", kind="allow_always"),
+    schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
+]
+
+
+class Thread:
+    def __init__(
+        self,
+        editor: acp.Client,
+        has_forms: bool,
+        store: Store,
+        id: str | None,
+        launch: Launch,
+        servers: list[Server],
+    ) -> None:
+        self._editor, self._has_forms = editor, has_forms
+        self._launch, self._servers = launch, servers
+        self.session = open_session(launch, self._load(launch), store, id)
+        self._updates = Updates(editor, self.session.id, Path(launch.workspace or "."))
+        self._turn: asyncio.Task[StopReason] | None = None
+        self._commands: asyncio.Future[list[Prompt]] | None = None
+
+    @property
+    def modes(self) -> schema.SessionModeState:
+        modes = [schema.SessionMode(id=m, name=m.replace("_", " ").capitalize()) for m in MODES]
+        current = mode_of(self.session.agent.approval)
+        return schema.SessionModeState(current_mode_id=current, available_modes=modes)
+
+    async def set_mode(self, mode: str) -> None:
+        """A run under way keeps its mode until it next asks or ends."""
+        launch = self._launch.under(mode=mode_of(mode))
+        agent = self._load(launch)
+        if mode_of(agent.approval) != launch.mode:
+            raise UsageError(f"{agent.name} is defined as read-only, so its mode stays.")
+        self._launch = launch
+        self.session = open_session(launch, agent, self.session.store, self.session.id)
+        await record(self.session, launch)
+
+    def offer_commands(self) -> None:
+        """The servers' prompts follow once they have started."""
+
+        async def offer() -> list[Prompt]:
+            if found := await prompts(self.session.agent):
+                self._updates.commands(found)
+            return found
+
+        self._commands = spawn(offer())
+
+    async def replay(self, events: Sequence[Event]) -> None:
+        self._updates.replay(events)
+        for pending in await self.session.pending():
+            if pending.kind == "input":
+                self._ask_in_words(pending)
+        await self._updates.flush()
+
+    async def prompt(self, blocks: list[Any]) -> StopReason:
+        if self._turn:
+            raise UsageError("This session is still at work. Wait for it, or cancel it.")
+        self._turn = turn = asyncio.create_task(self._take_turn(message_of(blocks)))
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # the editor has left, and what waits for an answer can go on waiting
+            if await self.session.cancel():
+                await self.session.resume(retry=False, on_event=self._updates.show)
+            return "cancelled"
+        finally:
+            self._turn = None
+            await self._updates.flush()
+
+    def cancel(self) -> None:
+        if self._turn and not self._turn.cancelling():
+            self._turn.cancel()
+
+    async def close(self) -> None:
+        if turn := self._turn:
+            self.cancel()
+            await asyncio.wait([turn])
+        if self._commands:
+            self._commands.cancel()
+        await asyncio.gather(*(server.close() for server in self._servers))
+
+    def _load(self, launch: Launch) -> Agent[Any]:
+        agent = launch.load()
+        return agent.replace(tools=[*agent.tools, *self._servers]) if self._servers else agent
+
+    async def _take_turn(self, message: Input) -> StopReason:
+        await record(self.session, self._launch)
+        question = next((p for p in await self.session.pending() if p.kind == "input"), None)
+        if question and isinstance(message, str):
+            if not await self._take_answer(question, message):
+                return "end_turn"
+            result = await self._resume()
+        else:
+            result = await self.session.run(await self._expand(message), on_event=self._updates.show)
+        while result.status == "waiting" and result.pending:
+            await self._updates.flush()
+            pending = result.pending[0]
+            if pending.kind == "approval":
+                await self._ask_permission(pending)
+            elif not await self._ask_with_form(pending):
+                self._ask_in_words(pending)
+                return "end_turn"
+            result = await self._resume()
+        if result.status == "limit":
+            self._updates.say(f"\n\n{result.reason}")
+            return "max_turn_requests"
+        return "cancelled" if result.status == "cancelled" else _REASONS.get(result.reason, "end_turn")
+
+    async def _resume(self) -> Result[Any]:
+        return await self.session.resume(retry=False, on_event=self._updates.show)
+
+    async def _expand(self, message: Input) -> Input:
+        if isinstance(message, str) and message.startswith("/") and self._commands:
+            name, *rest = message.split(maxsplit=1)
+            for prompt in await asyncio.shield(self._commands):
+                if name == f"/{prompt.name}":
+                    return await prompt.render("".join(rest))
+        return message
+
+    async def _ask_permission(self, pending: Pending) -> None:
+        call = self._updates.for_permission(pending)
+        await self._updates.flush()
+        answer = await self._editor.request_permission(
+            session_id=self.session.id, tool_call=call, options=_OPTIONS
+        )
+        if not isinstance(answer.outcome, schema.AllowedOutcome):
+            raise asyncio.CancelledError  # the editor says so when the user stops the turn
+        if (choice := answer.outcome.option_id) in ("allow", "always"):
+            await self.session.approve(pending.id, always=choice == "always")
+        else:
+            await self.session.reject(pending.id)
+
+    async def _ask_with_form(self, pending: Pending) -> bool:
+        """False if the editor cannot show this question as a form, or its answer does not fit."""
+        wanted = pending.schema or {"type": "string"}
+        is_form = wanted.get("type") == "object"
+        form = wanted if is_form else {"properties": {"answer": wanted}, "required": ["answer"]}
+        with contextlib.suppress(ValidationError, acp.RequestError, GoferError):
+            if not self._has_forms:
+                return False
+            mode = schema.ElicitationFormSessionMode(
+                session_id=self.session.id,
+                requested_schema=schema.ElicitationSchema.model_validate(form | {"type": "object"}),
+            )
+            answer = await self._editor.create_elicitation(message=pending.question, mode=mode)
+            if isinstance(answer, schema.AcceptElicitationResponse):
+                value = answer.content or {} if is_form else (answer.content or {}).get("answer")
+                text = json.dumps(value) if pending.schema else str(value or "")
+                await self.session.answer(pending.id, text)
+            else:
+                await self.session.reject(pending.id)
+            return True
+        return False
+
+    def _ask_in_words(self, pending: Pending) -> None:
+        shape = f"\n\nAnswer with JSON that fits:\n```json\n{json.dumps(pending.schema)}\n```"
+        self._updates.say(
+            f"\n\n{pending.name} asks: {pending.question}{shape if pending.schema else ''}"
+            '\n\nYour next message is the answer. Send "skip" to give none.'
+        )
+
+    async def _take_answer(self, question: Pending, text: str) -> bool:
+        try:
+            if text.strip().lower() == "skip":
+                await self.session.reject(question.id)
+            else:
+                await self.session.answer(question.id, text)
+        except (InvalidValue, UsageError) as error:
+            self._updates.say(str(error))
+            self._ask_in_words(question)
+            return False
+        return True

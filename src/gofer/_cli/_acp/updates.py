@@ -1,0 +1,219 @@
+"""Translates a session's events into the editor's updates, and its prompts into messages."""
+
+import asyncio
+import base64
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import acp
+from acp import schema
+
+from gofer import Event, Media, Pending
+from gofer import events as ev
+from gofer._cli._trace import call_text
+from gofer._core.state import without_rewound
+from gofer._secrets import mask
+from gofer._util.textfile import read_text
+from gofer._util.threads import spawn
+from gofer.errors import UsageError
+from gofer.mcp import Prompt
+from gofer.messages import Input, Text, Thinking
+
+_KINDS = {
+    "read": "read",
+    "bash": "execute",
+    "todo": "think",
+    **dict.fromkeys(("write", "edit"), "edit"),
+    **dict.fromkeys(("ls", "glob", "grep", "web_search", "find_tools"), "search"),
+    "web_fetch": "fetch",
+}
+_PROGRESS = {"pending": "pending", "in_progress": "in_progress", "done": "completed"}
+_LIVE_OUTPUT = 4000  # characters at the end of a running tool's output
+
+
+class Updates:
+    """Events arrive in a callback that may not wait, so the updates go out through a queue."""
+
+    def __init__(self, editor: acp.Client, session_id: str, workspace: Path) -> None:
+        self._editor, self._session_id, self._workspace = editor, session_id, workspace
+        self._queue: deque[Any] = deque()
+        self._sender: asyncio.Future[None] | None = None
+        self._calls: dict[str, dict[str, Any]] = {}  # the arguments of each open call
+        self._output: dict[str, str] = {}
+        self._streamed = self._replaying = False
+        self._last_reply = ""
+
+    def show(self, event: Event) -> None:
+        match event:
+            case ev.TextDelta():
+                self._streamed = True
+                self.say(event.text)
+            case ev.ThinkingDelta():
+                self._send(acp.update_agent_thought_text(event.text))
+            case ev.ReplyDiscarded() if self._streamed:  # an editor cannot take text back
+                self._streamed = False
+                self.say("\n\n(This reply broke off.)\n\n")
+            case ev.ModelReplied():
+                self._replied(event)
+            case ev.ToolStarted() if event.call_id in self._calls:
+                self._send(acp.update_tool_call(event.call_id, status="in_progress"))
+            case ev.ToolOutputDelta() if event.call_id in self._calls:
+                text = (self._output.get(event.call_id, "") + event.text)[-_LIVE_OUTPUT:]
+                self._output[event.call_id] = text
+                self._send(acp.update_tool_call(event.call_id, content=[_as_code(text)]))
+            case ev.ToolEnded() if event.call_id in self._calls:
+                self._ended(event)
+            case ev.RunEnded(status="done") if event.text not in ("", self._last_reply):
+                self.say(event.text)  # a workflow's or a final tool's
+
+    def replay(self, events: Sequence[Event]) -> None:
+        self._replaying = True
+        for event in without_rewound(events):
+            if isinstance(event, ev.UserMessage):
+                for block in _blocks(event.message.parts):
+                    self._send(acp.update_user_message(block))
+            else:
+                self.show(event)
+        self._replaying = False
+
+    def say(self, text: str) -> None:
+        self._send(acp.update_agent_message_text(text))
+
+    def commands(self, prompts: list[Prompt]) -> None:
+        rows = [
+            {"name": p.name, "description": p.description, "input": {"hint": p.usage} if p.usage else None}
+            for p in prompts
+        ]
+        update = {"sessionUpdate": "available_commands_update", "availableCommands": rows}
+        self._send(schema.AvailableCommandsUpdate.model_validate(update))
+
+    def for_permission(self, pending: Pending) -> schema.ToolCallUpdate:
+        """A sub-agent's call, or a step, is not on the screen yet."""
+        fields = self._describe(pending.name, pending.arguments)
+        shown = [acp.tool_content(acp.text_block(pending.question))] if pending.question else []
+        shown += fields["content"] or ([_as_code(pending.preview)] if pending.preview else [])
+        return schema.ToolCallUpdate(tool_call_id=pending.id, **fields | {"content": shown})
+
+    async def flush(self) -> None:
+        while self._sender and not self._sender.done():
+            await asyncio.shield(self._sender)
+
+    def _replied(self, event: ev.ModelReplied) -> None:
+        for part in event.message.parts:
+            if isinstance(part, Thinking) and self._replaying:
+                self._send(acp.update_agent_thought_text(part.text))
+        if event.text and not self._streamed:
+            self.say(event.text)
+        self._streamed, self._last_reply = False, event.text
+        for call in event.message.tool_calls:
+            self._calls[call.id] = call.arguments
+            fields = self._describe(call.name, call.arguments)
+            self._send(acp.start_tool_call(call.id, status="pending", **fields))
+
+    def _ended(self, event: ev.ToolEnded) -> None:
+        arguments, completed = self._calls.pop(event.call_id), event.outcome == "completed"
+        self._output.pop(event.call_id, None)
+        content = [_as_code(event.text), *map(acp.tool_content, _blocks(event.media))]
+        keeps_diff = completed and _KINDS.get(event.name) == "edit"
+        status: Any = "completed" if completed else "failed"
+        self._send(acp.update_tool_call(event.call_id, status=status, content=None if keeps_diff else content))
+        if completed and event.name == "todo":
+            with contextlib.suppress(KeyError, TypeError, ValueError):  # another tool of that name
+                items = [(item["text"], _PROGRESS[item["status"]]) for item in arguments["items"]]
+                entries = [acp.plan_entry(text, status=status) for text, status in items]  # type: ignore[arg-type]
+                self._send(acp.update_plan(entries))
+
+    def _describe(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        fields = {"title": call_text(name, arguments), "kind": _KINDS.get(name, "other")}
+        locations, content = [], []
+        if name in ("read", "write", "edit") and isinstance(arguments.get("path"), str):
+            path = self._workspace / arguments["path"]
+            locations.append(schema.ToolCallLocation(path=str(path)))
+            new = arguments.get("new_text", arguments.get("content"))
+            if isinstance(new, str):
+                old = str(arguments.get("old_text", "")) if name == "edit" else self._text_of(path)
+                content.append(acp.tool_diff_content(str(path), new, old))
+        return fields | {"locations": locations, "content": content, "raw_input": arguments}
+
+    def _text_of(self, path: Path) -> str | None:
+        """What a `write` would replace. For a past call, that is no longer known."""
+        with contextlib.suppress(UsageError, OSError, ValueError, RuntimeError):
+            if not self._replaying and path.resolve().is_relative_to(self._workspace.resolve()):
+                return mask(read_text(path))
+        return None
+
+    def _send(self, update: Any) -> None:
+        self._queue.append(update)
+        if self._sender is None or self._sender.done():
+            self._sender = spawn(self._drain())
+
+    async def _drain(self) -> None:
+        while self._queue:
+            with contextlib.suppress(ConnectionError):  # the editor has left
+                update = self._queue.popleft()
+                await self._editor.session_update(session_id=self._session_id, update=update)
+
+
+def _as_code(text: str) -> Any:
+    """Editors read content as Markdown, and a tool's output is none."""
+    fence = "```"
+    while fence in text:
+        fence *= 2
+    return acp.tool_content(acp.text_block(f"{fence}\n{text}\n{fence}"))
+
+
+def _blocks(parts: Sequence[object]) -> list[Any]:
+    blocks: list[Any] = []
+    for part in parts:
+        if isinstance(part, Text):
+            blocks.append(acp.text_block(part.text))
+        elif isinstance(part, Media) and part.data and part.media_type.startswith("image/"):
+            blocks.append(acp.image_block(base64.b64encode(part.data).decode(), part.media_type))
+        elif isinstance(part, Media):
+            blocks.append(acp.text_block(f"[{part.name or part.url or part.media_type}]"))
+    return blocks
+
+
+def message_of(blocks: Sequence[Any]) -> Input:
+    """What the user typed, with the files and images that they attached."""
+    parts = list(map(_part, blocks))
+    text = "".join(part for part in parts if isinstance(part, str))
+    media = [part for part in parts if isinstance(part, Media)]
+    if not text.strip() and not media:
+        raise UsageError("The prompt is empty.")
+    return [*filter(None, [text]), *media] if media else text
+
+
+def _part(block: Any) -> str | Media:
+    match block:
+        case schema.TextContentBlock():
+            return block.text
+        case schema.ResourceContentBlock():
+            return f" {_place(block.uri)} "
+        case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
+            return f'\n<file path="{_place(file.uri)}">\n{file.text}\n</file>\n'
+        case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as file):
+            return _media(file.blob, file.mime_type or "")
+        case _:
+            return _media(block.data, block.mime_type)
+
+
+def _media(encoded: str, media_type: str) -> Media:
+    if not media_type.startswith(("image/", "audio/", "application/pdf")):
+        raise UsageError(f'An attachment of the type "{media_type}" cannot be sent to a model.')
+    try:
+        return Media(media_type, base64.b64decode("".join(encoded.split()), validate=True))
+    except ValueError:
+        raise UsageError("An attachment's data is not base64.") from None
+
+
+def _place(uri: str) -> str:
+    if not uri.startswith("file:///"):
+        return uri
+    parts = urlsplit(uri)
+    return url2pathname(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
