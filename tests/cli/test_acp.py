@@ -17,7 +17,7 @@ import acp  # noqa: E402
 from acp import schema  # noqa: E402
 
 # The model calls the tool that a message names, as in: write {"path": ...}. Else it echoes.
-AGENT = '''
+AGENT = """
 import asyncio, json
 from gofer import Agent, Context, tool
 from gofer.testing import ScriptedModel, call
@@ -39,7 +39,7 @@ def reply(request):
     return f"Heard {last.text} in {len(last.parts)} parts."
 
 agent = Agent(ScriptedModel(*[reply] * 50), tools=["write", "edit", "todo", forever, seats])
-'''
+"""
 
 
 class Editor:
@@ -89,7 +89,10 @@ async def editing(**capabilities):
     Path("agents/helper/agent.py").write_text(AGENT)
     editor, command = Editor(), [*GOFER, "acp", "helper", "--trust"]
     # It starts elsewhere: the session's folder is the project.
-    async with acp.spawn_agent_process(editor, *command, env=os.environ, cwd="agents") as (agent, _):
+    async with acp.spawn_agent_process(editor, *command, env=os.environ, cwd="agents") as (
+        agent,
+        _,
+    ):
         able = schema.ClientCapabilities(**capabilities)
         hello = await agent.initialize(protocol_version=1, client_capabilities=able)
         assert hello.agent_capabilities.load_session
@@ -105,7 +108,11 @@ async def test_changes_are_shown_as_diffs_and_asked_for_as_the_mode_says():
         write = 'write {"path": "a.txt", "content": "new\\n"}'
         assert "rejected" in await editor.say(write)
         [diff] = [item for item in editor.asked[0].content if item.type == "diff"]
-        assert (diff.path, diff.old_text, diff.new_text) == (os.path.abspath("a.txt"), "old\n", "new\n")
+        assert (diff.path, diff.old_text, diff.new_text) == (
+            os.path.abspath("a.txt"),
+            "old\n",
+            "new\n",
+        )
         await editor.say(write)
         assert (editor.stop, editor.all("tool_call_update")[-1].status) == ("cancelled", "failed")
         assert Path("a.txt").read_text() == "old\n"
@@ -114,7 +121,11 @@ async def test_changes_are_shown_as_diffs_and_asked_for_as_the_mode_says():
         await editor.agent.set_session_mode(session_id=editor.id, mode_id="full_access")
         await editor.say('edit {"path": "a.txt", "old_text": "new", "new_text": "newer"}')
         [started] = editor.all("tool_call")
-        assert (started.kind, started.content[0].new_text, len(editor.asked)) == ("edit", "newer", 3)
+        assert (started.kind, started.content[0].new_text, len(editor.asked)) == (
+            "edit",
+            "newer",
+            3,
+        )
         await editor.agent.set_session_mode(session_id=editor.id, mode_id="read_only")
         await editor.say(write)
         assert Path("a.txt").read_text() == "newer\n"

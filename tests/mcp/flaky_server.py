@@ -2,9 +2,11 @@
 
 import os
 import sys
+from typing import Annotated
 
 import anyio
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
+from pydantic import BaseModel
 
 server = MCPServer("flaky")
 wire = os.dup(1)
@@ -41,6 +43,24 @@ async def grow(context: Context) -> str:
     server.add_tool(lambda: "new", name="grown")
     await context.notify_tools_changed()
     return "grew"
+
+
+class Amount(BaseModel):
+    count: int = 3
+
+
+def how_many() -> Elicit[Amount]:
+    return Elicit("How many?", Amount)
+
+
+@server.tool()
+def order(amount: Annotated[Amount, Resolve(how_many)]) -> str:
+    return f"Ordered {amount.count}."
+
+
+@server.prompt()
+def greet(name: str) -> str:
+    return f"Greet {name}."
 
 
 for number in range(int(sys.argv[1]) if sys.argv[1:] else 0):

@@ -23,19 +23,26 @@ async def finish(
     events = context.run.state.all(ServerAsked) if context.run else []
     asked = [event for event in events if event.call_id == context.call_id]
     answers = [await _answer(context, event) for event in asked]
-    if kept and kept.question:
-        call, call.context = kept, context
-        _reply(kept.question, answers[-1])
-    elif kept and (result := await kept.next()).ok:
-        return result.replace(text=f"(The server went on without the answer.)\n{result.text}")
-    else:
-        if asked and tool.effect == "once":
-            again = answers[-1] if asked[-1].repeat else await _ask_to_repeat(tool, context)
-            if not again:
-                text = "The call broke off at the server's question, and was not repeated."
-                return ToolResult("unknown", f"{text} It may have done part of its work.")
-        call = start()
-        call.answers = {e.question: answer for e, answer in zip(asked, answers, strict=True)}
+    if kept and asked and not asked[-1].repeat:
+        kept.context = context
+        if kept.question and kept.question.text == asked[-1].question:
+            _reply(kept.question, answers[-1])
+            return await _to_its_end(kept, context)
+        if (result := await _to_its_end(kept, context)).ok:
+            return result.replace(text=f"(The server went on without an answer.)\n{result.text}")
+    elif kept:
+        kept.abandon()
+    if asked and tool.effect == "once":
+        again = answers[-1] if asked[-1].repeat else await _ask_to_repeat(tool, context)
+        if not again:
+            text = "The call broke off at the server's question, and was not repeated."
+            return ToolResult("unknown", f"{text} It may have done part of its work.")
+    call = start()
+    call.answers = {e.question: answer for e, answer in zip(asked, answers, strict=True)}
+    return await _to_its_end(call, context)
+
+
+async def _to_its_end(call: Call, context: Context) -> ToolResult:
     while isinstance(step := await call.next(), Question):
         _reply(step, await _find_answer(call, step, context))
     return step

@@ -89,7 +89,11 @@ class EditorAgent:
         for row in rows:
             launch = row.meta.get("command")
             folder = isinstance(launch, dict) and (launch.get("workspace") or launch.get("folder"))
-            if folder and row.title and (not cwd or os.path.realpath(cwd) == os.path.realpath(folder)):
+            if (
+                folder
+                and row.title
+                and (not cwd or os.path.realpath(cwd) == os.path.realpath(folder))
+            ):
                 updated = datetime.fromtimestamp(row.updated, UTC).isoformat()
                 info = {"session_id": row.id, "cwd": folder, "title": row.title}
                 found.append(schema.SessionInfo(**info, updated_at=updated))
@@ -158,5 +162,9 @@ def _as_protocol_error() -> Iterator[None]:
     except SessionNotFound as error:
         raise RequestError(RequestError.resource_not_found().code, str(error)) from None
     except GoferError as error:
-        kind = RequestError.invalid_params if isinstance(error, UsageError) else RequestError.internal_error
+        kind = (
+            RequestError.invalid_params
+            if isinstance(error, UsageError)
+            else RequestError.internal_error
+        )
         raise RequestError(kind().code, mask(str(error))) from None

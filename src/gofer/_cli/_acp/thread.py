@@ -119,7 +119,9 @@ class Thread:
                 return "end_turn"
             result = await self._resume()
         else:
-            result = await self.session.run(await self._expand(message), on_event=self._updates.show)
+            result = await self.session.run(
+                await self._expand(message), on_event=self._updates.show
+            )
         while result.status == "waiting" and result.pending:
             await self._updates.flush()
             pending = result.pending[0]
@@ -132,7 +134,9 @@ class Thread:
         if result.status == "limit":
             self._updates.say(f"\n\n{result.reason}")
             return "max_turn_requests"
-        return "cancelled" if result.status == "cancelled" else _REASONS.get(result.reason, "end_turn")
+        return (
+            "cancelled" if result.status == "cancelled" else _REASONS.get(result.reason, "end_turn")
+        )
 
     async def _resume(self) -> Result[Any]:
         return await self.session.resume(retry=False, on_event=self._updates.show)

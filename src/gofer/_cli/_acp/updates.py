@@ -86,7 +86,11 @@ class Updates:
 
     def commands(self, prompts: list[Prompt]) -> None:
         rows = [
-            {"name": p.name, "description": p.description, "input": {"hint": p.usage} if p.usage else None}
+            {
+                "name": p.name,
+                "description": p.description,
+                "input": {"hint": p.usage} if p.usage else None,
+            }
             for p in prompts
         ]
         update = {"sessionUpdate": "available_commands_update", "availableCommands": rows}
@@ -121,7 +125,11 @@ class Updates:
         content = [_as_code(event.text), *map(acp.tool_content, _blocks(event.media))]
         keeps_diff = completed and _KINDS.get(event.name) == "edit"
         status: Any = "completed" if completed else "failed"
-        self._send(acp.update_tool_call(event.call_id, status=status, content=None if keeps_diff else content))
+        self._send(
+            acp.update_tool_call(
+                event.call_id, status=status, content=None if keeps_diff else content
+            )
+        )
         if completed and event.name == "todo":
             with contextlib.suppress(KeyError, TypeError, ValueError):  # another tool of that name
                 items = [(item["text"], _PROGRESS[item["status"]]) for item in arguments["items"]]
