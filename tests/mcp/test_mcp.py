@@ -73,7 +73,7 @@ async def test_a_real_server_has_instructions_resources_and_prompts(start):
         server, "all_read_resource", uri="demo://resource/dynamic/blob/7"
     )
     assert "not found" in await use(server, "all_read_resource", uri="demo://nothing")
-    agent = Agent(model := ScriptedModel(echo), tools=[[server]])
+    agent = Agent(model := ScriptedModel(echo, echo), tools=[[server]])
     prompt = {prompt.name: prompt for prompt in await prompts(agent)}["all:args-prompt"]
     assert prompt.usage == "CITY [STATE]"
     for typed in ('"Coeur d\'Alene" North Idaho', 'STATE="North Idaho" Coeur d\'Alene'):

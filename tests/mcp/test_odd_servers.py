@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import sys
@@ -13,7 +14,6 @@ from gofer.testing import ScriptedModel, call
 from tests.mcp.helpers import FLAKY, echo, use
 from tests.mcp.hosted import spec
 from tests.support import needs
-from tests.support.tools import until
 
 needs.module("mcp")
 
@@ -128,7 +128,9 @@ async def test_a_server_that_comes_late_is_announced_with_its_instructions(hoste
 async def test_a_server_of_the_newest_revision_reports_new_tools(start):
     server = start()
     await use(server, "flaky_grow")
-    await until(server._link._has_news)
+    async with asyncio.timeout(30):
+        while "flaky_grown" not in [tool.name for tool in await server.tools()]:
+            await asyncio.sleep(0.02)
     assert await use(server, "flaky_grown") == "new"
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from gofer import (
     Agent,
-    Event,
     Extension,
     Reply,
     Request,
@@ -22,7 +21,6 @@ from gofer._util.hints import missing_extra
 from gofer._util.terminal import plain
 from gofer._util.threads import in_thread
 from gofer.errors import UsageError
-from gofer.events import ToolEnded
 from gofer.mcp._address import ServerAddress, Transport, expand
 from gofer.mcp._connection import all_pages
 from gofer.mcp._link import Link
@@ -145,11 +143,6 @@ class Server(Extension):
         offer: Offer | None = run.data.get(self)
         reply: Reply = await proceed(offer.narrow(request) if offer else request)
         return reply
-
-    def on_event(self, run: Run, event: Event) -> None:
-        """Let go of a call that has ended, perhaps while the server waited for an answer."""
-        if isinstance(event, ToolEnded):
-            self._link.abandon(run.session_id, event.call_id)
 
 
 async def prompts(agent: Agent[Any]) -> list[Prompt]:

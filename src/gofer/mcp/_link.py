@@ -1,6 +1,7 @@
 """Requests to one MCP server, over connections that are opened and renewed as needed."""
 
 import asyncio
+import contextlib
 import json
 import re
 from collections.abc import Awaitable, Callable
@@ -8,8 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from gofer import Context, GoferError, Tool, ToolResult
+from gofer import Context, GoferError, Session, Tool, ToolResult
+from gofer._util.threads import spawn
 from gofer.credentials._current_user import acting
+from gofer.events import ToolEnded
 from gofer.mcp import _questions
 from gofer.mcp._address import ServerAddress, current_user
 from gofer.mcp._calls import KEPT_SECONDS, Call
@@ -36,12 +39,6 @@ class Link:
         loop = asyncio.get_running_loop()
         await asyncio.gather(*(c.close() for c in self._connections.values() if c.loop is loop))
 
-    def abandon(self, session_id: str, call_id: str) -> None:
-        for key, call in list(self._calls.items()):
-            if (call.context.session_id, call.context.call_id) == (session_id, call_id):
-                if not (loop := self._calls.pop(key).task.get_loop()).is_closed():
-                    loop.call_soon_threadsafe(call.abandon)
-
     async def listing(self) -> Listing:
         connection = self._connect()
         seen, listing = self._listings.get(connection, (None, None))
@@ -63,14 +60,8 @@ class Link:
         key, loop = context.call_key, asyncio.get_running_loop()
 
         def start() -> Call:
-            call = self._calls[key] = Call(partial(self._send_call, name, arguments), context)
-            # The answer may be taken in by another process, so this one cannot count on an end.
-            call.task.add_done_callback(partial(forget_later, call))
-            return call
-
-        def forget_later(call: Call, _: object) -> None:
-            if call.has_asked:
-                loop.call_later(KEPT_SECONDS, self._calls.pop, key, None)
+            self._calls[key] = Call(partial(self._send_call, name, arguments), context)
+            return self._calls[key]
 
         kept = self._calls.get(key)
         if kept and (kept.task.get_loop() is not loop or kept.task.cancelled()):
@@ -78,11 +69,25 @@ class Link:
         try:
             result = await _questions.finish(tool, context, kept, start)
         finally:
-            if key in self._calls and not self._calls[key].question:
+            if (call := self._calls.get(key)) and not call.question:
                 self._calls.pop(key).abandon()
+            elif call and call is not kept:
+                spawn(self._keep_until_ended(key, context))
         if context.run and Offer in context.run.data and self._has_news():
             await context.run.data[Offer].catch_up(self.name)
         return result
+
+    async def _keep_until_ended(self, key: str, context: Context) -> None:
+        """A waiting call may be rejected or cancelled by any process, so only the log can tell."""
+        assert context.run
+        events = Session(None, context.session_id, context.run.store).follow()
+        with contextlib.suppress(TimeoutError, GoferError):
+            async with asyncio.timeout(KEPT_SECONDS), contextlib.aclosing(events):
+                async for event in events:
+                    if isinstance(event, ToolEnded) and event.call_id == context.call_id:
+                        break
+        if call := self._calls.pop(key, None):
+            call.abandon()
 
     async def _send_call(self, name: str, arguments: dict[str, Any], call: Call) -> ToolResult:
         def send(client: "mcp.Client") -> Awaitable[Any]:
