@@ -27,6 +27,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "send_file": "gofer.channels._files:SEND_FILE",
         "memory": "gofer.memory._tools:MEMORY",
         "reminders": "gofer._schedule.reminders:REMINDERS",
+        "jobs": "gofer._schedule.job_tools:JOBS",
         "github": "gofer.services.github:_TOOLS",
         "slack": "gofer.services.slack:_TOOLS",
         "notion": "gofer.services.notion:_TOOLS",

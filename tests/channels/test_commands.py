@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from gofer.testing import ScriptedModel, call
-from tests.support.chats import until
+from tests.support.chats import unstamped, until
 
 
 def recite(request):
-    return " ".join(message.text for message in request.messages if message.role == "user")
+    return " ".join(unstamped(message) for message in request.messages if message.role == "user")
 
 
 def command(platform, name):

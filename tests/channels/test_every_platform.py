@@ -12,13 +12,13 @@ from gofer.errors import StoreError
 from gofer.events import CallAnswered, TextDelta
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
-from tests.support.chats import until
+from tests.support.chats import unstamped, until
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(200))
 
 
 def echo(request):
-    return f"heard {request.messages[-1].text}"
+    return f"heard {unstamped(request.messages[-1])}"
 
 
 def refunds():
@@ -41,7 +41,7 @@ async def ask(platform, text, **how):
 
 async def test_a_chat_is_one_conversation_across_restarts(platform, serve):
     def count(request):
-        return f"**{len(request.messages)}** after {request.messages[0].text}"
+        return f"**{len(request.messages)}** after {unstamped(request.messages[0])}"
 
     async with serve(count):
         first = await ask(platform, "a < b & c")
@@ -86,7 +86,7 @@ async def test_in_a_group_it_answers_when_mentioned_and_as_nobodys_self(platform
 
 
 async def test_a_thread_is_a_conversation_of_its_own(platform, serve):
-    async with serve(lambda r: f"{len(r.messages)} {r.messages[-1].text}", groups="always"):
+    async with serve(lambda r: f"{len(r.messages)} {unstamped(r.messages[-1])}", groups="always"):
         await ask(platform, "outside", group=True)
         first = await ask(platform, "inside", group=True, thread=True)
         second = await ask(platform, "more", group=True, thread=True)
@@ -181,7 +181,7 @@ async def test_photos_and_files_come_in(platform, serve):
         await ask(platform, "", file=("notes.txt", "text/plain", b"\xef\xbb\xbfmilk\r\neggs"))
         await ask(platform, "", file=("../../data.zip", "application/zip", b"PK\0\xff"))
     photo, notes, archive = [request.messages[-1] for request in model.requests]
-    assert (photo.text, photo.parts[1].data, photo.parts[1].media_type) == (
+    assert (unstamped(photo), photo.parts[1].data, photo.parts[1].media_type) == (
         "look",
         PNG,
         "image/png",
@@ -225,6 +225,11 @@ async def test_a_message_is_not_acknowledged_or_lost_while_the_store_fails(platf
             if self.full:
                 raise StoreError("The disk is full.")
             await super().append(*args, **kwargs)
+
+        async def swap(self, space, *rest):
+            if self.full and space.startswith("channels.inbox"):
+                raise StoreError("The disk is full.")
+            return await super().swap(space, *rest)
 
     store, platform.retry_seconds = Full(), 0.2
     async with serve(echo, store=store):

@@ -18,7 +18,7 @@ from gofer.channels import Attachment, Channel, ChannelHost, IncomingMessage, co
 from gofer.errors import StoreError, UsageError
 from gofer.stores import MemoryStore, open_store
 from gofer.testing import ScriptedModel, call
-from tests.support.chats import until
+from tests.support.chats import unstamped, until
 from tests.support.needs import ROOT
 
 
@@ -65,11 +65,11 @@ async def settled(host):
 
 
 def echo(request):
-    return request.messages[-1].text
+    return unstamped(request.messages[-1])
 
 
 def history(request):
-    return "|".join(message.text for message in request.messages if message.role == "user")
+    return "|".join(unstamped(message) for message in request.messages if message.role == "user")
 
 
 @tool(approval=True)

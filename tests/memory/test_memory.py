@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gofer import Agent, Model, Session, configure, run_sync
+from gofer import Agent, Compactor, Model, Session, configure, run_sync
 from gofer.errors import StoreError, Unreachable, UsageError
 from gofer.events import ToolEnded
 from gofer.memory import Memory
@@ -194,3 +194,13 @@ async def test_a_person_lists_and_deletes():
     assert memory("delete", dog.id, "--user", "").stdout == "Deleted 1.\n"
     assert [row["user"] for row in json.loads(memory("list", "dog", "--json").stdout)] == ["ann"]
     assert memory("delete", "--all", "--user", "ann").stdout == "Deleted 4.\n"
+
+
+async def test_a_compaction_brings_what_was_remembered_into_the_prompt_and_nothing_else_does():
+    model = ScriptedModel(call("remember", text="Ann avoids nuts."), "Words. " * 300, repeat=True)
+    compactor = Compactor(window=4000, model=ScriptedModel("They chatted.", repeat=True))
+    session = Session(Agent(model, tools=["memory"], compactor=compactor), user="ann")
+    for day in range(20):
+        await session.run(f"Day {day}")
+    seen = [("They chatted." in str(r.messages), r.system.count("nuts")) for r in model.requests]
+    assert set(seen) == {(False, 0), (True, 1)}

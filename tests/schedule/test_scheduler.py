@@ -1,65 +1,24 @@
 import asyncio
-import contextlib
 import json
 import logging
 import re
-import time
 
 import pytest
 
-from gofer import Agent, GoferError, Runner, Session, configure, tool
+from gofer import Agent, Context, GoferError, Runner, Session, configure, tool, workflow
 from gofer._schedule import reminders
-from gofer._schedule.scheduler import Scheduler
-from gofer.channels import Channel, ChannelHost, IncomingMessage
+from gofer.channels import ChannelHost
 from gofer.errors import StoreError, UsageError
 from gofer.events import ToolEnded
 from gofer.stores import MemoryStore, open_store
-from gofer.testing import ScriptedModel, call
+from gofer.testing import ScriptedModel, call, skip_time
+from tests.schedule.conftest import HOUR
 from tests.support import stores
 from tests.support.chats import until
 from tests.support.command import gofer
 from tests.support.files import write
 
-HOUR = 3600
 JOB = {"when": "hourly", "prompt": "Report.", "deliver": "desk:ann"}
-
-
-class Desk(Channel):
-    def __init__(self, world):
-        super().__init__(users=["ann", "bob"])
-        self.world = world
-
-    async def start(self, handler):
-        self.world.say = lambda who, text: handler(IncomingMessage(who, who, text))
-
-    async def send(self, message):
-        self.world.sent.append((message.chat, message.text))
-
-
-class World:
-    """Hosts on one store, with a clock that the test moves."""
-
-    def __init__(self, stack):
-        self.stack, self.store, self.sent, self.now = stack, MemoryStore(), [], time.time()
-
-    async def host(self, model, name="gofer", **options):
-        enter = self.stack.enter_async_context
-        agent = Agent(model, name="bot", **options)
-        runner = await enter(Runner([agent], self.store, grace=0, name=name))
-        host = await enter(ChannelHost(runner, [Desk(self)], sweep_seconds=0.02, grace=0))
-        made = Scheduler.from_settings(runner, host, poll_seconds=0.01, clock=lambda: self.now)
-        return await enter(made)
-
-    async def settled(self, scheduler):
-        for _ in range(3):
-            await scheduler.tick()
-        return await self.store.sessions()
-
-
-@pytest.fixture
-async def world():
-    async with contextlib.AsyncExitStack() as stack:
-        yield World(stack)
 
 
 @pytest.mark.parametrize("kind", stores.KINDS)
@@ -269,3 +228,20 @@ def test_the_command_lists_jobs_and_runs_one(vendors):
     watch, news = json.loads(gofer("schedule", "list", "--json", "--trust").stdout)
     assert (watch["when"], watch["last"], news["last"]) == ("daily", "claimed", "done")
     assert news["next"].endswith("T07:30:00+09:00")
+
+
+async def test_a_workflow_runs_on_a_schedule_and_may_sleep_past_its_next_time(world):
+    @workflow
+    async def follow_up(customer: str, context: Context) -> str:
+        await context.sleep(3 * 24 * HOUR)
+        return f"Wrote to {customer}."
+
+    configure(schedules={"report": JOB | {"prompt": "acme"}})
+    scheduler = await world.host(None, workflow=follow_up)
+    world.now += HOUR
+    await until(lambda: world.store.sessions(status="waiting"))
+    world.now += 48 * HOUR
+    assert [info.status for info in await world.settled(scheduler)] == ["waiting"]
+    with skip_time(3 * 24 * HOUR):
+        await until(lambda: world.sent)
+    assert world.sent == [("ann", "Wrote to acme.")]

@@ -10,6 +10,7 @@ Each runs on a thread of its own, so it serves a test's own loop and a child pro
 
 import asyncio
 import itertools
+import re
 import threading
 import time
 from dataclasses import dataclass, field
@@ -26,6 +27,11 @@ async def until(condition, seconds=60):
             return value
         assert time.monotonic() < end, "the condition never came true"
         await asyncio.sleep(0.01)
+
+
+def unstamped(message):
+    """A message's text without the line that gives its date and time."""
+    return re.sub(r"(?m)^\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d .*\](\n|$)", "", message.text)
 
 
 @dataclass

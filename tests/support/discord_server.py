@@ -12,6 +12,7 @@ from aiohttp import WSMsgType, web
 from tests.support.chats import ChatServer, Posted, Refused
 
 ME, GUILD = "4242000000000000001", "9000000000000000001"
+OWN_ROLE = "8000000000000000001"
 GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1 << 15
 WHEN = "2026-01-01T00:00:00+00:00"
 
@@ -46,6 +47,7 @@ class DiscordServer(ChatServer):
     owner, friend, stranger = "111000000000000001", "222000000000000001", "666000000000000001"
     dm, group, thread = "5" + owner, "700000000000000001", "770000000000000001"
     content_intent = True
+    flags_say = 0  # the application's flags, where they disagree with the gateway
 
     def __init__(self):
         super().__init__()
@@ -61,7 +63,7 @@ class DiscordServer(ChatServer):
     def settings(self):
         return {"token": self.token, "base_url": f"{self.url}/api/v10", "users": [int(self.owner)]}
 
-    def say(self, text, *, user=None, group=False, mention=False, thread=False, file=None):
+    def say(self, text, *, user=None, group=False, mention=False, thread=False, file=None, **more):
         author = user or self.owner
         channel = self.thread if thread else self.group if group else "5" + author
         self._chats.add(channel)
@@ -70,6 +72,7 @@ class DiscordServer(ChatServer):
             url = f"{self.url}/attachments/{self._keep(file)}"
             about = {"id": "1", "filename": file[0], "content_type": file[1], "size": len(file[2])}
             message["attachments"] = [{**about, "url": url, "proxy_url": url}]
+        message |= more
         self.history.append(message)
         return self.push({"t": "MESSAGE_CREATE", "d": message})
 
@@ -125,6 +128,7 @@ class DiscordServer(ChatServer):
             ("GET", "/api/v10/gateway/bot", self._gateway_address),
             ("POST", "/api/v10/channels/{channel}/typing", self._typing),
             ("GET", messages, self._history),
+            ("GET", messages + "/{id}", self._one_message),
             ("POST", messages, self._create),
             ("PATCH", messages + "/{id}", self._edit),
             ("DELETE", messages + "/{id}", lambda request: self.posted.remove(self._own(request))),
@@ -163,7 +167,11 @@ class DiscordServer(ChatServer):
         about |= {"redirect_uris": [], "eligible_oauth2_scopes": []}
         counted = "guild", "user_install", "user_authorization"
         about |= {f"approximate_{what}_count": 1 for what in counted}
-        return {**about, "flags": (flags := self.content_intent << 19), "flags_new": str(flags)}
+        return {
+            **about,
+            "flags": (flags := self.flags_say or self.content_intent << 19),
+            "flags_new": str(flags),
+        }
 
     def _gateway_address(self, request):
         limit = {"total": 1000, "remaining": 1000, "reset_after": 1, "max_concurrency": 1}
@@ -199,6 +207,12 @@ class DiscordServer(ChatServer):
         ]
         # The newest first, and without what only the gateway adds.
         return [{k: v for k, v in each.items() if k != "guild_id"} for each in found[:limit][::-1]]
+
+    def _one_message(self, request):
+        channel, id = request.match_info["channel"], request.match_info["id"]
+        if (channel, id) != (self.group, self.thread):
+            raise Refused(404, "Unknown Message")
+        return self._message(id, channel, self.friend, "Lunch?" if self.content_intent else "")
 
     async def _create(self, request):
         channel, content = request.match_info["channel"], await self._content(request)
@@ -260,6 +274,7 @@ class DiscordServer(ChatServer):
                 elif payload["d"]["token"] != self.token:
                     await socket.close(code=4004)
                 elif payload["d"].get("intents", 0) & MESSAGE_CONTENT and not self.content_intent:
+                    self.refused.append("a privileged intent")
                     await socket.close(code=4014)
                 else:
                     pump = asyncio.create_task(self._pump(socket, payload))
@@ -315,5 +330,9 @@ class DiscordServer(ChatServer):
             "archive_timestamp": WHEN,
         }
         guild = {"id": GUILD, "name": "Guild", "channels": [channel], "threads": [thread]}
+        guild["roles"] = [
+            {"id": GUILD, "name": "@everyone"},
+            {"id": OWN_ROLE, "name": "Gofer", "managed": True, "tags": {"bot_id": ME}},
+        ]
         opening = [{"t": "READY", "d": ready}, {"t": "GUILD_CREATE", "d": guild}]
         return opening if self._intents & GUILDS else opening[:1]

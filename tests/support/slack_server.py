@@ -18,6 +18,7 @@ ARGUMENTS = {  # the required ones, and the others that are understood here
         "text blocks thread_ts parse link_names unfurl_links unfurl_media",
     ),
     "chat_update": ("channel ts", "text blocks parse link_names"),
+    "conversations_replies": ("channel ts", "limit"),
     "chat_delete": ("channel ts", ""),
     "reactions_add": ("channel name timestamp", ""),
     "reactions_remove": ("name", "channel timestamp"),
@@ -40,23 +41,36 @@ class SlackServer(ChatServer):
         self._tickets = set()
         self._envelopes = {}  # id: event, when to send it
         self._uploads = {}
+        self.thread_start = {"user": self.friend, "text": "Lunch?"}
 
     @property
     def settings(self):
         tokens = {"token": self.token, "app_token": self.app_token}
         return {**tokens, "base_url": f"{self.url}/api/", "users": [self.owner]}
 
-    def say(self, text, *, user=None, group=False, mention=False, thread=False, file=None):
+    def say(
+        self,
+        text,
+        *,
+        user=None,
+        group=False,
+        mention=False,
+        thread=False,
+        file=None,
+        raw=False,
+        **more,
+    ):
         user = user or self.owner
         self._chats.add(channel := self.group if group else f"D{user[1:]}")
         event = {"type": "message", "channel": channel, "user": user, "ts": self._ts()}
-        event["text"] = f"<@{ME}> " * mention + html.escape(text, quote=False)
+        event["text"] = f"<@{ME}> " * mention + (text if raw else html.escape(text, quote=False))
         if thread:
             event["thread_ts"] = self.thread
         if file:
             about = {"name": file[0], "mimetype": file[1], "size": len(file[2])}
             about["url_private"] = f"{self.url}/files-pri/{self._keep(file)}"
             event |= {"subtype": "file_share", "files": [about]}
+        event |= more
         if mention and group:
             self._event({**event, "type": "app_mention"})
         return self._event(event)
@@ -145,6 +159,11 @@ class SlackServer(ChatServer):
     def api_chat_delete(self, form):
         self.posted.remove(self._own(form))
         return {"ts": form["ts"], "channel": form["channel"]}
+
+    def api_conversations_replies(self, form):
+        if ("im" if form["channel"][0] == "D" else "channels") + ":history" not in self.scopes:
+            raise Refused(200, "missing_scope")
+        return {"messages": [{"ts": form["ts"], **self.thread_start}], "has_more": False}
 
     def api_reactions_add(self, form):
         if not re.fullmatch(r"\d+\.\d+", form.get("timestamp", "")):

@@ -48,8 +48,8 @@ class TelegramServer(ChatServer):
     def settings(self):
         return {"token": self.token, "base_url": self.url, "users": [int(self.owner)]}
 
-    def say(self, text, *, user=None, group=False, mention=False, thread=False, file=None):
-        """`file` is a name, a media type and bytes."""
+    def say(self, text, *, user=None, group=False, mention=False, thread=False, file=None, **more):
+        """`file` is a name, a media type and bytes. `more` are further fields of the message."""
         user = user or self.owner
         message = self._message(
             next(self._ids), self.group if group else user, thread and self.thread
@@ -60,15 +60,18 @@ class TelegramServer(ChatServer):
             text = re.sub(r"/\w+", r"\g<0>@gofer_bot", text, count=1)
         elif mention:
             text = f"@gofer_bot {text}"
-        message["caption" if file else "text"] = text
+        if text:
+            message["caption" if file else "text"] = text
         if file:
             about = {"file_id": self._keep(file), "file_unique_id": "u", "file_size": len(file[2])}
             if file[1].startswith("image/"):
                 small = {"file_id": "thumbnail", "file_unique_id": "t", "width": 9, "height": 9}
                 message["photo"] = [small, {**about, "width": 900, "height": 900}]
+            elif file[1] == "audio/ogg":
+                message["voice"] = {**about, "duration": 3, "mime_type": file[1]}
             else:
                 message["document"] = {**about, "file_name": file[0], "mime_type": file[1]}
-        return self.push({"message": message})
+        return self.push({"message": message | more})
 
     def press(self, posted, command, *, user=None):
         press = {"id": str(next(self._ids)), "chat_instance": "1", "data": command}

@@ -27,6 +27,7 @@ from gofer._config.settings import project_folder, section
 from gofer._config.zones import spelled, zone
 from gofer._project import trust as folder_trust
 from gofer._schedule import reminders
+from gofer._schedule.chat_jobs import ChatJobs
 from gofer._schedule.jobs import Job, Ledger, configured_jobs
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
@@ -34,7 +35,7 @@ from gofer.errors import UsageError
 
 @click.group()
 def schedule() -> None:
-    """List schedules, or run one now. `gofer serve` runs them at their times."""
+    """List, run or cancel jobs. `gofer serve` runs them at their times."""
 
 
 def _runner(store: Store) -> Runner:
@@ -77,6 +78,17 @@ async def _rows(runner: Runner, as_json: bool) -> list[dict[str, Any]]:
                 | {"last": (slot and (await ledger.look(slot)).status) or None}
                 | {"session": (slot and slot.session) or None}
             )
+        for id, own in (await ChatJobs(runner.store, runner.name).all()).items():
+            job = own.as_job(id)
+            if slot := await ledger.read(job):
+                at = slot.began if slot.status and not own.repeats else slot.next
+                rows.append(
+                    {"name": id, "kind": "job", "agent": own.agent, "user": own.user}
+                    | {"when": own.when, "next": shown(at, job.rule.zone)}
+                    | {"deliver": own.chat, "text": text(own.task)}
+                    | {"last": (await ledger.look(slot)).status or None}
+                    | {"session": slot.session or None}
+                )
         for id, reminder in (await reminders.stored(runner.store)).items():
             if reminder.runner in (None, runner.name):
                 rows.append(
@@ -127,3 +139,31 @@ async def _claim(ledger: Ledger, job: Job, here: bool) -> Session[Any]:
             claimed = replace(claimed, status="running")
         if await ledger.swap(job, slot, claimed):
             return await ledger.open(job, claimed)
+
+
+@schedule.command()
+@click.argument("id")
+@store_option
+@trust_option
+def cancel(id: str, store: str | None, trust: bool) -> None:
+    """Cancel a reminder, or a job that was set in a chat, by the name that `list` shows."""
+    folder_trust.enter(trust)
+    with prints_aside():
+        asyncio.run(_cancel(_runner(command_store(store)), id))
+    click.echo(f"Cancelled {id}.", err=True)
+
+
+async def _cancel(runner: Runner, id: str) -> None:
+    jobs, kept = ChatJobs(runner.store, runner.name), reminders.records(runner.store)
+    try:
+        if id in await jobs.all():
+            await jobs.remove(id)
+        elif (reminder := await kept.get(id)) and reminder.runner in (None, runner.name):
+            await kept.put(id, None)
+        else:
+            raise UsageError(
+                f'No chat has set a job or reminder "{id}". `gofer schedule list` shows them. '
+                "A job of the settings ends when you remove it there."
+            )
+    finally:
+        await runner.store.close()

@@ -5,12 +5,12 @@ import time
 import unicodedata
 from collections.abc import Mapping
 from datetime import datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, Self
 
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
-from gofer._config.settings import check
+from gofer._config.settings import check, section
 from gofer._config.zones import spelled, zone
 from gofer.errors import UsageError
 
@@ -24,8 +24,8 @@ _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _SHORT_UNITS = {"sec": 1, "min": 60, "hr": 3600, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _ADVERBS = {"hourly": "hour", "daily": "day", "nightly": "night", "weekly": "week"}
 _ADVERBS |= {"monthly": "month", "yearly": "year", "annually": "year"}
-_MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august")
-_MONTHS += ("september", "october", "november", "december")
+_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august"]
+_MONTHS += ["september", "october", "november", "december"]
 _ORDINALS = {"first": "#1", "second": "#2", "third": "#3", "fourth": "#4", "last": "L"}
 _ORDINALS |= {"1st": "#1", "2nd": "#2", "3rd": "#3", "4th": "#4"}
 _PARTS_OF_DAY = {"morning": "8:00", "afternoon": "15:00", "evening": "18:00", "night": "21:00"}
@@ -55,12 +55,28 @@ class Schedule(Struct, frozen=True, forbid_unknown_fields=True):
     user: str | None = None
 
 
+class ReminderSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The table `[tools.reminders]`."""
+
+    timezone: str | None = None  # also that of chats which have chosen none
+    deliver: str | None = None  # for reminders that are set outside a chat
+
+
+def reminder_settings() -> ReminderSettings:
+    return section("tools.reminders", ReminderSettings)
+
+
 class Recurrence(Struct, frozen=True):
     """Times that repeat: on the clock, or at a fixed distance from each other."""
 
     zone: tzinfo
     crons: tuple[str, ...] = ()
     seconds: float = 0
+
+    @classmethod
+    def never(cls, zone: tzinfo) -> Self:
+        """For what happens once: its next time is beyond any that can be set."""
+        return cls(zone, seconds=2 * _HORIZON)
 
     def after(self, now: float, last: float | None = None) -> float:
         """The first time later than `now`. An interval keeps in step with the time `last`."""
@@ -97,22 +113,27 @@ def rule(phrase: str, timezone: str | None = None) -> Recurrence:
 
 
 def first_time(phrase: str, timezone: str | None, now: float) -> tuple[float, Recurrence | None]:
-    """When a reminder is due, and its rule if it repeats."""
+    """`read_time`, for a time that must lie ahead."""
+    at, repeating = read_time(phrase, timezone, now)
+    if not now < at < now + _HORIZON:
+        problem = "is past" if at <= now else "is more than 50 years away"
+        raise UsageError(f'"{phrase}" {problem}. It is now {spelled(now, zone(timezone))}.')
+    return at, repeating
+
+
+def read_time(phrase: str, timezone: str | None, now: float) -> tuple[float, Recurrence | None]:
+    """The first time that a phrase names, and its rule if it repeats."""
     place = zone(timezone)
     try:
         text = _tidy(phrase)
         if _REPEATS.search(text) and not text.startswith("in "):
             found = rule(phrase, timezone)
             return found.after(now), found
-        at = _single(text, place, now)
+        return _single(text, place, now), None
     except UsageError:
         raise
     except (ValueError, OverflowError, OSError, CronSimError) as error:
         raise _unreadable(phrase, error, _SINGLE) from None
-    if not now < at < now + _HORIZON:
-        problem = "is past" if at <= now else "is more than 50 years away"
-        raise UsageError(f'"{phrase}" {problem}. It is now {spelled(now, place)}.')
-    return at, None
 
 
 def _unreadable(phrase: str, error: Exception, examples: str) -> UsageError:

@@ -2,21 +2,22 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gofer import Agent, GoferError, Runner, Session
+from gofer import Agent, GoferError, Runner, Session, Store
 from gofer._config.settings import check, origins, settings
 from gofer._config.time_phrases import Recurrence, Schedule, check_schedule, rule
 from gofer._config.zones import spelled
 from gofer._project.agents import default_agent, list_agents
+from gofer._util import clock
 from gofer._util.hints import did_you_mean
 from gofer._util.records import Records
 from gofer._util.textfile import warn
+from gofer.channels._records import wakes_at
 from gofer.errors import UsageError
 
 Agents = Mapping[str, Agent[Any]]
@@ -70,12 +71,16 @@ class Slot(Struct, frozen=True):
         return self.status in ("claimed", "running", "waiting")
 
 
+def slots(store: Store, runner: str) -> Records[Slot]:
+    return Records(store, f"schedules.{runner}", Slot)
+
+
 class Ledger:
     """The slots of one runner's jobs. Projects that share a store keep theirs apart."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._slots = Records(runner.store, f"schedules.{runner.name}", Slot)
+        self._slots = slots(runner.store, runner.name)
 
     async def read(self, job: Job) -> Slot | None:
         return await self._slots.get(job.name)
@@ -97,8 +102,11 @@ class Ledger:
         if (await self._runner.store.heads([slot.session])).get(slot.session) == slot.seq:
             return slot
         session: Session[Any] = Session(None, slot.session, self._runner.store)
-        seq, status = len(await session.events()), await session.status()
-        if not (seq or slot.seq) and abs(time.time() - slot.began) < 60:
+        events, status = await session.events(), await session.status()
+        seq = len(events)
+        if status == "failed" and wakes_at(events):  # the runner will try again
+            status = "waiting"
+        if not (seq or slot.seq) and abs(clock.now() - slot.began) < 60:
             return slot  # `gofer schedule run` is about to write it
         return replace(slot, status=status if seq else "deleted", seq=seq)
 
@@ -116,7 +124,9 @@ class Ledger:
         if job.schedule.deliver:
             meta["chat"] = job.schedule.deliver
         session = await self._runner.session(slot.session, job.agent, user=job.user, meta=meta)
-        prompt = f"{job.schedule.prompt}\n\n(It is {spelled(time.time(), job.rule.zone)}.)"
+        prompt = job.schedule.prompt
+        if not session.agent._workflow:  # whose argument is the prompt alone
+            prompt += f"\n\n(It is {spelled(clock.now(), job.rule.zone)}.)"
         await session.send(prompt, key="schedule", by=f"schedule:{job.name}")
         return session
 

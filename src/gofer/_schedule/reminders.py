@@ -1,35 +1,26 @@
 """Texts that an agent has sent to its user later. No model is needed when they are due."""
 
 import logging
-import time
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gofer import Context, GoferError, Runner, Store, ToolResult, tool
-from gofer._config.settings import section
-from gofer._config.time_phrases import first_time, rule
+from gofer import Context, Runner, Store, ToolResult, tool
+from gofer._config.time_phrases import ReminderSettings as ReminderSettings
+from gofer._config.time_phrases import first_time, reminder_settings, rule
 from gofer._config.zones import spelled, zone
+from gofer._schedule.caller import run_of, timezone_of
 from gofer._secrets import mask
+from gofer._util import clock
 from gofer._util.records import Records
+from gofer.channels import ChannelHost
+from gofer.channels._preferences import chat_meta
 from gofer.errors import UsageError
-from gofer.events import SessionStarted
-
-if TYPE_CHECKING:
-    from gofer.channels import ChannelHost
 
 logger = logging.getLogger("gofer.schedules")
 _NEWEST = "reminders.newest", "id"
 _LONGEST_QUIET = 60
 _MOST, _LONGEST = 100, 2000
-
-
-class ReminderSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """The table `[tools.reminders]`."""
-
-    timezone: str | None = None
-    deliver: str | None = None  # for those that are set outside a chat
 
 
 class Reminder(Struct, frozen=True):
@@ -60,7 +51,7 @@ async def stored(store: Store) -> dict[str, Reminder]:
 class ReminderSender:
     """Reads the reminders only when one is due or new, since there may be many."""
 
-    def __init__(self, runner: Runner, host: "ChannelHost") -> None:
+    def __init__(self, runner: Runner, host: ChannelHost) -> None:
         self._runner = runner
         self._host = host
         self._newest: bytes | None = None
@@ -108,25 +99,9 @@ class ReminderSender:
             logger.info("%s%s", text, f" (for {reminder.user})" if reminder.user else "")
 
 
-def _store(context: Context) -> Store:
-    if context.run is None:
-        raise GoferError("Reminders are kept in a session's store. Give this tool to an agent.")
-    return context.run.store
-
-
 async def _own(context: Context) -> dict[str, Reminder]:
-    found = await stored(_store(context))
+    found = await stored(run_of(context).store)
     return {id: reminder for id, reminder in found.items() if reminder.user == context.user}
-
-
-def _origin(context: Context) -> tuple[str | None, str | None]:
-    """The chat and the runner of the conversation, also from within a sub-agent."""
-    run = context.run
-    while run and run.parent:
-        run = run.parent
-    first = run.state.events[0] if run else None
-    meta = first.meta if isinstance(first, SessionStarted) else {}
-    return meta.get("chat"), meta.get("runner")
 
 
 @tool(effect="idempotent")
@@ -141,23 +116,24 @@ async def set_reminder(
             or "every weekday at 07:30".
         timezone: Such as Europe/Berlin. Leave it out unless the user has named one.
     """
-    store, own, id = _store(context), await _own(context), context.call_key[:12]
-    options, (chat, runner) = section("tools.reminders", ReminderSettings), _origin(context)
+    store, own, id = run_of(context).store, await _own(context), context.call_key[:12]
+    meta = chat_meta(run_of(context))
+    chat, runner = meta.get("chat"), meta.get("runner")
     if id not in own:
         if not 0 < len(text.strip()) <= _LONGEST:
             return ToolResult.failure(f"A reminder has 1 to {_LONGEST:,} characters.")
         if len(own) >= _MOST:
             return ToolResult.failure(f"The user has {_MOST} reminders. Cancel one first.")
-        timezone = timezone or options.timezone
+        timezone = timezone or await timezone_of(context)
         try:
-            at, repeating = first_time(when, timezone, time.time())
+            at, repeating = first_time(when, timezone, clock.now())
         except UsageError as error:
             return ToolResult.failure(str(error))
         if repeating and 0 < repeating.seconds < 60:
             return ToolResult.failure("A reminder repeats at most once a minute.")
         text = mask(text.strip()).encode(errors="replace").decode()
         # The setting names its owner's chat, which is no place for another user's reminders.
-        chat = chat or (None if context.user else options.deliver)
+        chat = chat or (None if context.user else reminder_settings().deliver)
         repeats = when if repeating else None
         own[id] = Reminder(text, at, context.user, chat, runner, timezone, repeats)
         await records(store).swap(id, None, own[id])
@@ -171,7 +147,7 @@ async def set_reminder(
 @tool(effect="read")
 async def list_reminders(context: Context) -> str:
     """The user's reminders with their ids, and the present date and time."""
-    now = spelled(time.time(), zone(section("tools.reminders", ReminderSettings).timezone))
+    now = spelled(clock.now(), zone(await timezone_of(context)))
     lines = [f"[{id}] {reminder}" for id, reminder in (await _own(context)).items()]
     return "\n".join([f"It is {now}.", *(lines or ["There are no reminders."])])
 
@@ -181,7 +157,7 @@ async def cancel_reminder(id: str, context: Context) -> str:
     """Cancel one of the user's reminders, by its id."""
     if (id := id.strip("[] ")) not in await _own(context):
         return "The user has no such reminder. list_reminders shows those that there are."
-    await records(_store(context)).put(id, None)
+    await records(run_of(context).store).put(id, None)
     return "Cancelled."
 
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -11,7 +10,9 @@ from msgspec.structs import replace
 from gofer import GoferError, Runner, Session
 from gofer._config.zones import spelled
 from gofer._schedule import reminders
+from gofer._schedule.chat_jobs import ChatJob, ChatJobs
 from gofer._schedule.jobs import Job, Ledger, Slot, configured_jobs
+from gofer._util.clock import now as present_time
 from gofer.channels import ChannelHost
 from gofer.errors import UsageError
 from gofer.events import RunEnded
@@ -31,12 +32,14 @@ class Scheduler:
         jobs: Iterable[Job] = (),
         *,
         poll_seconds: float = 1.0,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] = present_time,
     ) -> None:
         self.jobs = list(jobs)
         self._runner = runner
         self._host = host
         self._ledger = Ledger(runner)
+        self._chat_jobs = ChatJobs(runner.store, runner.name)
+        self._idle_until: dict[str, float] = {}  # by chat job, of which there may be many
         self._reminders = reminders.ReminderSender(runner, host)
         self._poll_seconds = poll_seconds
         self._clock = clock
@@ -71,22 +74,45 @@ class Scheduler:
 
     async def tick(self) -> None:
         """Do all that is due. What fails is tried again at the next tick."""
-        for job in [*self.jobs, None]:
-            name = f'the schedule "{job.name}"' if job else "reminders"
-            try:
-                if job:
-                    await self._tend(job)
-                else:
-                    await self._reminders.send_due(self._clock())
-                self._problems.pop(name, None)
-            except Exception as error:
-                if self._problems.get(name) != str(error):
-                    logger.warning("Cannot see to %s for now: %s", name, error)
-                self._problems[name] = str(error)
+        for job in self.jobs:
+            await self._try(f'the schedule "{job.name}"', self._tend_configured(job))
+        await self._try("the chats' jobs", self._tend_chat_jobs())
+        await self._try("reminders", self._reminders.send_due(self._clock()))
 
-    async def _tend(self, job: Job) -> None:
+    async def _try(self, name: str, work: Awaitable[None]) -> None:
+        try:
+            await work
+            self._problems.pop(name, None)
+        except Exception as error:
+            if self._problems.get(name) != str(error):
+                logger.warning("Cannot see to %s for now: %s", name, error)
+            self._problems[name] = str(error)
+
+    async def _tend_configured(self, job: Job) -> None:
+        ledger = self._ledger
+        await self._tend(job, await ledger.read(job) or await ledger.enrol(job, self._clock()))
+
+    async def _tend_chat_jobs(self) -> None:
+        now = self._clock()
+        jobs = await self._chat_jobs.current(now)
+        self._idle_until = {id: at for id, at in self._idle_until.items() if id in jobs}
+        for id, job in list(jobs.items()):
+            if self._idle_until.get(id, 0) <= now:
+                await self._try(f'the job "{id}"', self._tend_chat_job(id, job))
+
+    async def _tend_chat_job(self, id: str, job: ChatJob) -> None:
+        slot = await self._chat_jobs.slot(id)
+        if slot is None or (slot.status and not slot.busy and not job.repeats):
+            await self._chat_jobs.remove(id)
+        elif not slot.busy and slot.next > self._clock():
+            self._idle_until[id] = slot.next
+        elif slot.busy or self._host._hears(job.chat, job.by):
+            await self._tend(job.as_job(id), slot)
+        else:
+            raise UsageError(f"{job.by} set it, and is no longer among the channel's users.")
+
+    async def _tend(self, job: Job, stored: Slot) -> None:
         ledger, now = self._ledger, self._clock()
-        stored = await ledger.read(job) or await ledger.enrol(job, now)
         slot = await ledger.look(stored)
         if slot != stored:
             if not await ledger.swap(job, stored, slot):
@@ -100,7 +126,9 @@ class Scheduler:
         elif slot.status == "claimed":  # whoever claimed it may have died
             await self._begin(job, slot)
         elif slot.status == "waiting" and slot.next <= now and now - slot.began > _LONGEST_WAIT:
-            await Session(None, slot.session, self._runner.store).cancel(by="schedule")
+            session: Session[Any] = Session(None, slot.session, self._runner.store)
+            if await session.pending():  # a workflow may sleep for longer, and that is its right
+                await session.cancel(by="schedule")
 
     async def _begin(self, job: Job, slot: Slot) -> None:
         address = job.schedule.deliver
@@ -124,7 +152,11 @@ class Scheduler:
         """A chat is told by its host. Without one, the log gets the answer too."""
         events = await self._runner.store.read(slot.session)
         end = next((e for e in reversed(events) if isinstance(e, RunEnded)), RunEnded("done"))
-        if slot.status == "waiting":
+        if end.status == "failed" and end.until:
+            logger.warning('"%s" will be tried again: %s', job.name, end.reason)
+        elif slot.status == "waiting":
+            if not await Session(None, slot.session, self._runner.store).pending():
+                return
             how = f"gofer resume {slot.session}"
             logger.warning('"%s" waits for a person. To see the question: %s', job.name, how)
         elif slot.status == "done":

@@ -6,7 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gofer import GoferError, Media
+from gofer import GoferError, Media, Model
+from gofer.errors import UsageError
 
 Ids = Sequence[str | int]
 
@@ -32,7 +33,12 @@ class Attachment(Struct, frozen=True):
 
 
 class IncomingMessage(Struct, frozen=True):
-    """What someone wrote. A pressed button is a message whose text is the button's command."""
+    """What someone wrote. A pressed button is a message whose text is the button's command.
+
+        await handler(IncomingMessage(chat="desk", user="ann", text="Hello", id="1"))
+
+    `text` is all that the model is to read, with any quoted or forwarded message.
+    """
 
     chat: str
     user: str
@@ -43,6 +49,9 @@ class IncomingMessage(Struct, frozen=True):
     mentioned: bool = False
     user_name: str = ""
     files: Sequence[Attachment] = ()
+    sent: float = 0.0  # seconds since the epoch; 0 stands for now
+    unquoted: str | None = None  # of a reply: its text without the quote, for commands and answers
+    unreadable: str = ""  # what the channel could not read, such as "a story"; the sender is told
 
 
 class OutgoingMessage(Struct, frozen=True):
@@ -76,6 +85,7 @@ class Channel(ABC):
     approvers: Ids = ()
     groups: Literal["mention", "always"] = "mention"
     stream: bool = True
+    transcription_model: str | Model | None = None  # for voice notes
 
     def __init__(
         self,
@@ -87,14 +97,20 @@ class Channel(ABC):
         approvers: Ids | None = None,
         groups: Literal["mention", "always"] | None = None,
         stream: bool | None = None,
+        transcription_model: str | Model | None = None,
     ) -> None:
-        """What is left at None stays as the class has it."""
-        self.name = name or self.name or type(self).__name__.lower()
-        self.agent, self.groups = agent or self.agent, groups or self.groups
-        self.users = self.users if users is None else users
-        self.chats = self.chats if chats is None else chats
-        self.approvers = self.approvers if approvers is None else approvers
-        self.stream = self.stream if stream is None else stream
+        """What is left at None stays as the class has it, as an attribute or a property."""
+        given: dict[str, object] = {
+            "name": name or None,
+            "agent": agent or None,
+            "groups": groups or None,
+        }
+        given |= {"users": users, "chats": chats, "approvers": approvers, "stream": stream}
+        for key, value in (given | {"transcription_model": transcription_model}).items():
+            if value is not None:
+                set_option(self, key, value)
+        if not (type(self).name or self.name):
+            self.name = type(self).__name__.lower()
 
     @abstractmethod
     async def start(self, handler: Handler) -> None:
@@ -123,6 +139,7 @@ class Channel(ABC):
         raise ChannelError(f"{self.name} cannot edit messages.", permanent=True)
 
     async def delete(self, id: str, chat: str, thread: str = "") -> None:
+        """Remove a message of the bot's, such as the draft of an answer that came to nothing."""
         raise ChannelError(f"{self.name} cannot delete messages.", permanent=True)
 
     async def send_streaming(
@@ -140,6 +157,13 @@ class Channel(ABC):
             else:
                 return
 
+    async def thread_start(self, chat: str, thread: str) -> tuple[str, str] | None:
+        """The author and text of the message that began a thread, if the channel can read it.
+
+        The host asks once, when it first hears someone further down in the thread.
+        """
+        return None
+
     async def typing(self, chat: str, thread: str, message: str) -> None:  # noqa: B027 (optional)
         """Show, until cancelled, that the message with this id is being answered."""
 
@@ -150,3 +174,20 @@ class Channel(ABC):
     def fits(self, text: str) -> bool:
         """Whether Markdown of at most `max_length` characters still fits once it is rendered."""
         return True
+
+
+def name_of(channel: Channel) -> str:
+    """The channel's name in addresses."""
+    return (channel.name or type(channel).__name__).lower()
+
+
+def set_option(channel: Channel, key: str, value: object) -> None:
+    try:
+        setattr(channel, key, value)
+    except AttributeError:  # a property without a setter, or a frozen dataclass
+        if getattr(channel, key) != value:
+            kind = type(channel).__name__
+            raise UsageError(
+                f"{kind}.{key} is read-only, so it cannot be set to {value!r}. "
+                f"Use its own value, {getattr(channel, key)!r}, or give {kind} a setter for it."
+            ) from None

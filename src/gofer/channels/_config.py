@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from gofer import _plugins
 from gofer._config.settings import check, project_root, settings
 from gofer._util.hints import did_you_mean
-from gofer.channels._channel import Channel
+from gofer.channels._channel import Channel, name_of, set_option
 from gofer.errors import UsageError
 
 
@@ -22,6 +22,7 @@ class Common(Struct):
     approvers: list[str | int] = []
     groups: Literal["mention", "always"] = "mention"
     stream: bool = True
+    transcription_model: str | None = None
 
 
 def configured_channels() -> list[Channel]:
@@ -44,11 +45,21 @@ def _make(name: str, table: Any) -> Channel:
     common = structs.asdict(check(given, Common, where))
     kind = _kind(common.pop("type") or name, where)
     own = {key: value for key, value in table.items() if key not in given}
-    _check_own(kind, own, where)
-    channel = kind(**own)
-    channel.name = name.lower()
-    for key in given.keys() & common.keys():
-        setattr(channel, key, common[key])
+    options = {key: common[key] for key in given.keys() & common.keys()}
+    parameters = _parameters(kind)
+    # A constructor of one's own may ask for common keys too.
+    asked_for: dict[str, Any] = {
+        k: v for k, v in (options | {"name": name.lower()}).items() if k in parameters
+    }
+    _check_own(parameters, asked_for | own, where)
+    try:
+        channel = kind(**asked_for | own)
+        if name_of(channel) != name.lower():
+            set_option(channel, "name", name.lower())
+        for key in options.keys() - asked_for.keys():
+            set_option(channel, key, options[key])
+    except (UsageError, TypeError, ValueError) as error:
+        raise UsageError(f"{where}: {error}") from None
     return channel
 
 
@@ -70,10 +81,26 @@ def _kind(name: str, where: str) -> type[Channel]:
     return found
 
 
-def _check_own(kind: type[Channel], own: dict[str, Any], where: str) -> None:
+def _parameters(kind: type[Channel]) -> dict[str, inspect.Parameter]:
+    """Those of a class's constructor, and of the ones that it hands `**options` on to."""
+    named: dict[str, inspect.Parameter] = {}
+    inherited = False
+    for base in kind.__mro__[: kind.__mro__.index(Channel)]:
+        if "__init__" in vars(base):
+            _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            for each in parameters:
+                if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL):
+                    # A subclass may supply what its base requires.
+                    optional = inherited and each.default is each.empty
+                    named.setdefault(each.name, each.replace(default=None) if optional else each)
+            if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+                break
+            inherited = True
+    return named
+
+
+def _check_own(named: dict[str, inspect.Parameter], own: dict[str, Any], where: str) -> None:
     """The other keys are the class's own parameters."""
-    parameters = inspect.signature(kind).parameters.values()
-    named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     for key, value in own.items():
         if key not in named:
             hint = did_you_mean(key, {*named, *Common.__struct_fields__})

@@ -1,26 +1,37 @@
 """Turns one message from someone who is heard into input, an answer or a command."""
 
+import asyncio
 import os
 import re
 from typing import Any
 
-from gofer import GoferError, Pending, Runner, Session, Usage
+import gofer
+from gofer import GoferError, Media, Pending, Runner, Session, Usage
 from gofer import events as ev
-from gofer.channels import _phrases
-from gofer.channels._channel import Channel, Ids, IncomingMessage
-from gofer.channels._files import take_in
+from gofer._config.zones import spelled_with_zone, zone
+from gofer._util import clock
+from gofer.channels import _phrases, _quoting
+from gofer.channels._channel import Channel, Ids, IncomingMessage, name_of
+from gofer.channels._claim import describe
 from gofer.channels._outbox import Outbox
-from gofer.channels._records import Address, Chat, digest
+from gofer.channels._preferences import Preferences
+from gofer.channels._reading import Reading
+from gofer.channels._records import Address, Chat, digest, user_of
+from gofer.channels._speech import model_of
 from gofer.errors import SessionNotFound, StoreError, UsageError
 
 # Slack keeps messages that begin with a slash for itself.
-_COMMAND = re.compile(r"[/!](new|stop|status|help|start|approve|reject)(?:\s+(.*))?", re.I | re.S)
+_NAMES = "new|stop|status|help|start|approve|reject|model|compact|timezone"
+_COMMAND = re.compile(rf"[/!]({_NAMES})(?:\s+(.*))?", re.I | re.S)
 _SEEN = 200  # more than a platform delivers again at once
 
 
 def listed(id: str, ids: Ids) -> bool:
-    entries = [ids] if isinstance(ids, str | int) else ids
-    return any(str(entry).strip() in (id, "*") for entry in entries)
+    return not _ids(ids).isdisjoint((id, "*"))
+
+
+def _ids(ids: Ids) -> set[str]:
+    return {str(entry).strip() for entry in ([ids] if isinstance(ids, str | int) else ids)}
 
 
 class Conversation:
@@ -32,11 +43,13 @@ class Conversation:
         self._channel = channel
         self._agent = agent
         self._message = message
-        self._address = Address(channel.name, message.chat, message.thread)
-        self._key = f"{channel.name}:{message.id or os.urandom(8).hex()}"
-        self._by = f"{channel.name}:{message.user}"
-        # A group is a user of its own, or its members would share one's memory and tokens.
-        self._user = f"{channel.name}:group:{message.chat}" if message.group else self._by
+        self._own_words = message.text if message.unquoted is None else message.unquoted
+        name = name_of(channel)
+        self._address = Address(name, message.chat, message.thread)
+        self._key = f"{name}:{message.id or os.urandom(8).hex()}"
+        self._by = f"{name}:{message.user}"
+        self._user = user_of(name, message)
+        self._preferences = Preferences(runner.store, runner.name, self._address)
         self._chat = Chat()
 
     async def handle(self) -> None:
@@ -45,7 +58,7 @@ class Conversation:
             return
         try:
             session = await self._session()
-            if not (command := _COMMAND.fullmatch(self._message.text.strip())):
+            if not (command := _COMMAND.fullmatch(self._own_words.strip())):
                 await self._input(session)
                 return
             reply = await self._command(session, command[1].lower(), command[2] or "")
@@ -73,29 +86,60 @@ class Conversation:
 
     async def _input(self, session: Session[Any]) -> None:
         message, records, notes = self._message, self._outbox.records, self._chat.notes
-        events = await session.events()
-        if any(isinstance(e, ev.UserMessage) and e.key == self._key for e in reversed(events)):
+        earlier = [e for e in await session.events() if isinstance(e, ev.UserMessage)]
+        if any(event.key == self._key for event in reversed(earlier)):
             return
-        if not message.files and (not message.text.strip() or await self._answer(session)):
+        reading = Reading(self._channel, message, session, self._key)
+        await reading.read_files()
+        if reading.problems or not reading.has_content:
+            problems = "\n".join(reading.problems) or "That message was empty. What can I do?"
+            await self._outbox.post_first(self._address, problems, self._key)
+        if not reading.has_content:
             return
-        text = message.text
-        if message.group:
-            text = f"{' '.join((message.user_name or message.user).split())}: {text}"
-        prompt = [
-            *(f"[Earlier, you sent this to the chat on your own:]\n{note}\n\n" for note in notes),
-            text,
-            *[await take_in(file, session, self._key) for file in message.files],
-        ]
+        if len(reading.spoken) == len(message.files):
+            if await self._answer(session, _quoting.paragraphs(self._own_words, *reading.spoken)):
+                return
+        prompt: list[str | Media]
+        if session.agent._workflow:  # its argument is the message alone
+            files = reading.parts if len(reading.spoken) < len(message.files) else reading.spoken
+            prompt = [part for part in (message.text, *files) if part]
+        else:
+            prompt = [await self._framed(is_first=not earlier), *reading.parts]
         await self._outbox.expect(self._address, session, self._key, message.id)
         await session.send(prompt, key=self._key, by=self._by)
         await self._outbox.run(self._address, session)
         if notes:
             await records.update_chat(self._address, lambda chat: _drop(chat.notes, notes))
 
-    async def _answer(self, current: Session[Any]) -> bool:
+    async def _framed(self, is_first: bool) -> str:
+        """The message's text after what the model should know: what came before, when, and who.
+
+        All of it rides on the message, so that the prompt's cached prefix stays as it is.
+        """
+        message, place = self._message, zone(await self._preferences.timezone())
+        speaker = _quoting.one_line(message.user_name or message.user)
+        return _quoting.paragraphs(
+            *(f"[Earlier, you sent this to the chat on your own:]\n{n}" for n in self._chat.notes),
+            await self._thread_start() if is_first else "",
+            f"[{spelled_with_zone(message.sent or clock.now(), place)}]\n"
+            + (f"{speaker}: {message.text}" if message.group else message.text),
+        )
+
+    async def _thread_start(self) -> str:
+        message = self._message
+        if message.thread in ("", message.id):
+            return ""
+        try:
+            async with asyncio.timeout(30):
+                found = await self._channel.thread_start(message.chat, message.thread)
+        except (GoferError, TimeoutError) as error:
+            return f"[The message that began this thread cannot be read. {describe(error)}]"
+        return _quoting.replied_to(*found) if found else ""
+
+    async def _answer(self, current: Session[Any], text: str) -> bool:
         for session, question in await self._questions(current):
-            if question.kind == "input":
-                if await session.answer(question.id, self._message.text, by=self._by):
+            if question.kind == "input" and text.strip():
+                if await session.answer(question.id, text, by=self._by):
                     await self._mark_seen()
                     await self._outbox.run(self._address, session)
                     return True
@@ -131,7 +175,42 @@ class Conversation:
                 return await self._status(session)
             case "approve" | "reject":
                 return await self._decide(session, name == "approve", rest)
+            case "model":
+                return await self._model(session, rest.strip())
+            case "compact":
+                return await self._compact(session)
+            case "timezone":
+                return await self._timezone(rest.strip())
         return _phrases.HELP
+
+    async def _model(self, session: Session[Any], name: str) -> str:
+        if session.agent._workflow:
+            return "A workflow serves this chat, and it has no model."
+        if name:
+            # It spends the owner's money, so "*" is not enough.
+            if self._message.user not in _ids(self._channel.approvers or self._channel.users):
+                return f"`{self._by}` may not change the model. Those listed as approvers may."
+            if chosen := "" if name.lower() == "default" else name:
+                gofer.model(chosen)  # an unknown provider is refused before it is stored
+            await self._preferences.choose(model=chosen)
+        if chosen := (await self._preferences.read()).model:
+            return f"The model is `{chosen}`. `/model default` goes back to the agent's own."
+        return f"The model is `{model_of(session.agent).name}`. `/model NAME` changes it."
+
+    async def _compact(self, session: Session[Any]) -> str:
+        if await session.status() == "running" or await session.pending():
+            return "I am in the middle of something. Wait for it, or /stop it first."
+        if await session.messages() and await session.compact():
+            return "I have shortened the conversation to a summary."
+        return "There is nothing to shorten yet."
+
+    async def _timezone(self, name: str) -> str:
+        if name:
+            chosen = "" if name.lower() == "default" else name
+            zone(chosen)  # a wrong name is refused before it is stored
+            await self._preferences.choose(timezone=chosen)
+        now = spelled_with_zone(clock.now(), zone(await self._preferences.timezone()))
+        return f"It is {now}." + ("" if name else " `/timezone Europe/Berlin` changes the zone.")
 
     async def _new(self, session: Session[Any]) -> str:
         if await session.cancel(by=self._by):
@@ -149,14 +228,16 @@ class Conversation:
     async def _status(self, session: Session[Any]) -> str:
         events, status = await session.events(), await session.status()
         usage = sum((e.usage for e in events if isinstance(e, ev.ModelReplied | ev.Spent)), Usage())
+        agents = [self._agent, *(e.agent for e in events if isinstance(e, ev.HandedOff))]
+        questions, place = await self._questions(session), zone(await self._preferences.timezone())
         lines = [
-            {"running": "Working.", "waiting": "Waiting for you."}.get(status, "Ready."),
-            f"Agent: `{self._agent}`",
+            _phrases.state(status, events, bool(questions), place),
+            f"Agent: `{agents[-1]}`",
             f"Session: `{session.id}`",
             f"Address: `{self._address}`",
             f"Tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out",
         ]
-        for asker, question in await self._questions(session):
+        for asker, question in questions:
             how = f"/approve {_phrases.code_for(asker.id, question.id)}"
             lines.append(
                 f"`{question.name}` waits for {how if question.kind == 'approval' else 'an answer'}"

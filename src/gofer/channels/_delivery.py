@@ -16,7 +16,7 @@ from gofer.channels._channel import OutgoingMessage
 from gofer.channels._claim import Claim, describe
 from gofer.channels._draft import Draft
 from gofer.channels._files import FileSent, named
-from gofer.channels._records import UNPLACED, Chat, Due
+from gofer.channels._records import UNPLACED, Chat, Due, wakes_at
 from gofer.errors import SessionNotFound
 
 logger = logging.getLogger("gofer.channels")
@@ -82,14 +82,15 @@ class Delivery:
         """Remove the record, unless more can follow."""
         claim, events = self._claim, await session.events()
         status = await session.status()
+        waits = status == "waiting" or (status == "failed" and wakes_at(events) is not None)
         keys = {event.key for event in events if isinstance(event, ev.UserMessage)}
 
         def decide(due: Due) -> Due | None:
             due.expected = [key for key in due.expected if key not in keys]
-            over = status not in ("running", "waiting") and len(events) == position
+            over = status != "running" and not waits and len(events) == position
             if over and not (due.expected and time.time() < due.hold):
                 return None
-            return _released(replace(due, cursor=position, parked=status == "waiting"))
+            return _released(replace(due, cursor=position, parked=waits))
 
         await self._leave_receipt(position)
         await claim.change(decide)
@@ -122,11 +123,17 @@ class Delivery:
         match event:
             case ev.ModelReplied() if not outside:
                 await self._say(event, claim.texts(event.text))
+            case ev.RunEnded(background=True) if self._typing:
+                self._typing.cancel()  # the chat has its answer, however long the rest takes
+            case ev.RunEnded(status="failed") if event.until and await _failed_before(
+                session, event
+            ):
+                await self._say(event, [])
             case ev.RunEnded():
                 text = _phrases.ending(event, said=not outside)
                 await self._note(text)
                 await self._say(event, claim.texts(text))
-            case ev.ToolEnded() if event.media and event.name not in _VIEWERS:
+            case ev.ToolEnded() if event.media and not event.parent and event.name not in _VIEWERS:
                 await self._say(event, self._files(*event.media))
             case FileSent():
                 await self._say(event, self._files(event.file))
@@ -191,6 +198,14 @@ class Delivery:
 
         if text and self._claim.due.outside:
             await self._claim.records.update_chat(self._claim.address, add)
+
+
+async def _failed_before(session: Session[Any], end: ev.RunEnded) -> bool:
+    """Whether the chat has been told of the retries since it last wrote or got a reply."""
+    earlier = reversed((await session.events())[: end.seq - 1])
+    kinds = ev.RunEnded | ev.UserMessage | ev.ModelReplied
+    last = next((event for event in earlier if isinstance(event, kinds)), None)
+    return isinstance(last, ev.RunEnded) and last.status == "failed"
 
 
 def _add(items: list[str], item: str) -> None:

@@ -40,8 +40,7 @@ class FileSent(Event):
     file: Media
 
 
-async def take_in(file: Attachment, session: Session[Any], key: str) -> str | Media:
-    """An image, a PDF or a short text goes to the model; anything else to the workspace."""
+async def fetch(file: Attachment) -> Media:
     name = _plain_name(file.name)
     _check_size(name, file.size)
     try:
@@ -49,6 +48,12 @@ async def take_in(file: Attachment, session: Session[Any], key: str) -> str | Me
     except Exception as error:
         raise GoferError(f"Cannot fetch {name}. Send it again. ({describe(error)})") from None
     _check_size(name, len(data))
+    return Media(file.media_type, data, name=name)
+
+
+async def take_in(file: Media, session: Session[Any], key: str) -> str | Media:
+    """An image, a PDF or a short text goes to the model; anything else to the workspace."""
+    name, data = file.name, file.data
     for signature, media_type in _SIGNATURES.items():
         if re.match(signature, data):
             return Media(media_type, data, name=name)
@@ -83,7 +88,7 @@ def _as_text(data: bytes) -> str | None:
         text = to_text(data)
     except UnicodeDecodeError:
         return None
-    return None if "\0" in text else text.replace("\r\n", "\n")
+    return None if re.search("[\0-\x06]", text) else text.replace("\r\n", "\n")
 
 
 def _store(workspace: Path, path: Path, data: bytes) -> None:

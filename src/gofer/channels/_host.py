@@ -6,7 +6,7 @@ import random
 import re
 import time
 from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -16,11 +16,13 @@ from msgspec.structs import replace
 from gofer import Runner, Session
 from gofer._secrets import mask
 from gofer._util.hints import did_you_mean
-from gofer.channels._channel import Channel, ChannelError, IncomingMessage
+from gofer.channels._channel import Channel, ChannelError, IncomingMessage, name_of
 from gofer.channels._claim import describe
 from gofer.channels._conversation import Conversation, listed
+from gofer.channels._inbox import Inbox
 from gofer.channels._outbox import Outbox
-from gofer.channels._platform import CatchingUp
+from gofer.channels._platform import CatchingUp, Platform
+from gofer.channels._preferences import CHOSEN_MODEL
 from gofer.channels._records import Address, Bookmark
 from gofer.errors import StoreError, UsageError
 
@@ -30,7 +32,10 @@ _STRANGERS = 1000
 
 
 class ChannelHost:
-    """Use it with `async with`, inside that of its runner.
+    """Connects channels to a runner's agents: each chat is a session, and answers are delivered.
+
+        async with Runner([agent]) as runner, ChannelHost(runner, [Telegram(users=[123])]):
+            await asyncio.Event().wait()
 
     Every `sweep_seconds` it looks for what a crash or another process left undelivered. On
     leaving, answers under way get `grace` seconds; the rest is delivered after the next start.
@@ -48,13 +53,18 @@ class ChannelHost:
         self.channels: dict[str, Channel] = {}
         self._agents: dict[str, str] = {}
         for channel in channels:
-            name = channel.name = (channel.name or type(channel).__name__).lower()
+            name = name_of(channel)
+            with suppress(AttributeError):  # it may be a property
+                channel.name = name
             if name in self.channels or not re.fullmatch(r"[\w-]+", name):
                 raise UsageError(f'Each channel needs a name of its own, in one word: "{name}".')
             self.channels[name], self._agents[name] = channel, self._agent_of(channel)
         self._sweep_seconds = sweep_seconds
         self._grace = grace
         self._outbox = Outbox(runner, self.channels)
+        self._inbox = Inbox(runner, self._take_in)
+        if CHOSEN_MODEL not in runner.extensions:
+            runner.extensions.append(CHOSEN_MODEL)
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._strangers: set[tuple[str, ...]] = set()
         self._exit = AsyncExitStack()
@@ -65,6 +75,10 @@ class ChannelHost:
                 await channel.open()
                 stack.push_async_callback(channel.stop)
             stack.push_async_callback(self._outbox.close, self._grace)
+            stack.push_async_callback(self._inbox.close)
+            for channel in self.channels.values():
+                if isinstance(channel, Platform):
+                    await self._inbox.resume(channel)
             work = [self._listen(channel) for channel in self.channels.values()]
             if work:
                 work.append(self._outbox.keep_sweeping(self._sweep_seconds))
@@ -92,6 +106,12 @@ class ChannelHost:
         """
         await self._outbox.attach(self._checked(address), session.id)
 
+    def _hears(self, address: str, sender: str | None) -> bool:
+        """Whether a sender, as a message's `by` names them, is still allowed in a chat."""
+        place = self._checked(address)
+        channel, user = self.channels[place.channel], (sender or "").partition(":")[2]
+        return listed(user, channel.users) or listed(place.chat, channel.chats)
+
     def _checked(self, text: str) -> Address:
         """Raises `UsageError` unless this is the address of a chat on one of the channels."""
         address = Address.parse(text)
@@ -118,7 +138,10 @@ class ChannelHost:
 
     async def _listen(self, channel: Channel) -> None:
         if not (channel.users or channel.chats):
-            logger.warning("%s hears nobody yet. Write to it to see what to add.", channel.name)
+            logger.warning(
+                "%s hears nobody yet: it has no users or chats. Write to it to see what to add.",
+                name_of(channel),
+            )
         if isinstance(channel, CatchingUp):
             channel._bookmarks = partial(self._outbox.records.bookmarks.get, channel.name)
         pause = _FIRST_PAUSE
@@ -141,27 +164,36 @@ class ChannelHost:
             chat=str(message.chat),
             user=str(message.user),
             id=str(message.id),
-            text=message.text.encode(errors="replace").decode(),
+            text=_storable(message.text),
+            unquoted=message.unquoted and _storable(message.unquoted),
+            user_name=_storable(message.user_name),
         )
         if message.group and not message.mentioned and channel.groups != "always":
             return
         if not (listed(message.user, channel.users) or listed(message.chat, channel.chats)):
             self._mention_stranger(channel, message)
-            return
+        elif isinstance(channel, Platform):
+            await self._inbox.receive(channel, message)
+        else:
+            await self._take_in(channel, message)
+
+    async def _take_in(self, channel: Channel, message: IncomingMessage) -> None:
+        name = name_of(channel)
         # A chat's messages are taken in order, however long their files take to arrive.
-        async with self._turns.setdefault(
-            (channel.name, message.chat, message.thread), asyncio.Lock()
-        ):
-            agent = self._agents[channel.name]
+        async with self._turns.setdefault((name, message.chat, message.thread), asyncio.Lock()):
+            agent = self._agents[name]
             try:
                 await Conversation(self.runner, self._outbox, channel, agent, message).handle()
             except StoreError:
                 raise
             except Exception as error:  # it would fail again, and hold up all that follows
-                logger.error("Dropped a message on %s: %s", channel.name, describe(error))
+                logger.error("Dropped a message on %s: %s", name, describe(error))
+                address = Address(name, message.chat, message.thread)
+                text = "I could not take that message in. The host's log says why."
+                await self._outbox.post(address, text, None, outside=False)
             if isinstance(channel, CatchingUp):
                 mark = Bookmark(message.chat, message.thread, message.group, message.id)
-                await self._outbox.records.bookmark(channel.name, mark)
+                await self._outbox.records.bookmark(name, mark)
 
     def _mention_stranger(self, channel: Channel, message: IncomingMessage) -> None:
         if (who := (channel.name, message.user, message.chat)) in self._strangers:
@@ -177,6 +209,10 @@ class ChannelHost:
             channel.name,
             f", or {message.chat!r} to chats for the whole group" if message.group else "",
         )
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 async def _end(tasks: list[asyncio.Task[None]]) -> None:

@@ -51,5 +51,10 @@ def _span(found: re.Match[str]) -> str:
     if found["url"]:
         return f"<{found['url']}|{found['label'] or found['url']}>"
     if marks := _MARKS.get(kind := found.lastgroup or ""):
-        return marks + _INLINE.sub(_span, found[kind]) + marks[::-1]
+        return marks + _INLINE.sub(_emphasised, found[kind]) + marks[::-1]
     return found[0]
+
+
+def _emphasised(found: re.Match[str]) -> str:
+    """Slack would take a mark that touches a bare address into the link."""
+    return f"<{found['bare'].replace('|', '%7C')}>" if found["bare"] else _span(found)

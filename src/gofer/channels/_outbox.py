@@ -39,6 +39,12 @@ class Outbox:
         self.wake(name)
         return stored is new
 
+    async def post_first(self, address: Address, text: str, key: str) -> None:
+        """Post a text once, and give it the time to arrive before what is said next."""
+        await self.post(address, text, key, outside=False)
+        if sending := self._tasks.get(digest(str(address), "text", key)):
+            await asyncio.wait([sending[0]], timeout=5)
+
     async def attach(self, address: Address, session: str) -> None:
         name, hold = digest(str(address), session), time.time() + _HOLD_SECONDS
         new = Due(str(address), session=session, outside=True, remember=True, hold=hold)

@@ -1,22 +1,64 @@
 """What the built-in channels share."""
 
+import asyncio
+import logging
 import re
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from gofer import credentials
 from gofer._secrets import remember
 from gofer._util.hints import missing_extra
-from gofer.channels._channel import Channel
+from gofer.channels._channel import Attachment, Channel
 from gofer.channels._records import Bookmark
-from gofer.errors import UsageError
+from gofer.errors import StoreError, UsageError
+
+logger = logging.getLogger("gofer.channels")
 
 
-class CatchingUp(Channel):
+class Platform(Channel):
+    """A channel whose files can be fetched again after a restart, so its messages can be kept."""
+
+    _base_url: str = ""
+
+    @abstractmethod
+    async def _download(self, reference: str, media_type: str) -> bytes: ...
+
+    def _attachment(self, name: str, media_type: str, size: int, reference: str) -> Attachment:
+        return Attachment(name, media_type, Download(self, reference, media_type), size)
+
+
+class Download(Struct, frozen=True):
+    """The `read` of a platform's attachment."""
+
+    platform: Platform
+    reference: str
+    media_type: str
+
+    async def __call__(self) -> bytes:
+        return await self.platform._download(self.reference, self.media_type)
+
+
+class CatchingUp(Platform):
     """Its platform keeps nothing for a bot that is away, so the host tells it where to read on."""
 
     _bookmarks: Callable[[], Awaitable[list[Bookmark] | None]] | None = None
+
+
+async def until_stored(store: Callable[[], Awaitable[None]]) -> None:
+    """For a message that its platform will never send again."""
+    pause = 0.5
+    while True:
+        try:
+            return await store()
+        except StoreError as error:
+            logger.warning("Cannot store a message yet: %s", error)
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, 60)
 
 
 @contextmanager
@@ -38,6 +80,11 @@ async def find_token(channel: Channel, given: str | None, kind: str = "bot") -> 
 
 def check_settings(channel: Channel, base_url: str, id_pattern: str) -> None:
     where = f"[channels.{channel.name}]"
+    if not base_url:
+        raise UsageError(
+            f"{where}: there is no base_url. "
+            f"If {type(channel).__name__} has its own __init__, call super().__init__() in it."
+        )
     if urlsplit(base_url).scheme not in ("http", "https"):
         raise UsageError(f"{where}: base_url must begin with https:// or http://.")
     for entry in (*channel.users, *channel.chats, *channel.approvers):

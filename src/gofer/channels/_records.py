@@ -1,14 +1,16 @@
 """What the host keeps beside the logs: each chat's state, and what is still to be delivered."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 from msgspec import Struct
 
-from gofer import Store
+from gofer import Event, Store
 from gofer._util.records import Records
+from gofer.channels._channel import IncomingMessage
+from gofer.events import RunEnded
 
 _BOOKMARKS = 50
 UNPLACED = -1  # the cursor of a `Due` before it is known where its log ends
@@ -37,6 +39,8 @@ class Chat(Struct, omit_defaults=True):
     seen: list[str] = []  # recent messages whose ids are not in the current session's log
     notes: list[str] = []  # what was delivered here that the conversation has not heard of
     askers: list[str] = []  # attached sessions that have put a question here
+    model: str = ""  # as /model has chosen it
+    timezone: str = ""  # as /timezone has chosen it
 
 
 class Due(Struct, omit_defaults=True):
@@ -58,7 +62,7 @@ class Due(Struct, omit_defaults=True):
     parts: tuple[str, int] = ("", 0)  # what is being sent in parts, and how many are out
     draft: str = ""  # the id of the message that shows an unfinished answer
     asked: dict[str, tuple[str, str]] = {}  # question: its message's id and text
-    parked: bool = False  # the session waits for a person
+    parked: bool = False  # the session waits for a person, a signal, a timer or a retry
 
     owner: str = ""
     until: float = 0.0  # the end of the owner's claim, or of the pause after a failure
@@ -98,6 +102,16 @@ class ChannelRecords:
             return None if chat == Chat() else chat
 
         await self.chats.change(str(address), decide)
+
+
+def wakes_at(events: Sequence[Event]) -> float | None:
+    """When a session that is at rest goes on by itself, for a timer or to retry a failure."""
+    return next((event.until for event in reversed(events) if isinstance(event, RunEnded)), None)
+
+
+def user_of(channel: str, message: IncomingMessage) -> str:
+    """A group is a user of its own, or its members would share one's memory and tokens."""
+    return f"{channel}:group:{message.chat}" if message.group else f"{channel}:{message.user}"
 
 
 def digest(*values: object) -> str:

@@ -7,33 +7,50 @@ import logging
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import aiohttp
+from msgspec.structs import replace
 from yarl import URL
 
 from gofer._util.http import connector, proxy_for
+from gofer.channels import _quoting
 from gofer.channels._channel import (
-    Attachment,
     ChannelError,
     Handler,
     IncomingMessage,
     OutgoingMessage,
 )
-from gofer.channels._platform import CatchingUp, check_settings, find_token, needs_extra
+from gofer.channels._platform import (
+    CatchingUp,
+    check_settings,
+    find_token,
+    needs_extra,
+    until_stored,
+)
 from gofer.channels._records import Bookmark
-from gofer.errors import StoreError
 
 with needs_extra("discord"):
     import discord
     from discord.gateway import DiscordWebSocket
     from discord.http import Route
 
+    from gofer.channels import _discord_content
+
 __all__ = ["Discord"]
 
 logger = logging.getLogger("gofer.channels")
 _API, _GATEWAY = Route.BASE, DiscordWebSocket.DEFAULT_GATEWAY
 _MOST_MISSED, _OLDEST_MISSED = 500, timedelta(days=1)
+_PRESS_SECONDS = 2.2  # of the 3 after which a press without a response is void
+_REFUSED_PAUSE = 3600.0  # Discord resets the token at 1,000 attempts to identify in a day
+_REFUSALS = (4004, 4010, 4011, 4012, 4013)  # the close codes that forbid reconnecting
+_UNWRITTEN = (discord.MessageType.thread_starter_message, discord.MessageType.poll_result)
+_NO_TEXT = (
+    "this message: Discord withholds its content. "
+    "Mention me rather than my role, or turn on the Message Content intent"
+)
 _NO_INTENT = (
     'groups = "always" needs the Message Content intent. Turn it on in the developer portal.'
 )
@@ -41,7 +58,9 @@ discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
 
 class Discord(CatchingUp):
-    """The token is the credential `discord_bot_token`, unless it is given.
+    """A Discord bot, as in `Discord(users=[123456789012345678])`.
+
+    The token is the credential `discord_bot_token`, unless it is given.
 
     discord.py keeps its addresses in globals, so `base_url` holds for the whole process.
     """
@@ -55,6 +74,8 @@ class Discord(CatchingUp):
         self._token = token or ""
         self._base_url = base_url.rstrip("/")
         self._client: discord.Client | None = None
+        self._granted = False  # the Message Content intent is on
+        self._refused = False  # the gateway has just refused that intent
         self._signing_in = asyncio.Lock()
 
     async def open(self) -> None:
@@ -68,9 +89,7 @@ class Discord(CatchingUp):
     async def check(self) -> str:
         with _translated():
             client = await self._signed_in()
-        flags = client.application_flags
-        granted = flags.gateway_message_content or flags.gateway_message_content_limited
-        if self.groups == "always" and not granted:
+        if self.groups == "always" and not _may_read_content(client.application_flags):
             raise ChannelError(_NO_INTENT)
         return f"signed in as {client.user}"
 
@@ -80,7 +99,7 @@ class Discord(CatchingUp):
                 return self._client
             Route.BASE = self._base_url
             # Direct messages and mentions come with their text without the privileged intent.
-            content = self.groups == "always"
+            content = self.groups == "always" or self._granted
             client = discord.Client(
                 intents=discord.Intents(guilds=True, messages=True, message_content=content),
                 allowed_mentions=discord.AllowedMentions.none(),
@@ -98,46 +117,112 @@ class Discord(CatchingUp):
             DiscordWebSocket.DEFAULT_GATEWAY, self._client = gateway, client
             return client
 
-    async def start(self, handler: Handler) -> None:
+    async def _ready_to_connect(self) -> discord.Client:
+        """A client that asks for the Message Content intent only if the application has it.
+
+        The application's flags tell, whereas asking the gateway would use up an attempt.
+        """
         with _translated():
             client = await self._signed_in()
-        me, catching_up = client.user.id if client.user else 0, asyncio.Lock()
+            self._granted = _may_read_content((await client.application_info()).flags)
+            if self.groups == "always" and not self._granted:
+                raise ChannelError(_NO_INTENT)
+            refused, self._refused = self._refused, False
+            if refused and self._granted:
+                raise ChannelError(_NO_INTENT, retry_after=_REFUSED_PAUSE)
+            if client.intents.message_content != self._granted:
+                await client.close()
+            return await self._signed_in()
 
-        async def take(message: discord.Message, **where: Any) -> None:
-            if not (message.author.bot or message.is_system()):
-                await _until_stored(handler, _incoming(message, me, where))
+    async def start(self, handler: Handler) -> None:
+        client, catching_up = await self._ready_to_connect(), asyncio.Lock()
 
-        async def in_turn() -> None:
-            async with catching_up:
-                pass
+        async def take(message: IncomingMessage | None) -> None:
+            if message:
+                await until_stored(partial(handler, message))
 
         @client.event
         async def on_connect() -> None:  # not after a resume, which loses nothing
             async with catching_up:
                 for mark in (self._bookmarks and await self._bookmarks()) or ():
+                    where = {"chat": mark.chat, "thread": mark.thread, "group": mark.group}
                     for message in await self._missed(mark):
-                        await take(message, chat=mark.chat, thread=mark.thread, group=mark.group)
+                        await take(self._incoming(message, client, where))
+
+        async def take_in_turn(message: IncomingMessage | None) -> None:
+            async with catching_up:
+                pass
+            await take(message)
 
         @client.event
         async def on_message(message: discord.Message) -> None:
-            await in_turn()
-            await take(message)
+            await take_in_turn(self._incoming(message, client, {}))
+
+        @client.event
+        async def on_raw_message_edit(edit: discord.RawMessageUpdateEvent) -> None:
+            await take_in_turn(_as_edit(self._incoming(edit.message, client, {}), edit.message))
 
         @client.event
         async def on_interaction(press: discord.Interaction) -> None:
             if press.type is discord.InteractionType.component and press.channel and press.data:
                 where = _where(press.channel, press.user, press.guild_id)
                 text, id = str(press.data.get("custom_id")), str(press.id)
-                await in_turn()
-                await _until_stored(
-                    handler, IncomingMessage(**where, text=text, id=id, mentioned=True)
-                )
-                with contextlib.suppress(discord.HTTPException):  # too late after 3 seconds
-                    await press.response.defer()
+                taking = take(IncomingMessage(**where, text=text, id=id, mentioned=True))
+                await _acknowledge(press, asyncio.create_task(taking))
 
         with _translated():
-            await client.connect()  # it resumes a dropped connection by itself
+            try:
+                await client.connect()  # it resumes a dropped connection by itself
+            except discord.PrivilegedIntentsRequired:
+                self._refused = True
+                raise
         raise ChannelError("Discord closed the connection.")
+
+    def _incoming(
+        self, message: discord.Message, client: discord.Client, where: dict[str, Any]
+    ) -> IncomingMessage | None:
+        """A message from a chat's history does not say `where` that is."""
+        if message.author.bot or message.is_system() or message.type in _UNWRITTEN:
+            return None
+        me = client.user.id if client.user else 0
+        # A bot that was invited with permissions has a role of its name, which people pick too.
+        roles = [guild.self_role.id for guild in client.guilds if guild.self_role]
+        own_names = "|".join([f"<@!?{me}>", *(f"<@&{role}>" for role in roles)])
+        by_name = any(user.id == me for user in message.mentions)
+        withheld = not (message.content or by_name or self._granted) and message.guild
+        message.content, mentions = re.subn(own_names, "", message.content)
+        text, files = _discord_content.text_of(message).strip(), _discord_content.files_of(message)
+        unreadable = _NO_TEXT if withheld else "" if mentions else "this kind of message"
+        quote, quoted_files = _replied_to(message, me)
+        return IncomingMessage(
+            **_where(message.channel, message.author, message.guild) | where,
+            text=_quoting.paragraphs(quote, text),
+            id=str(message.id),
+            mentioned=by_name
+            or bool(mentions)
+            or any(r.id in roles for r in message.role_mentions),
+            files=[
+                self._attachment(file.filename, file.content_type or "", file.size, file.url)
+                for file in (*quoted_files, *files)
+            ],
+            sent=message.created_at.timestamp(),
+            unquoted=text,
+            unreadable="" if text or files else unreadable,
+        )
+
+    async def _download(self, reference: str, media_type: str) -> bytes:
+        with _translated():
+            return await (await self._signed_in()).http.get_from_cdn(reference)
+
+    async def thread_start(self, chat: str, thread: str) -> tuple[str, str] | None:
+        with _translated():
+            # A thread has the id of its first message, which lies in the channel or, in a forum,
+            # in the thread itself. A thread may also have none.
+            for place in (await self._place(chat, ""), await self._place(chat, thread)):
+                with contextlib.suppress(discord.HTTPException):
+                    first = await place.fetch_message(int(thread))
+                    return first.author.display_name, _quotable(first)
+        return None
 
     async def _missed(self, mark: Bookmark) -> list[discord.Message]:
         oldest = discord.utils.time_snowflake(datetime.now(UTC) - _OLDEST_MISSED)
@@ -186,16 +271,16 @@ class Discord(CatchingUp):
         return len(text.encode("utf-16-le")) <= 2 * self.max_length
 
 
-async def _until_stored(handler: Handler, message: IncomingMessage) -> None:
-    """Discord takes no acknowledgement, and never sends a message again."""
-    pause = 0.5
-    while True:
-        try:
-            return await handler(message)
-        except StoreError as error:
-            logger.warning("Cannot store a message from Discord yet: %s", error)
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 60)
+def _may_read_content(flags: discord.ApplicationFlags) -> bool:
+    return flags.gateway_message_content or flags.gateway_message_content_limited
+
+
+async def _acknowledge(press: discord.Interaction, taking: asyncio.Task[None]) -> None:
+    """Respond once the press is stored, or at the last moment: Discord never sends it again."""
+    await asyncio.wait([taking], timeout=_PRESS_SECONDS)
+    with contextlib.suppress(discord.HTTPException):
+        await press.response.defer()
+    await taking
 
 
 def _where(place: Any, user: discord.abc.User, guild: object) -> dict[str, Any]:
@@ -209,18 +294,28 @@ def _where(place: Any, user: discord.abc.User, guild: object) -> dict[str, Any]:
     }
 
 
-def _incoming(message: discord.Message, me: int, where: dict[str, Any]) -> IncomingMessage:
-    """A message from a chat's history does not say `where` that is."""
-    return IncomingMessage(
-        **_where(message.channel, message.author, message.guild) | where,
-        text=re.sub(rf"<@!?{me}>", "", message.content).strip(),
-        id=str(message.id),
-        mentioned=any(user.id == me for user in message.mentions),
-        files=[
-            Attachment(f.filename, f.content_type or "", f.read, f.size)
-            for f in message.attachments
-        ],
-    )
+def _replied_to(message: discord.Message, me: int) -> tuple[str, list[discord.Attachment]]:
+    if message.type is not discord.MessageType.reply or not message.reference:
+        return "", []
+    if not isinstance(above := message.reference.resolved, discord.Message):
+        return _quoting.replied_to("a message that is deleted or cannot be read", ""), []
+    author = "your message" if above.author.id == me else above.author.display_name
+    return _quoting.replied_to(author, _quotable(above)), _discord_content.files_of(above)
+
+
+def _quotable(message: discord.Message) -> str:
+    if (text := _discord_content.text_of(message)) or message.attachments:
+        return text
+    return "(Discord withholds its text from a bot without the Message Content intent.)"
+
+
+def _as_edit(incoming: IncomingMessage | None, message: discord.Message) -> IncomingMessage | None:
+    """Discord also calls it an update when a message is pinned, or a link gets its preview."""
+    at = message.edited_at
+    if not (incoming and at and datetime.now(UTC) - at < timedelta(minutes=5)):
+        return None
+    id, text = str(discord.utils.time_snowflake(at)), _quoting.edited(incoming.text)
+    return replace(incoming, id=id, text=text, unquoted=None, sent=at.timestamp())
 
 
 def _view(message: OutgoingMessage) -> discord.ui.View:
@@ -239,6 +334,9 @@ def _translated() -> Iterator[None]:
         raise ChannelError("Discord refuses the token. Reset it in the developer portal.") from None
     except discord.PrivilegedIntentsRequired:
         raise ChannelError(_NO_INTENT) from None
+    except discord.ConnectionClosed as error:
+        pause = _REFUSED_PAUSE if error.code in _REFUSALS else None
+        raise ChannelError(f"Discord: {error}", retry_after=pause) from None
     except discord.HTTPException as error:
         permanent = error.status in (400, 403, 404, 413)
         raise ChannelError(f"Discord: {str(error)[:300]}", permanent=permanent) from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import html
 import logging
 import re
 from collections.abc import AsyncIterator
@@ -13,16 +12,15 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from gofer._util import http
-from gofer.channels import _mrkdwn
+from gofer.channels import _mrkdwn, _quoting, _slack_content
 from gofer.channels._channel import (
     Attachment,
-    Channel,
     ChannelError,
     Handler,
     IncomingMessage,
     OutgoingMessage,
 )
-from gofer.channels._platform import check_settings, find_token, needs_extra
+from gofer.channels._platform import Platform, check_settings, find_token, needs_extra
 from gofer.errors import StoreError, UsageError
 
 with needs_extra("slack"):
@@ -35,13 +33,18 @@ __all__ = ["Slack"]
 
 logger = logging.getLogger("gofer.channels")
 _SCOPES = "app_mentions:read chat:write files:read files:write im:history reactions:write"
-_FROM_PEOPLE = (None, "file_share", "thread_broadcast")
+# For public channels, private channels and group messages.
+_HISTORY_SCOPES = "channels:history groups:history mpim:history"
+_FROM_PEOPLE = (None, "file_share", "thread_broadcast", "reply_broadcast", "me_message")
 _BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
 _PASSING = "internal_error fatal_error service_unavailable request_timeout team_added_to_org"
 
 
-class Slack(Channel):
-    """The tokens are the credentials `slack_bot_token` and `slack_app_token`, unless given."""
+class Slack(Platform):
+    """A Slack app, as in `Slack(users=["U0123456"])`.
+
+    The tokens are the credentials `slack_bot_token` and `slack_app_token`, unless they are given.
+    """
 
     name = "slack"
     max_length = 3000  # of a section block
@@ -58,6 +61,7 @@ class Slack(Channel):
         self._token = token
         self._app_token = app_token or ""
         self._base_url = base_url
+        self._scopes = set(_HISTORY_SCOPES.split())  # until Slack has said which it grants
 
     async def open(self) -> None:
         check_settings(self, self._base_url, "[A-Z][A-Z0-9]+")
@@ -75,18 +79,21 @@ class Slack(Channel):
         async with _translated():
             me = await self._web.auth_test()
             await self._web.apps_connections_open(app_token=self._app_token)
-        headers = {name.lower(): value for name, value in me.headers.items()}
-        needed = {*_SCOPES.split(), *["channels:history"] * (self.groups == "always")}
-        if missing := needed - set(re.split(r"[, ]+", headers.get("x-oauth-scopes", _SCOPES))):
-            raise ChannelError(
-                f"Add the scopes {', '.join(sorted(missing))}, and reinstall the app."
-            )
-        return f"signed in as {me['user']} in {me['team']}"
+        granted = _granted(me.headers)
+        history = sorted(set(_HISTORY_SCOPES.split()) - granted)
+        missing = sorted(set(_SCOPES.split()) - granted)
+        if missing := missing + (history if self.groups == "always" else []):
+            raise ChannelError(f"Add the scopes {', '.join(missing)}, and reinstall the app.")
+        found = f"signed in as {me['user']} in {me['team']}"
+        if history:
+            return f"{found}; to read what began a thread, add the scopes {', '.join(history)}"
+        return found
 
     async def start(self, handler: Handler) -> None:
         async with _translated():
-            me = (await self._web.auth_test())["user_id"]
+            identity = await self._web.auth_test()
             url = (await self._web.apps_connections_open(app_token=self._app_token))["url"]
+        me, self._scopes = identity["user_id"], _granted(identity.headers)
         # The library would reconnect at a fixed pace; the host backs off.
         socket = SocketModeClient(self._app_token, None, self._web, auto_reconnect_enabled=False)
         socket.wss_uri, socket.proxy = url, self._web.proxy
@@ -125,28 +132,57 @@ class Slack(Channel):
                 mentioned=True,
             )
         event = payload.get("event", {})
-        if event.get("type") not in ("message", "app_mention") or event.get("bot_id"):
+        if event.get("type") not in ("message", "app_mention"):
             return None
-        if event.get("subtype") not in _FROM_PEOPLE or event.get("user", me) == me:
+        if event.get("subtype") != "message_changed":
+            return self._written(event, me)
+        changed, before = event.get("message", {}), event.get("previous_message", {})
+        # It is also a change when a link gets its preview, or a thread a reply.
+        if "edited" not in changed or changed.get("text") == before.get("text"):
             return None
-        text, mentions = re.subn(rf"<@{me}(\|[^>]*)?>", "", event.get("text") or "")
-        group = not event["channel"].startswith("D")
+        return self._written({"channel": event["channel"], **changed}, me)
+
+    def _written(self, event: dict[str, Any], me: str) -> IncomingMessage | None:
+        if event.get("subtype") not in _FROM_PEOPLE or event.get("bot_id"):
+            return None
+        if event.get("user", me) == me:
+            return None
+        text, mentions = re.subn(rf"<@{me}(\|[^>]*)?>", "", _slack_content.text_of(event))
+        text, files = text.strip(), _slack_content.files_of(event)
+        group, edited = not event["channel"].startswith("D"), event.get("edited")
+        ts = (edited or event)["ts"]  # a mention arrives as two events, which share it
         return IncomingMessage(
             event["channel"],
             event["user"],
-            html.unescape(re.sub(r"<((?:https?|mailto):[^|>]*)[^>]*>", r"\1", text)).strip(),
-            id=event["ts"],  # a mention arrives as two events, which share it
+            _quoting.edited(text) if edited else text,
+            id=ts,
             thread=event.get("thread_ts") or (event["ts"] if group else ""),
             group=group,
             mentioned=bool(mentions),
-            files=[self._attachment(file) for file in event.get("files", ())],
+            files=[self._file(file) for file in files],
+            sent=float(ts),
+            unreadable="" if text or files or mentions else "this kind of message",
         )
 
-    def _attachment(self, file: dict[str, Any]) -> Attachment:
-        read = partial(self._download, file.get("url_private", ""), file.get("mimetype", ""))
-        return Attachment(
-            file.get("name") or "", file.get("mimetype", ""), read, file.get("size", 0)
-        )
+    async def thread_start(self, chat: str, thread: str) -> tuple[str, str] | None:
+        if not chat.startswith("D") and self._scopes.isdisjoint(_HISTORY_SCOPES.split()):
+            raise ChannelError(
+                "The Slack app needs the scopes channels:history and groups:history."
+            )
+        async with _translated():
+            [first, *_] = (await self._web.conversations_replies(channel=chat, ts=thread, limit=1))[
+                "messages"
+            ]
+        author = first.get("bot_profile", {}).get("name") or first.get("user") or ""
+        names = (f"[A file: {file.get('name')}]" for file in _slack_content.files_of(first))
+        return author, _quoting.paragraphs(_slack_content.text_of(first), *names)
+
+    def _file(self, file: dict[str, Any]) -> Attachment:
+        media_type = file.get("mimetype") or ""
+        if file.get("subtype") == "slack_audio":  # a voice clip may be labelled as a video
+            media_type = media_type.replace("video/", "audio/")
+        name, url = file.get("name") or "", file.get("url_private") or ""
+        return self._attachment(name, media_type, file.get("size") or 0, url)
 
     async def _download(self, url: str, media_type: str) -> bytes:
         api, place = urlsplit(self._base_url), urlsplit(url)
@@ -197,6 +233,11 @@ class Slack(Channel):
         return all(len(form) <= self.max_length and len(form.encode()) <= 3800 for form in forms)
 
 
+def _granted(headers: dict[str, str]) -> set[str]:
+    scopes = {name.lower(): value for name, value in headers.items()}.get("x-oauth-scopes", _SCOPES)
+    return set(re.split(r"[, ]+", scopes))
+
+
 async def _write(method: Any, message: OutgoingMessage) -> str:
     buttons = [
         {"type": "button", "text": {"type": "plain_text", "text": k}, "action_id": k, "value": v}
@@ -229,6 +270,9 @@ async def _translated(seconds: float = 30) -> AsyncIterator[None]:
         if status == 429 or code in ("rate_limited", "ratelimited"):
             wait = next((v for k, v in reply.headers.items() if k.lower() == "retry-after"), 1)
             raise ChannelError("Slack asks to slow down.", retry_after=float(wait)) from None
+        if code == "missing_scope":
+            needed = reply.data.get("needed", "that gofer doctor names")
+            raise ChannelError(f"The Slack app needs the scope {needed}.", permanent=True) from None
         if code in _BAD_TOKEN:
             raise ChannelError(f"Slack refuses a token ({code}). Copy both again.") from None
         permanent = status == 200 and code not in (None, *_PASSING.split())

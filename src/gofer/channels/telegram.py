@@ -2,24 +2,26 @@
 
 import asyncio
 import contextlib
+import logging
 import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import aiohttp
+from msgspec.structs import replace
 
 from gofer._secrets import remember
 from gofer._util.http import connector, proxy_for
+from gofer.channels import _quoting, _telegram_content
 from gofer.channels._channel import (
     Attachment,
-    Channel,
     ChannelError,
     Handler,
     IncomingMessage,
     OutgoingMessage,
 )
-from gofer.channels._platform import check_settings, find_token, needs_extra
+from gofer.channels._platform import Platform, check_settings, find_token, needs_extra
 from gofer.errors import UsageError
 
 with needs_extra("telegram"):
@@ -30,14 +32,21 @@ with needs_extra("telegram"):
 
 __all__ = ["Telegram"]
 
+logger = logging.getLogger("gofer.channels")
+Json = dict[str, Any]
 _POLL_SECONDS = 25
+_ALBUM_SECONDS = 1.0  # the longest gap between the parts of an album
 _MOST_ENTITIES = 100  # Telegram drops the formatting after these
 _HANDLE = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]{2,}")
 _MENU = {"new": "Start a new conversation", "stop": "Stop the work", "status": "What is going on"}
+_MENU |= {"model": "Change the model", "compact": "Shorten the conversation"}
 
 
-class Telegram(Channel):
-    """The token is the credential `telegram_bot_token`, unless it is given."""
+class Telegram(Platform):
+    """A Telegram bot, as in `Telegram(users=[123456789])`.
+
+    The token is the credential `telegram_bot_token`, unless it is given.
+    """
 
     name = "telegram"
     max_length = 4096
@@ -79,63 +88,102 @@ class Telegram(Channel):
                 menu = [types.BotCommand(command=c, description=d) for c, d in _MENU.items()]
                 await self._bot.set_my_commands(menu)
         while True:
-            updates = await self._poll()
-            taken = [self._take(update, me, handler) for update in updates]
+            updates = await self._next_updates()
+            taken = [self._take(batch, me, handler) for batch in _albums_together(updates)]
             for outcome in await asyncio.gather(*taken, return_exceptions=True):
                 if outcome:
                     raise outcome
             # The next poll acknowledges them. After a quiet week, ids begin anew at random.
-            self._offset = updates[-1].update_id + 1 if updates else None
+            self._offset = updates[-1]["update_id"] + 1 if updates else None
 
-    async def _poll(self) -> list[types.Update]:
+    async def _next_updates(self) -> list[Json]:
+        """Each part of an album is an update of its own, so ask again until no more come."""
+        updates = new = await self._poll(_POLL_SECONDS)
+        while any("media_group_id" in update.get("message", ()) for update in new):
+            await asyncio.sleep(_ALBUM_SECONDS)
+            known = {update["update_id"] for update in updates}
+            new = [update for update in await self._poll(0) if update["update_id"] not in known]
+            updates = [*updates, *new]
+        return updates
+
+    async def _poll(self, seconds: int) -> list[Json]:
         with _translated():
             try:
-                return await self._bot.get_updates(
+                updates = await self._bot.get_updates(
                     offset=self._offset,
-                    timeout=_POLL_SECONDS,
-                    allowed_updates=["message", "callback_query"],
-                    request_timeout=_POLL_SECONDS + 15,
+                    timeout=seconds,
+                    allowed_updates=["message", "edited_message", "callback_query"],
+                    request_timeout=seconds + 15,
                 )
             except exceptions.ClientDecodeError as error:
                 if not (isinstance(error.data, dict) and error.data.get("ok")):
                     raise
-                return [_readable(update) for update in error.data["result"]]
+                return list(error.data["result"])  # it holds something that is new to aiogram
+        return [u.model_dump(mode="json", by_alias=True, exclude_unset=True) for u in updates]
 
-    async def _take(self, update: types.Update, me: types.User, handler: Handler) -> None:
-        if (press := update.callback_query) and press.message:
-            where = _where(press.message, press.from_user)
-            await handler(
-                IncomingMessage(**where, text=press.data or "", id=press.id, mentioned=True)
-            )
-            with contextlib.suppress(exceptions.AiogramError):  # too late, after a restart
-                await self._bot.answer_callback_query(press.id)
-        elif (message := update.message) and message.from_user and not message.from_user.is_bot:
-            own_name = rf"(?i)^(/\w+)@{me.username}\b|(?<!\w)@{me.username}\b"
-            text, mentions = re.subn(own_name, r"\1", message.text or message.caption or "")
-            above = message.reply_to_message
-            replied = above and above.from_user and above.from_user.id == me.id
-            incoming = IncomingMessage(
-                **_where(message, message.from_user),
-                text=text.strip(),
-                id=f"{me.id}.{message.message_id}",  # a new bot counts from 1 again
-                mentioned=bool(mentions or replied),
-                files=self._attachments(message),
-            )
+    async def _take(self, updates: list[Json], me: types.User, handler: Handler) -> None:
+        """Take one update, or those of one album."""
+        try:
+            incoming = self._incoming(updates, me)
+        except (LookupError, TypeError, AttributeError) as error:  # it must not block all others
+            logger.error("Cannot read an update from Telegram: %r", error)
+            return
+        if incoming:
             await handler(incoming)
+        if press := updates[0].get("callback_query"):
+            with contextlib.suppress(exceptions.AiogramError):  # too late, after a restart
+                await self._bot.answer_callback_query(press["id"])
 
-    def _attachments(self, message: types.Message) -> list[Attachment]:
-        photo = message.photo[-1] if message.photo else None
-        file = photo or message.document or message.audio or message.video or message.voice
-        if file is None:
-            return []
-        media_type = getattr(file, "mime_type", None) or "image/jpeg" * bool(photo)
-        name = getattr(file, "file_name", None) or media_type.replace("/", ".")
-        read = partial(self._download, file.file_id)
-        return [Attachment(name, media_type, read, file.file_size or 0)]
+    def _incoming(self, updates: list[Json], me: types.User) -> IncomingMessage | None:
+        if (press := updates[0].get("callback_query")) and "message" in press:
+            where = _where(press["message"], press["from"])
+            return IncomingMessage(
+                **where, text=press.get("data", ""), id=press["id"], mentioned=True
+            )
+        if edited := updates[0].get("edited_message"):
+            # A live location is edited every few seconds.
+            incoming = None if "location" in edited else self._written([edited], me)
+            return incoming and replace(
+                incoming,
+                text=_quoting.edited(incoming.text),
+                unquoted=None,
+                id=f"{incoming.id}.{edited['edit_date']}",
+                sent=edited["edit_date"],
+            )
+        messages = [update["message"] for update in updates if "message" in update]
+        return self._written(messages, me) if messages else None
 
-    async def _download(self, file_id: str) -> bytes:
+    def _written(self, messages: list[Json], me: types.User) -> IncomingMessage | None:
+        first = messages[0]
+        sender = first.get("sender_chat") or first["from"]  # an anonymous admin writes as the chat
+        if sender.get("is_bot") or first.get("is_automatic_forward"):
+            return None
+        if _telegram_content.is_notice(first):
+            return None
+        parts = [_telegram_content.read(message) for message in messages]
+        quoted = _telegram_content.read_quoted(first, me.id)
+        text = _quoting.paragraphs(*dict.fromkeys(part.text for part in parts))
+        own_name = rf"(?i)^(/\w+)@{me.username}\b|(?<!\w)@{me.username}\b"
+        text, mentions = re.subn(own_name, r"\1", text)
+        replied = first.get("reply_to_message", {}).get("from", {}).get("id") == me.id
+        return IncomingMessage(
+            **_where(first, sender),
+            text=_quoting.paragraphs(quoted.text, text.strip()),
+            id=f"{me.id}.{first['message_id']}",  # a new bot counts from 1 again
+            mentioned=bool(mentions or replied),
+            files=[self._file(file) for part in (quoted, *parts) for file in part.files],
+            sent=first["date"],
+            unquoted=text.strip(),
+            unreadable=next((part.unreadable for part in parts if part.unreadable), ""),
+        )
+
+    def _file(self, file: Json) -> Attachment:
+        name = file.get("file_name") or file["mime_type"].replace("/", ".")
+        return self._attachment(name, file["mime_type"], file.get("file_size", 0), file["file_id"])
+
+    async def _download(self, reference: str, media_type: str) -> bytes:
         with _translated():
-            content = await self._bot.download(file_id, timeout=100)
+            content = await self._bot.download(reference, timeout=100)
         return content.read() if content else b""
 
     async def send(self, message: OutgoingMessage) -> str:
@@ -185,22 +233,22 @@ class _Session(AiohttpSession):
         return self._session
 
 
-def _readable(update: dict[str, Any]) -> types.Update:
-    """One update that this version of aiogram cannot read must not block all the others."""
-    try:
-        return types.Update.model_validate(update)
-    except ValueError:
-        return types.Update(update_id=update["update_id"])
+def _albums_together(updates: list[Json]) -> list[list[Json]]:
+    batches: dict[object, list[Json]] = {}
+    for update in updates:
+        message = update.get("message", {})
+        album = "media_group_id" in message and (message["chat"]["id"], message["media_group_id"])
+        batches.setdefault(album or update["update_id"], []).append(update)
+    return list(batches.values())
 
 
-def _where(message: types.Message | types.InaccessibleMessage, user: types.User) -> dict[str, Any]:
-    topic = isinstance(message, types.Message) and message.is_topic_message
+def _where(message: Json, sender: Json) -> Json:
     return {
-        "chat": str(message.chat.id),
-        "thread": str(getattr(message, "message_thread_id", "")) if topic else "",
-        "group": message.chat.type != "private",
-        "user": str(user.id),
-        "user_name": user.full_name,
+        "chat": str(message["chat"]["id"]),
+        "thread": str(message["message_thread_id"]) if message.get("is_topic_message") else "",
+        "group": message["chat"]["type"] != "private",
+        "user": str(sender["id"]),
+        "user_name": _telegram_content.name_of(sender),
     }
 
 

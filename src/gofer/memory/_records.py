@@ -1,6 +1,7 @@
 """One user's memories as records, with a list of changes that keeps other processes current."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 
 import msgspec
@@ -74,7 +75,8 @@ class MemoryRecords:
 
     async def _update(self, change: Callable[[Head], None]) -> None:
         def decide(head: Head | None) -> Head:
-            change(head := head or Head())
+            # A user may have been erased, and no index of that time must look current.
+            change(head := head or Head(version=time.time_ns() // 1000))
             return head
 
         await self._heads.change(self._key, decide)
