@@ -168,3 +168,16 @@ async def test_an_approved_edit_lands_beside_what_was_saved_since():
     await session.approve(pending.id)
     await session.resume()
     assert Path("f").read_text() == "top\nb\n"
+
+
+@pytest.mark.parametrize("line", [1, 4, 50_000, 99_998, 100_000])
+async def test_a_diff_in_a_long_file_has_the_changed_line_and_its_true_number(line):
+    lines = [f"row {number % 150}" for number in range(100_000)]
+    lines[line - 1] = "old"
+    put({"f": "\n".join(lines)})
+    model = ScriptedModel(call("edit", path="f", old_text="old", new_text="new"))
+    [pending] = (await Agent(model, tools=["edit"], approval=True).run("Go.")).pending
+    heading, *rows = pending.preview.split("\n")[2:]
+    first, last = max(line - 3, 1), min(line + 3, 100_000)
+    assert heading == f"@@ -{first},{last - first + 1} +{first},{last - first + 1} @@"
+    assert rows[line - first :][:2] == ["-old", "+new"]

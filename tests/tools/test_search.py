@@ -95,3 +95,11 @@ def test_the_walk_ignores_what_git_ignores():
         command = [git, "ls-files", "-o", "--exclude-per-directory=.gitignore"]
         listed = subprocess.run(command, capture_output=True, text=True).stdout.split()
         assert {path for path, entry in walk(".") if entry.is_file()} == set(listed), rules
+
+
+async def test_a_subfolder_is_searched_under_the_repositorys_ignore_file(engine, monkeypatch):
+    put({".git/HEAD": "", ".gitignore": "dist/\n/api/gen.py\n"})
+    put(dict.fromkeys(["api/a.py", "api/gen.py", "api/dist/b.py"], "needle"))
+    monkeypatch.chdir("api")
+    assert (await use("glob", pattern="*.py")).text == "a.py"
+    assert (await use("grep", pattern="needle")).text == "a.py:1:needle"

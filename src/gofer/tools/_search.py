@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gofer import Context, GoferError, Tool
+from gofer._sandbox import repository
 from gofer._sandbox.paths import is_secret, is_within, program
 from gofer._secrets import mask
 from gofer._util.threads import in_thread
@@ -58,7 +59,7 @@ class Glob(Tool):
         pattern = input["pattern"].removeprefix(f"{workspace}/")
         matches, hidden = _matcher(pattern, start), _hidden(workspace)
         found: list[str] = []
-        for path, entry in _walk.walk(str(workspace), "" if start == "." else start):
+        for path, entry in _walk.walk_in(_top(workspace), str(workspace), start):
             if matches(path) and not entry.is_dir(follow_symlinks=False) and not hidden(path):
                 found.append(prefix + path.encode(errors="replace").decode())
                 if len(found) > MAX_PATHS:
@@ -76,6 +77,11 @@ def _start(input: dict[str, Any], context: Context) -> tuple[Path, str, str]:
             raise OSError(0, "not a regular file")
     prefix = "" if root == context.workspace else os.path.join(root, "")
     return root, real.relative_to(root).as_posix(), prefix
+
+
+def _top(workspace: Path) -> str:
+    found = repository.find(workspace)
+    return found.top if found else str(workspace)
 
 
 def _hidden(workspace: Path) -> Callable[[str], bool]:
@@ -113,10 +119,11 @@ def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str
         raise GoferError("A pattern is valid text of at most 10,000 characters, with no NUL.")
     matches, hidden = _matcher(input.get("glob") or "*", start), _hidden(workspace)
     # In a process of its own, a regex that backtracks for ever can be stopped.
-    command = [sys.executable, "-I", "-S", _walk.__file__, pattern, start]
+    command = [sys.executable, "-I", "-S", _walk.__file__, pattern, start, _top(workspace)]
     if ripgrep := program("rg", workspace):
         skipped = [f"--glob=!{name}" for name in _walk.SKIPPED]
-        command = [ripgrep, *_RIPGREP.split(), *skipped, "-e", pattern, f"./{start}"]
+        # Given a relative path, it misreads a pattern such as /a/b in a .gitignore further up.
+        command = [ripgrep, *_RIPGREP.split(), *skipped, "-e", pattern, str(workspace / start)]
     with tempfile.TemporaryFile() as errors:
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
         env = {name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ}
@@ -124,7 +131,9 @@ def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str
             late = threading.Event()
             threading.Thread(target=_watch, args=(process, stop, late), daemon=True).start()
             assert process.stdout
-            found = _collect(process.stdout, lambda path: matches(path) and not hidden(path))
+            found = _collect(
+                process.stdout, workspace, lambda path: matches(path) and not hidden(path)
+            )
             stop.set()
         errors.seek(0)
         if not found and (problem := errors.read(2000).decode(errors="replace").strip()):
@@ -144,7 +153,9 @@ def _watch(process: "subprocess.Popen[Any]", stop: threading.Event, late: thread
     process.kill()
 
 
-def _collect(output: IO[bytes], wanted: Callable[[str], bool]) -> list[tuple[str, int, str]]:
+def _collect(
+    output: IO[bytes], workspace: Path, wanted: Callable[[str], bool]
+) -> list[tuple[str, int, str]]:
     found: list[tuple[str, int, str]] = []
     last, is_wanted, name = "", False, ""
     for raw in output:
@@ -152,7 +163,7 @@ def _collect(output: IO[bytes], wanted: Callable[[str], bool]) -> list[tuple[str
         name += start  # a file's name may hold a newline
         if not separator:
             continue
-        path, name = name.removeprefix("./").removeprefix("./"), ""
+        path, name = name.removeprefix(workspace.as_posix().rstrip("/") + "/"), ""
         if path != last:
             last, is_wanted = path, wanted(path)
         number, _, line = rest.partition(":")

@@ -72,7 +72,8 @@ async def undo(session: Session[Any], *, force: bool = False, keep: bool = False
             await in_thread(_restore, session.id, turn, changes, report)
     except (sqlite3.Error, OSError) as error:
         raise GoferError(
-            f"Cannot use {undo_file(session.id)}: {error}. Delete it to undo the conversation alone."
+            f"Cannot use {undo_file(session.id)}: {error}. "
+            "Delete it to undo the conversation alone."
         ) from None
     return report
 

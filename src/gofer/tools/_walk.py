@@ -1,6 +1,6 @@
 """Lists a tree as git sees it. As a program, it stands in for ripgrep; it imports nothing of gofer.
 
-Usage: python _walk.py PATTERN PATH
+Usage: python _walk.py PATTERN PATH REPOSITORY
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 SKIPPED = (".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__", ".venv")
 
@@ -102,6 +103,13 @@ def walk(
                         stack.append((f"{path}/", above))
 
 
+def walk_in(repository: str, workspace: str, start: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """`walk` from the workspace, under the .gitignore files of the folders above it too."""
+    above = "".join(f"{name}/" for name in Path(workspace).relative_to(repository).parts)
+    for path, entry in walk(repository, (above + ("" if start == "." else start)).rstrip("/")):
+        yield path[len(above) :], entry
+
+
 def _is_ignored(rules: Sequence[Ignores], path: str, name: str, is_folder: bool) -> bool:
     for ignores in rules:
         if ignores.may_match and ignores.may_match(name):
@@ -128,14 +136,14 @@ def _search(pattern: re.Pattern[str], path: str) -> None:
                 number += block.count("\n")
 
 
-def main(pattern: str, start: str) -> None:
+def main(pattern: str, start: str, repository: str) -> None:
     try:
         compiled = re.compile(pattern, re.M)
     except (re.error, OverflowError, RecursionError) as error:
         sys.exit(f"regex parse error: {error}")
     if os.path.isfile(start):
         return _search(compiled, start)
-    for path, entry in walk(".", "" if start == "." else start):
+    for path, entry in walk_in(repository, os.getcwd(), start):
         if entry.is_file(follow_symlinks=False):
             _search(compiled, path)
     return None

@@ -18,7 +18,7 @@ from gofer.tools._confine import explained, locate, needs_approval, open_file, r
 from gofer.tools._near_miss import text_hint
 
 MAX_EDIT_BYTES = 20_000_000
-_MAX_DIFFED_LINES = 2000  # difflib takes quadratic time
+_CONTEXT, _MAX_CHANGED_LINES, _MAX_DIFFED_LINES = 3, 2000, 20_000
 _editing = threading.Lock()  # sessions that share a workspace must not lose each other's edits
 
 
@@ -170,16 +170,32 @@ def _refuse_if_changed(path: str, old: bytes, approved: str) -> None:
 
 
 def _diff(path: str, old: bytes, new: bytes) -> str:
+    body = "\n".join(_hunks(_lines(old, path), _lines(new, path))) or "(No line's text changes.)"
+    return cut(f"{_heading(path, old)}+++ {path}\n{body}")
+
+
+def _hunks(before: list[str], after: list[str]) -> list[str]:
+    """difflib takes quadratic time, so it is spared the lines that both begin and end with."""
     import difflib
 
-    before, after = _lines(old, path), _lines(new, path)
-    if len(set(before) ^ set(after)) > _MAX_DIFFED_LINES:
-        lines = [f"@@ -1,{len(before)} +1,{len(after)} @@ the whole file is rewritten"]
-        lines += [f"+{line}" for line in after]
-    else:
-        lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
-    body = "\n".join(lines) or "(No line's text changes.)"
-    return cut(f"{_heading(path, old)}+++ {path}\n{body}")
+    start = max(_shared_lines(before, after) - _CONTEXT, 0)
+    before, after = before[start:], after[start:]
+    end = max(_shared_lines(before[::-1], after[::-1]) - 2 * _CONTEXT, 0)
+    before, after = before[: len(before) - end], after[: len(after) - end]
+    if len(before) > _MAX_DIFFED_LINES or len(set(before) ^ set(after)) > _MAX_CHANGED_LINES:
+        heading = f"@@ -{start + 1},{len(before)} +{start + 1},{len(after)} @@ are rewritten as"
+        return [heading, *(f"+{line}" for line in after)]
+
+    def renumbered(heading: str) -> str:
+        return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), heading)
+
+    lines = list(difflib.unified_diff(before, after, n=_CONTEXT, lineterm=""))[2:]
+    return [renumbered(line) if line.startswith("@@") else line for line in lines]
+
+
+def _shared_lines(one: list[str], other: list[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def _lines(data: bytes, path: str) -> list[str]:
