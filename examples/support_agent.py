@@ -1,6 +1,6 @@
 """An audited support agent with a hook, an event of its own, an approval and a budget.
 
-It runs without a key, on a scripted model. For a real one, pass model="claude-sonnet-4-5".
+It runs without a key, on a scripted model. For a real one, pass model="claude-sonnet-5-5".
 """
 
 import asyncio

@@ -196,7 +196,8 @@ def _anthropic(asked, body):
     need(budget is None or 1024 <= budget < body["max_tokens"], "Invalid budget_tokens.")
     need(body["max_tokens"] > 0, "max_tokens must be positive.")
     for tool in body.get("tools", ()):
-        _tool(asked, tool["name"], tool["input_schema"])
+        if tool != {"type": "web_search_20250305", "name": "web_search"}:
+            _tool(asked, tool["name"], tool["input_schema"])
     need("tool_choice" not in body or asked.tools, "tool_choice needs tools.")
     if "format" in body.get("output_config", {}):
         _strict(asked, body["output_config"]["format"]["schema"])

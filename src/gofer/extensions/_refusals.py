@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gofer import Extension, Media, Message, Reply, Request, Run
 from gofer._core.extension import NextModel
 from gofer.errors import BadRequest, ContextTooLong, ProviderError
-from gofer.events import TextDelta
 from gofer.messages import Part, Text, ToolOutput
 
 logger = logging.getLogger("gofer")
@@ -26,13 +25,12 @@ class Refusals(Extension):
             reply = await proceed(request)
         except ProviderError as error:
             reply = await _ask_without_suspects(run, request, proceed, error)
-        return _with_reason(run, reply) if reply.refusal else reply
+        return _with_reason(reply) if reply.refusal else reply
 
 
-def _with_reason(run: Run, reply: Reply) -> Reply:
+def _with_reason(reply: Reply) -> Reply:
     """Put the vendor's reason for a refusal where people read it: in the reply's text."""
     note = ("\n\n" if reply.text else "") + f"[The provider refused to answer: {reply.refusal}]"
-    run.emit(TextDelta(note))
     return replace(reply, message=replace(reply.message, parts=(*reply.message.parts, Text(note))))
 
 

@@ -34,7 +34,7 @@ _CLIENTS = {
     "bedrock": ("_bedrock", "Bedrock"),
     "vertex": ("_vertex", "vertex"),
 }
-# "gpt-5" is ambiguous beside Azure or a gateway, but not beside a provider that cannot serve it.
+# "gpt-6.2-sol" is ambiguous beside Azure or a gateway, but not beside one that cannot serve it.
 _EXCLUSIVE = {"anthropic", "openai", "gemini", "xai"}
 _OWN_MODELS = {*_EXCLUSIVE, "deepseek", "mistral", "groq", "ollama", "local"}
 _CUSTOM = "custom"  # the provider of a model that is known only by its `base_url`

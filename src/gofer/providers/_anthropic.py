@@ -23,6 +23,7 @@ from gofer.messages import (
 )
 from gofer.providers import _schemas
 from gofer.providers._client import Client
+from gofer.providers._facts import Facts, plain_name
 from gofer.providers._failures import Refused
 from gofer.providers._json import ANY, UNREADABLE, Json, decode
 from gofer.providers._keys import Key
@@ -57,6 +58,11 @@ _REASONS: dict[str, StopReason] = {
 class AnthropicWriter(Writer):
     opens_with_user = True
     _changed_style = False
+
+    def __init__(self, provider: str, model: str, facts: Facts) -> None:
+        if not plain_name(facts.like or model).startswith("claude"):
+            facts = replace(facts, thinking_style="budget")  # all that other servers imitate
+        super().__init__(provider, model, facts)
 
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
         body: Json = {"model": self.model}

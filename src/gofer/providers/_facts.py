@@ -93,6 +93,7 @@ _TABLE = {
         _row("", _BASIC, context_window=1_000_000, native_output=True, signed_calls=True),
         _row(r"3(-[156])?-flash|flash-lite", f"minimal {_BASIC}"),
         _row(r"3-pro", "low high"),
+        _row(r"3-1-flash(-lite)?-image|nano-banana", "minimal high"),
         _row(r"[12]-", "", native_output=False, signed_calls=False),
         _row(r"2-5", f"none {_BASIC}", thinking_style="budget"),
         _row(r"2-5-pro", f"minimal {_BASIC}"),

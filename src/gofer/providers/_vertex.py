@@ -83,7 +83,7 @@ class _Vertex(Client):
         return f"The account needs the role Vertex AI User. {_SIGN_IN}"
 
     async def _cloud_headers(self, url: URL, body: bytes | None) -> dict[str, str]:
-        return await threads.in_thread(_authorization, str(url))
+        return await threads.in_thread(_authorization)
 
 
 class _ClaudeWriter(AnthropicWriter):
@@ -161,8 +161,7 @@ def _default_credentials(variables: object) -> tuple[Any, str | None]:
         raise UsageError(f"No Google Cloud credentials. {_SIGN_IN}\n{error}") from None
 
 
-def _authorization(url: str) -> dict[str, str]:
-    """The library renews the token when it is about to expire."""
+def _authorization() -> dict[str, str]:
     credentials, _ = _default_credentials(environment("GOOGLE_"))
     from google.auth.exceptions import GoogleAuthError, TransportError
     from google.auth.transport.requests import Request as Transport
@@ -170,7 +169,9 @@ def _authorization(url: str) -> dict[str, str]:
     headers: dict[str, str] = {}
     try:
         with _refreshing:
-            credentials.before_request(Transport(), "POST", url, headers)
+            if not credentials.valid:  # also when it is about to expire
+                credentials.refresh(Transport())
+            credentials.apply(headers)
     except TransportError as error:
         raise Unreachable(f"Cannot reach Google to renew the access token: {error}") from None
     except GoogleAuthError as error:
