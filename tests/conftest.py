@@ -17,6 +17,11 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         if name.endswith(("_API_KEY", "_BASE_URL", "_TOKEN", "OLLAMA_HOST", "_ENDPOINT")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GOFER_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("AWS_BEARER_TOKEN_BEDROCK", raising=False)
+    # The clouds' libraries would look for a metadata address.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     monkeypatch.chdir(tmp_path)
     settings.reset()
     yield

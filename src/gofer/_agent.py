@@ -131,6 +131,27 @@ class Agent(Generic[Output]):
     _extensions: ClassVar[list[Extension]]
     _loaded: ClassVar[dict[str, str] | None] = None  # see `RunStarted.loaded`
 
+    if TYPE_CHECKING:  # type checkers read `A | B` as a type only where nothing else may stand
+
+        @overload
+        def __init__(
+            self,
+            model: str | Model | None = None,
+            *,
+            output: TypeForm[Output],
+            **options: Unpack[given.AgentOptions],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            model: str | Model | None = None,
+            *,
+            output: dict[str, Any] | None = None,
+            workflow: Workflow[..., Output] | None = None,
+            **options: Unpack[given.AgentOptions],
+        ) -> None: ...
+        def __init__(self, model: str | Model | None = None, **options: Any) -> None: ...
+
     def __post_init__(self) -> None:
         for name in ("tools", "skills", "fallback", "extensions", "handoffs"):
             value = getattr(self, name)

@@ -23,6 +23,7 @@ from gofer._core.result import Output, Result
 from gofer._core.run import Run
 from gofer._core.session_driver import SessionDriver
 from gofer._core.state import State, last_start
+from gofer._core.store_cleanup import forget_undo
 from gofer._core.subscribers import Feed, Listener
 from gofer._core.tool import Tool
 from gofer._core.toolbox import Toolbox
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
     from gofer._agent import Agent
     from gofer._core.workflow import Workflow
+    from gofer.extensions._grants import Grant
     from gofer.extensions._output import TypedOutput
 
 T = TypeVar("T")
@@ -114,6 +116,7 @@ class Session(Handle, Generic[Output]):
         self._host: Host | None = None  # set by the runner that the session belongs to
         self._drivers: list[Driver] = []
         self._context: list[str] = []
+        self._hook_names: dict[int, str] = {}  # of what `add_hook` made, by its id
         self._typed: tuple[Any, Any] = None, None
         self._toolbox = Toolbox(resolve_tool)
         if type(self).on_event is not Session.on_event:
@@ -140,6 +143,11 @@ class Session(Handle, Generic[Output]):
     def agent(self) -> "Agent[Output]":
         """The agent that the session began with. `result.agent` names the one that answered."""
         return self._require_agent()
+
+    @property
+    def state(self) -> State:
+        """The fold over the log, as an extension's `run.state`, as far as it has been read."""
+        return self._journal.state
 
     def _require_agent(self) -> "Agent[Output]":
         if self._agent is None:
@@ -296,6 +304,8 @@ class Session(Handle, Generic[Output]):
         arguments = None
         if workflow := self._agent._workflow if self._agent else None:
             prompt, arguments = _for_workflow(workflow, prompt)
+        if self._host:
+            self._host.before_send(self)
         return await inputs.send(self._journal, prompt, key, by, schema, arguments)
 
     async def _work(
@@ -345,7 +355,11 @@ class Session(Handle, Generic[Output]):
         if (parent := journal.opening.parent) and not self._parent:
             raise UsageError(f'"{self.id}" serves a sub-agent. Go on with its parent, "{parent}".')
         driver = SessionDriver(
-            journal, self._open_deps, lambda deps: self._new_work(output, deps), self._drivers
+            journal,
+            self._open_deps,
+            lambda deps: self._new_work(output, deps),
+            self._drivers,
+            self._host.plan_retry if self._host else None,
         )
         if message and (state.open.background or self._may_use_background()):
             await driver.drive_until_answered(retry, message)
@@ -428,6 +442,18 @@ class Session(Handle, Generic[Output]):
             work.loaded = first._loaded if type(self) is Session else None
         return work
 
+    async def grants(self) -> "list[Grant]":
+        """What answers of "always" allow for the rest of this session."""
+        from gofer.extensions._grants import grants_in
+
+        return grants_in(await self.events())
+
+    async def revoke(self, rule: str, *, by: str | None = None) -> bool:
+        """Take a grant back, by its `rule`; False if there is no such grant."""
+        if found := any(grant.rule == rule for grant in await self.grants()):
+            await self.emit(ev.GrantRevoked(rule, by))
+        return found
+
     # Time travel
 
     async def fork(self, at: int | None = None, *, id: str | None = None) -> "Session[Output]":
@@ -435,7 +461,7 @@ class Session(Handle, Generic[Output]):
         await self._existing()
         fork = Session(self._agent, id or os.urandom(8).hex(), self.store, deps=self._deps)
         fork._context, fork._toolbox = self._context.copy(), self._toolbox.copy()
-        fork._host = self._host
+        fork._host, fork._hook_names = self._host, self._hook_names.copy()
         await fork_log(self._journal, fork.id, at)
         await fork._existing()
         return fork
@@ -447,13 +473,14 @@ class Session(Handle, Generic[Output]):
 
     async def delete(self) -> None:
         """Erase the session and its sub-agents' sessions."""
-        from gofer.tools._snapshots import forget
+        from gofer._sandbox import end_session
 
         with contextlib.suppress(SessionNotFound):
             await self.cancel()
         await self._existing()
         await self.store.delete(self.id)
-        await in_thread(forget, self.id)
+        await in_thread(forget_undo, self.id)
+        await in_thread(end_session, self.id)
         old = self._journal
         self._journal = Journal(self.store, self.id, old.opening, is_new=False)
         self._journal.subscribers = old.subscribers
@@ -476,7 +503,9 @@ class Session(Handle, Generic[Output]):
         """Add a hook for the runs of this object, beside the agent's own."""
         from gofer.extensions._hooks import Hooks
 
-        self.register_tools(Hooks({name: hook}))
+        hooks = Hooks({name: hook})
+        self._hook_names[id(hooks)] = name
+        self.register_tools(hooks)
 
     def add_system_context(self, text: str) -> None:
         """Add a paragraph to the system prompt for the runs of this object."""

@@ -26,6 +26,7 @@ __all__ = [
     "Feedback",
     "GrantRevoked",
     "HandedOff",
+    "HooksRequired",
     "InputChecked",
     "ModelReplied",
     "ModelRetrying",
@@ -229,6 +230,12 @@ class HandedOff(Event):
 
     agent: str
     source: str = ""  # the agent that gave it up
+
+
+class HooksRequired(Event):
+    """A runner's session has hooks or extensions of its own. The work at hand needs them."""
+
+    names: tuple[str, ...]
 
 
 class ToolStarted(Event):

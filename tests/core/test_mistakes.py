@@ -52,7 +52,7 @@ class Misspelt(Tool):
         (lambda: Agent(system_prompt="x"), '"instructions"'),
         (lambda: Agent.load("research", mode="read_only"), "approval="),
         (lambda: Agent(temperature=0), "options="),
-        (lambda: Agent(instructions=["x"]), "instructions must be a string"),
+        (lambda: Agent(instructions=[7]), "instructions must be a string"),
         (lambda: Agent(parallel_tools="no"), "True or False"),
         (lambda: Agent(tool_timeout="5"), "seconds"),
         (lambda: Agent(tools=[Misspelt]), 'Did you mean "read"'),

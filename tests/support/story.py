@@ -47,7 +47,9 @@ def check_pairs(events):
     starts = Counter(e.call_id for e in events if isinstance(e, ev.ToolStarted))
     ends = Counter(e.call_id for e in events if isinstance(e, ev.ToolEnded))
     replies = [e.message for e in events if isinstance(e, ev.ModelReplied)]
-    assert starts == ends == Counter(call.id for reply in replies for call in reply.tool_calls)
+    asked = Counter(call.id for reply in replies for call in reply.tool_calls)
+    steps = Counter(e.call_id for e in events if isinstance(e, ev.ToolStarted) and e.parent)
+    assert starts == ends == asked + steps
     assert set(starts.values()) <= {1}
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
 

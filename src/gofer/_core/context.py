@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 from gofer._config.settings import settings
 from gofer._core import step_values
 from gofer._core.tool import Tool
-from gofer._secrets import looks_secret, mask, remember
+from gofer._secrets import StreamMasker, remember_setting
 from gofer._util.validate import expect
 from gofer.credentials import find_local
 from gofer.errors import UsageError
@@ -57,6 +57,7 @@ class Context(Generic[Deps]):
         self.approved = False  # a person has approved this very call
         self.approved_preview = ""  # the command or the diff that they were shown
         self._deps = deps
+        self._masker: StreamMasker | None = None
         self._resumable = False
         self._body: asyncio.Timeout | None = None  # set while the tool's own code runs
         self._steps: Steps | None = None
@@ -131,14 +132,21 @@ class Context(Generic[Deps]):
     def progress(self, text: str) -> None:
         """Show output while the tool runs. It is not stored."""
         if self.run:
-            self.run.emit(ToolOutputDelta(self.call_id, mask(text)))
+            self._masker = self._masker or StreamMasker()
+            self._show_progress(self._masker.feed(text))
+
+    def _show_progress(self, text: str) -> None:
+        if text and self.run:
+            self.run.emit(ToolOutputDelta(self.call_id, text))
 
     # Steps and waits
 
     @overload
     async def call(self, target: "Agent[Any]", prompt: Any, /, *, output: "TypeForm[T]") -> T: ...
     @overload
-    async def call(self, target: "Agent[T]", prompt: Any, /) -> T: ...
+    async def call(
+        self, target: "Agent[T]", prompt: Any, /, *, output: dict[str, Any] | None = None
+    ) -> T: ...
     @overload
     async def call(
         self, target: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
@@ -146,9 +154,7 @@ class Context(Generic[Deps]):
     @overload
     async def call(self, target: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
     @overload
-    async def call(
-        self, target: "str | Tool | Agent[Any]", /, *args: Any, **kwargs: Any
-    ) -> Any: ...
+    async def call(self, target: str | Tool, /, **kwargs: Any) -> Any: ...
     async def call(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run a function, a tool, a workflow or an agent as a step, and keep its result in the log.
 
@@ -251,12 +257,15 @@ class Context(Generic[Deps]):
     async def _step(
         self, name: str, arguments: dict[str, Any], action: "Tool | Wait", typed: bool = True
     ) -> ToolEnded:
+        return await self._own_steps().take(name, arguments, action, typed)
+
+    def _own_steps(self) -> "Steps":
         if self._steps is None:
             from gofer._core.steps import Steps
 
             assert self.run and self._body
             self._steps = Steps(self.run._work, self.run.state.open.by_id[self.call_id], self._body)
-        return await self._steps.take(name, arguments, action, typed)
+        return self._steps
 
     def _running(self, method: str) -> "Run":
         if self.run is None or not self.call_id:
@@ -290,8 +299,8 @@ class _Config(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         if key in self._values:
             value = self._values[key]
-            if isinstance(value, str) and looks_secret(key):
-                remember(value)
+            if isinstance(value, str):
+                remember_setting(key, value)
             return value
         if (secret := find_local(key)) is None:
             raise KeyError(

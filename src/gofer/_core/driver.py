@@ -8,6 +8,7 @@ from functools import partial
 
 from gofer import errors
 from gofer._core import lease
+from gofer._core.host import PlanRetry
 from gofer._core.journal import Journal
 from gofer._core.loop import loop
 from gofer._core.run_end import ending
@@ -54,8 +55,9 @@ async def wait_for_holder(journal: Journal) -> None:
 class Driver:
     """Takes one agent's run to its end, or to a handoff. The caller holds the lease."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, plan_retry: PlanRetry | None = None) -> None:
         self.work = work
+        self._plan_retry = plan_retry
         self._task: asyncio.Task[None] | None = None
         self._lost = self._interrupted = False
 
@@ -105,10 +107,10 @@ class Driver:
         except StoreError:
             raise  # the log still says that work is due, so a host will resume it
         except RunFailure as failure:
-            await self._end("failed", str(failure), error_name(failure.error))
+            await self._fail(failure.error)
             raise failure.error from None
         except GoferError as error:
-            await self._end("failed", str(error), error_name(error))
+            await self._fail(error)
             raise
         except Exception as error:
             await self._end("failed", reason := mask(f"{type(error).__name__}: {error}"))
@@ -127,7 +129,13 @@ class Driver:
         except SystemExit as error:  # left alone, it would end the event loop of the whole host
             raise GoferError(f"A hook or an extension called sys.exit({error.code!r}).") from error
 
-    async def _end(self, status: Status, reason: str = "", error: str = "") -> None:
+    async def _fail(self, error: GoferError) -> None:
+        until = await self._plan_retry(self.work.journal, error) if self._plan_retry else None
+        await self._end("failed", str(error), error_name(error), until)
+
+    async def _end(
+        self, status: Status, reason: str = "", error: str = "", retry_at: float | None = None
+    ) -> None:
         work = self.work
 
         def events() -> list[Event]:
@@ -135,7 +143,7 @@ class Driver:
                 return []
             if work.state.cancel:
                 return ending(work, "cancelled")
-            return ending(work, status, reason, error)
+            return ending(work, status, reason, error, retry_at)
 
         await work.journal.append(events)
 

@@ -63,7 +63,9 @@ def _going_back(prefix: list[Event], to: int, forked: bool = False) -> list[Even
                 state.apply(event)
                 ends.append(event)
     if state.ended and state.status != "running" and not ends:
-        end = replace(state.ended, until=state.open.wake_time())
+        end = replace(
+            state.ended, until=state.open.wake_time() if state.status == "waiting" else None
+        )
     elif state.pending or any(map(state.is_blocked, state.open.by_id.values())):
         end = ev.RunEnded("waiting", until=state.open.wake_time())
     elif state.unfinished or state.open.by_id:

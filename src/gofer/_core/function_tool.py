@@ -19,8 +19,7 @@ from typing import (
 )
 
 from gofer._core.context import Context
-from gofer._core.tool import Tool, ToolResult, check_tool
-from gofer._util import threads
+from gofer._core.tool import Tool, ToolResult, as_result, check_tool, result_of
 from gofer._util.validate import names_its_keywords
 from gofer.errors import UsageError
 from gofer.events import Effect
@@ -77,6 +76,13 @@ class FunctionTool(Tool, Generic[P, R]):
             return None
         return hint
 
+    def require_instance(self) -> None:
+        if self._signature.needs_instance:
+            raise UsageError(
+                f"{self.name} is a method without an instance. Take it from an object, as in "
+                f"tools=[Shop().{self.name}]."
+            )
+
     def name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments of a Python call by name, without the context."""
         names = [*self.input_schema.get("properties", ())]
@@ -105,10 +111,8 @@ class FunctionTool(Tool, Generic[P, R]):
         if self._context:
             input = input | dict.fromkeys(self._context, context)
         if self._is_async:
-            value = await self._function(**input)
-        else:
-            value = await threads.call(self._function, **input)
-        return value if isinstance(value, ToolResult) else ToolResult.success(value)
+            return as_result(await self._function(**input))
+        return await result_of(self._function, **input)
 
 
 def context_parameters(function: Callable[..., Any]) -> list[str]:

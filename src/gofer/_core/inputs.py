@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from gofer import events as ev
+from gofer._config.settings import settings
 from gofer._core.call_ends import close_calls
 from gofer._core.codec import dumps, loads, storable
 from gofer._core.driver import holding
@@ -13,7 +14,7 @@ from gofer._core.journal import Journal
 from gofer._core.state import State
 from gofer._core.step_values import as_data
 from gofer._core.waits import misfit
-from gofer._secrets import mask, mask_all
+from gofer._secrets import mask_all, mask_message
 from gofer._util import clock
 from gofer._util.validate import expect
 from gofer.errors import InvalidValue, UsageError
@@ -35,8 +36,9 @@ async def send(
     """The stored message, or None if its key was seen before."""
     expect(key, str | None, "key", "a string")
     expect(by, str | None, "by", "a string")
+    settings()  # reading them makes the secrets in .env known
     parts = [
-        Text(mask(part.text)) if isinstance(part, Text) else part
+        Text(mask_message(part.text, journal.opening.user)) if isinstance(part, Text) else part
         for part in Message.user(prompt).parts
         if isinstance(part, Media) or (isinstance(part, Text) and part.text.strip())
     ]
@@ -143,7 +145,7 @@ async def wake(journal: Journal) -> bool:
     state = journal.state
 
     def events() -> list[Event]:
-        until = state.ended.until if state.ended and state.status == "waiting" else None
+        until = state.wakes_at
         return [ev.RunStarted()] if until is not None and until <= clock.now() else []
 
     return bool(events()) and await journal.append(events, fenced=False)
@@ -154,7 +156,7 @@ async def cancel(journal: Journal, by: str | None) -> bool:
     state = journal.state
 
     def request() -> list[Event]:
-        active = state.status in ("running", "waiting") or state.open.by_id
+        active = state.status in ("running", "waiting") or state.open.by_id or state.wakes_at
         return [ev.CancelRequested(by)] if active else []
 
     def end() -> list[Event]:

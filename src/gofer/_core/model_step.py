@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from gofer._core.model import Model, Request
 from gofer._core.reply_repair import sound_message
 from gofer._core.state import NO_MODEL
 from gofer._core.work import RunFailure, Work
-from gofer._secrets import mask
+from gofer._secrets import StreamMasker, mask
 from gofer.errors import LeaseLost, StoreError
 from gofer.messages import Message, Reply, Text, Usage
 
@@ -74,14 +74,14 @@ class ModelStep:
 
     async def _stream(self, model: Model, request: Request) -> Reply:
         self._take_back("The model is asked again.")
-        reply, began = None, False
+        reply, began, masked = None, False, _MaskedDeltas(self._show)
         try:
             async for item in model.stream(request):
                 if isinstance(item, Reply):
                     reply = item
                 elif isinstance(item, ev.Delta):
                     began = True
-                    self._show(item)
+                    masked.show(item)
                 else:
                     raise model._no_reply(item)
             if reply is None:
@@ -90,6 +90,7 @@ class ModelStep:
             if began:
                 self._show(ev.ReplyDiscarded(str(error)))
             raise
+        masked.flush()
         return reply
 
     def _show(self, delta: ev.Delta) -> None:
@@ -136,3 +137,26 @@ class ModelStep:
         event = ev.ModelReplied(message, "other", Usage(), work.seen or 0, duration, 0.0)
         event.interrupted = True
         await work.journal.append([event])
+
+
+class _MaskedDeltas:
+    """Passes a reply's deltas on without secrets, also those that are split over several."""
+
+    def __init__(self, show: Callable[[ev.Delta], None]) -> None:
+        self._show = show
+        self._masker = StreamMasker()
+        self._kind: type[ev.TextDelta | ev.ThinkingDelta] = ev.TextDelta
+
+    def show(self, delta: Any) -> None:
+        if type(delta) is not self._kind:
+            self.flush()
+            if not isinstance(delta, ev.TextDelta | ev.ThinkingDelta):
+                self._show(delta)
+                return
+            self._kind = type(delta)
+        if text := self._masker.feed(delta.text):
+            self._show(delta if text == delta.text else self._kind(text))
+
+    def flush(self) -> None:
+        if rest := self._masker.flush():
+            self._show(self._kind(rest))

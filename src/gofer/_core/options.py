@@ -1,6 +1,7 @@
 """The types of what `Agent`, `Session` and `Runner` take, so that editors and mypy know them."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypedDict
 
 from gofer._core.context import Context
@@ -12,6 +13,7 @@ from gofer._core.tool import Tool
 
 if TYPE_CHECKING:
     from gofer._agent import Agent
+    from gofer.extensions import Budget, Compactor
 
 Mode = Literal["full_access", "auto", "ask_before_changes", "read_only", "plan"]
 HookName = Literal[
@@ -108,6 +110,31 @@ class CompactorTable(TypedDict, total=False):
     threshold: float
     window: int
     model: str | Model
+
+
+class AgentOptions(TypedDict, total=False):
+    """The keywords of `Agent` that do not decide its output's type."""
+
+    instructions: "Instruction | Sequence[Instruction]"
+    tools: "Sequence[ToolLike]"
+    skills: Sequence[Any]
+    name: str
+    description: str
+    provider: str | None
+    fallback: Sequence[str | Model]
+    options: Mapping[str, Any]
+    approval: Mode | bool | ApprovalRules
+    max_turns: int | None
+    parallel_tools: bool | None
+    tool_timeout: float | None
+    budget: "Budget | BudgetTable | None"
+    compactor: "Compactor | CompactorTable | bool | None"
+    hooks: HookTable | HookObject
+    extensions: Sequence[Extension]
+    config: Mapping[str, Any]
+    workspace: str | Path | None
+    schedule: str | Mapping[str, Any] | None
+    handoffs: "Sequence[Agent[Any] | str]"
 
 
 class RunOptions(TypedDict, total=False):

@@ -53,13 +53,15 @@ class RunEnd:
         return [RunEnded("waiting", "", text, output, background=True), RunStarted(run.agent.name)]
 
 
-def ending(work: Work, status: Status, reason: str = "", error: str = "") -> list[Event]:
+def ending(
+    work: Work, status: Status, reason: str = "", error: str = "", retry_at: float | None = None
+) -> list[Event]:
     """The events that end a run."""
     state = work.state
     events = close_calls(state) if status == "cancelled" else []
     text = state.reply.text if state.reply else ""
     output = work.run.output if status in ("done", "waiting") else None
-    until = state.open.wake_time() if status == "waiting" else None
+    until = state.open.wake_time() if status == "waiting" else retry_at
     events.append(RunEnded(status, reason, text, output, error, until))
     if state.cancel:
         owed = state.has_input_after(state.cancel.seq)

@@ -10,6 +10,7 @@ from typing import Any
 from gofer import events as ev
 from gofer._core import inputs
 from gofer._core.driver import Driver, error_name, holding, wait_for_holder
+from gofer._core.host import PlanRetry
 from gofer._core.journal import Journal
 from gofer._core.poller import Watching
 from gofer._core.work import Work
@@ -28,18 +29,19 @@ class SessionDriver:
         open_deps: Callable[[], AbstractAsyncContextManager[Any]],
         new_work: Callable[[Any], Work],
         drivers: list[Driver],
+        plan_retry: PlanRetry | None,
     ) -> None:
         """`new_work` sets up the current agent's run. `drivers` lists the one that is under way."""
         self._journal = journal
         self._open_deps, self._new_work = open_deps, new_work
-        self._drivers = drivers
+        self._drivers, self._plan_retry = drivers, plan_retry
         self._work: Work | None = None
         self._detached = False
 
     async def drive(self, retry: bool, message: ev.UserMessage | None = None) -> None:
         journal, state = self._journal, self._journal.state
         await inputs.wake(journal)
-        has_work = state.unfinished or state.open.by_id
+        has_work = state.unfinished or state.open.by_id or self._was_cut_short()
         stopped = state.ended if retry and state.status != "waiting" and has_work else None
 
         def due() -> bool:
@@ -49,6 +51,8 @@ class SessionDriver:
             while due():
                 async with holding(journal) as held:
                     if held and due():
+                        if stopped and self._was_cut_short():
+                            journal.emit(ev.Feedback("Give that answer again, in full.", "resume"))
                         await self._run_agents()
                         if not self._is_unread(message):  # a workflow takes one at a time
                             return
@@ -81,6 +85,10 @@ class SessionDriver:
             self._detached = self._work.hosted = True
             task.add_done_callback(self._report)
 
+    def _was_cut_short(self) -> bool:
+        state = self._journal.state
+        return state.reply is not None and state.reply.interrupted and not state.unfinished
+
     def _report(self, task: "asyncio.Future[None]") -> None:
         if not task.cancelled() and (error := task.exception()):
             logger.warning("Session %s: %s", self._journal.id, error)
@@ -101,7 +109,9 @@ class SessionDriver:
         except GoferError as error:
             # If it could not even begin, whoever follows the session must still learn why.
             if self._work is None and state.ended is ended and not isinstance(error, StoreError):
-                await journal.append([ev.RunEnded("failed", str(error), error=error_name(error))])
+                until = await self._plan_retry(journal, error) if self._plan_retry else None
+                end = ev.RunEnded("failed", str(error), error=error_name(error), until=until)
+                await journal.append([end])
             raise
         finally:
             self._work = None
@@ -114,7 +124,7 @@ class SessionDriver:
         self._work = None
         self._work = work = self._new_work(deps)
         work.hosted = work.hosted or self._detached
-        self._drivers.append(driver := Driver(work))
+        self._drivers.append(driver := Driver(work, self._plan_retry))
         try:
             await driver.drive()
         finally:

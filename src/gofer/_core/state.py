@@ -91,6 +91,11 @@ class State:
         )
 
     @property
+    def wakes_at(self) -> float | None:
+        """When a timer, a timeout or a runner's retry makes work due again."""
+        return self.ended.until if self.ended and self.status in ("waiting", "failed") else None
+
+    @property
     def in_workflow(self) -> bool:
         """Whether the latest reply is a workflow's, which takes its messages one at a time."""
         return self.reply is not None and self.reply.model == NO_MODEL

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import UNSET
 
 from gofer._core.codec import dumps, loads
+from gofer._core.result_text import json_text
 from gofer._core.tool import Tool, ToolResult
 from gofer._secrets import mask_all
 from gofer.errors import Denied, InvalidValue, OutcomeUnknown, StepFailed, UsageError
@@ -51,8 +52,10 @@ def stored_form(tool: Tool, result: ToolResult, typed: bool) -> tuple[ToolResult
     try:
         data = _typed_data(tool, result) if typed else _plain_data(result)
         if len(result.text) > MAX_BYTES:
-            as_data(result.text, "its result")
-    except (UsageError, InvalidValue) as error:
+            raise UsageError(
+                f"its result is over {MAX_BYTES:,} characters. Return a path or an id."
+            )
+    except (UsageError, InvalidValue, RecursionError) as error:
         text = f"{tool.name} ran, but {error}\nIt returned: {result.text[:_SHOWN]}"
         return ToolResult.failure(text), False
     if isinstance(data, str):
@@ -68,13 +71,13 @@ def _plain_data(result: ToolResult) -> Any:
 
 
 def _typed_data(tool: Tool, result: ToolResult) -> Any:
-    data = result.text if result.value is UNSET else as_data(result.value, "its result")
+    if tool.returns is None and result.value is not UNSET and not _is_plain(result.value):
+        raise UsageError(
+            "its result cannot be stored in its own type. Return JSON data, or annotate the "
+            "return type with a dataclass or a pydantic model."
+        )
+    data = result.text if result.value is UNSET else loads(json_text(result.value))
     if tool.returns is None:
-        if result.value is not UNSET and not _is_plain(result.value):
-            raise UsageError(
-                "its result would not keep its type in the log. Annotate its return type, "
-                "such as -> Order, or return JSON data."
-            )
         return data
     shape = shape_of(tool.returns)
     if result.value is UNSET and shape.schema.get("type") in ("object", "array"):

@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import json
 from collections import Counter, deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gofer import events as ev
@@ -52,6 +53,7 @@ class Steps:
         self._running: dict[str, asyncio.Task[None]] = {}
         self._waiting: set[str] = set()
         self._changed = asyncio.Event()
+        self._busy = 0
         self._news = self._closed = False
         self._wake_time: float | None = None
         self._subscription = work.journal.subscribers.add(
@@ -81,6 +83,16 @@ class Steps:
             self._dropped.append(id)
             self._changed.set()
             raise
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """The body awaits something that is no step, and may ask for more steps after it."""
+        self._busy += 1
+        try:
+            yield
+        finally:
+            self._busy -= 1
+            self._changed.set()
 
     def _check_limits(self) -> None:
         name, depth, call = self._call.request.name, 0, self._call
@@ -216,7 +228,7 @@ class Steps:
     async def _is_at_rest(self) -> bool:
         for _ in range(_TICKS_TO_REST):
             await asyncio.sleep(0)
-            if self._changed.is_set():
+            if self._changed.is_set() or self._busy:
                 return False
         return True
 

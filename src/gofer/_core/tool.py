@@ -1,17 +1,21 @@
 """The contract of a tool."""
 
+import inspect
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import msgspec
 
 from gofer._core.result_text import result_text
+from gofer._util import threads
 from gofer._util.hints import did_you_mean
 from gofer._util.validate import expect, seconds
 from gofer.errors import UsageError
 from gofer.events import Effect, Outcome, Pending
 from gofer.messages import Media
 from gofer.schema import Shape
+from gofer.schema._repair import objects_as_text
 
 if TYPE_CHECKING:
     from gofer._core.context import Context
@@ -72,6 +76,22 @@ class ToolResult(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, **changes)
 
 
+async def result_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> ToolResult:
+    """Call a tool's code, sync or async, and make a result of what it returns."""
+
+    def call_and_read() -> Any:  # a cursor or a lazy query can be read only on its own thread
+        value = function(*args, **kwargs)
+        return value if inspect.isawaitable(value) else as_result(value)
+
+    if inspect.iscoroutinefunction(function):
+        return as_result(await function(*args, **kwargs))
+    return as_result(await threads.call(call_and_read))
+
+
+def as_result(value: Any) -> ToolResult:
+    return value if isinstance(value, ToolResult) else ToolResult.success(value)
+
+
 def check_tool(tool: "Tool") -> None:
     """Raise `UsageError` if an attribute is wrong."""
     if not tool.name or not isinstance(tool.name, str):
@@ -126,7 +146,7 @@ class Tool:
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The model's arguments as the input of `execute`; raises `InvalidValue`."""
-        parsed: dict[str, Any] = self._shape.parse(arguments)
+        parsed: dict[str, Any] = self._shape.parse(objects_as_text(arguments, self.input_schema))
         return parsed
 
     def effect_of(self, input: dict[str, Any], context: "Context") -> Effect:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gofer._core.context import Context
 from gofer._core.extension import ToolUse
 from gofer._core.function_tool import FunctionTool
-from gofer._core.tool import Tool, ToolResult
+from gofer._core.tool import Tool, ToolResult, result_of
 from gofer._core.work import ENDS_THE_RUN, Work
 from gofer._secrets import mask
 from gofer._util import threads
@@ -74,6 +74,8 @@ async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
         raise
     finally:
         steps, context._steps, context._body = context._steps, None, None
+        if context._masker:
+            context._show_progress(context._masker.flush())
     if steps:
         await steps.close(cancel=False)
         if steps.failure:
@@ -95,10 +97,9 @@ async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
 async def _run_tool(use: ToolUse) -> ToolResult:
     try:
         if type(use.tool) is FunctionTool:
-            value = await use.tool.execute(use.input, use.context)
+            result = await use.tool.execute(use.input, use.context)
         else:
-            value = await threads.call(use.tool.execute, use.input, use.context)
-        result = value if isinstance(value, ToolResult) else ToolResult.success(value)
+            result = await result_of(use.tool.execute, use.input, use.context)
     except ENDS_THE_RUN:
         raise
     except Denied as error:

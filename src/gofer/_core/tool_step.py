@@ -132,7 +132,8 @@ class _Passage:
         arguments, problem = request.arguments, request.error
         if answer := call.answers.get(request.id):
             context.approved = answer.approved
-            context.approved_preview = call.questions[0].preview if call.questions else ""
+            if call.questions and answer.arguments is None:
+                context.approved_preview = call.questions[0].preview
             arguments = arguments if answer.arguments is None else answer.arguments
         if call.started and not self._hides_secret(call.started):
             arguments = call.started.arguments

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gofer._core.extension import Extension
+from gofer._core.function_tool import FunctionTool
 from gofer._core.tool import Tool, check_tool
 from gofer.errors import UsageError
 
@@ -33,6 +34,8 @@ class Toolbox:
                 self.extensions.append(entry)
         elif isinstance(entry, Tool):
             check_tool(entry)
+            if isinstance(entry, FunctionTool):
+                entry.require_instance()
             if self.tools.setdefault(entry.name, entry) is not entry:
                 raise UsageError(f'Two tools are named "{entry.name}". Rename one of them.')
         elif entry not in self._resolved:

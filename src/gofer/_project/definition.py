@@ -37,6 +37,7 @@ class Definition(_Options, kw_only=True, forbid_unknown_fields=True):
     fallback: str | list[str] | None = None
     tools: list[str] | None = None
     skills: list[str] | None = None
+    handoffs: list[str] | None = None
     approval: str | bool | Table | None = None
     max_turns: _Count | None = None
     parallel_tools: bool | None = None

@@ -12,6 +12,7 @@ from gofer import Agent, Extension, Run, _plugins
 from gofer._agent import resolve_tool
 from gofer._config.settings import Table, project_folder
 from gofer._core.toolbox import Toolbox
+from gofer._core.workflow import Workflow
 from gofer._project import trust
 from gofer._project.definition import (
     Layer,
@@ -46,7 +47,8 @@ def build(
     trust.require(folder)
     overrides = with_options(overrides)
     mode = overrides.pop("mode", None)
-    for key in overrides.keys() - _FIELDS.keys():
+    if unknown := overrides.keys() - _FIELDS.keys():
+        key = min(unknown)
         raise UsageError(f'Agent has no "{key}". {did_you_mean(key, _FIELDS)}')
     kind, own = _own_layers(folder)
     layers = [("", dict(defaults)), *own, *settings_layers(folder.name), ("", overrides)]
@@ -59,7 +61,7 @@ def build(
             with _blame(places[key]):
                 values[key] = _CONVERT[key](values[key], folder)
     with _blame(places.get("tools")):
-        listed = _listed(values.get("tools", EVERYTHING))
+        listed = _listed(values.get("tools", () if values.get("workflow") else EVERYTHING))
         values["tools"] = _tools(listed, folder, folders, (*above, folder.name))
     values["skills"] = _skills(_listed(values.get("skills", EVERYTHING)), folder)
     added = [values.pop("evaluator")] if "evaluator" in values else []
@@ -106,8 +108,12 @@ def _own_layers(folder: Folder) -> tuple[type[Agent[Any]], list[Layer]]:
         layers.append((shown(path), {"instructions": read_prose(path).strip()}))
     if path := folder.files.get("agent.py"):
         agent = getattr(import_file(Path(path)), "agent", None)
+        if isinstance(agent, Workflow):
+            agent = Agent(workflow=agent)
         if not isinstance(agent, Agent):
-            raise UsageError(f"{shown(path)} must define a variable: agent = Agent(...)")
+            raise UsageError(
+                f"{shown(path)} must define a variable: agent = Agent(...), or agent = a_workflow"
+            )
         kind = type(agent)
         given = {f.name: getattr(agent, f.name) for f in dataclasses.fields(agent) if f.init}
         layers.append((shown(path), {k: v for k, v in given.items() if _is_set(k, v)}))

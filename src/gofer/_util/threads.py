@@ -54,6 +54,10 @@ async def _run_elsewhere(start: Callable[[Callable[[], None]], None], job: Calla
                 outcome.set_result(context.run(job))
             except StopIteration as error:  # an asyncio future cannot hold this one
                 outcome.set_exception(RuntimeError(repr(error)))
+            except KeyboardInterrupt:  # on the caller's own thread, and meant for the caller
+                if threading.current_thread() is threading.main_thread():
+                    raise
+                outcome.set_exception(RuntimeError("KeyboardInterrupt"))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -117,16 +121,25 @@ def wait_for(work: Awaitable[T], *, inline: bool) -> T:
         raise UsageError("run_sync would block the loop that it runs on. Use await here.")
     ended = threading.Event()
     jobs = _Jobs() if inline else None
+    tasks: list[asyncio.Task[Any] | None] = []  # None stands first if the caller has gone
 
     async def wait() -> T:
         _callers_jobs.set(jobs)
+        tasks.append(task := asyncio.current_task())
+        if task and tasks[0] is None:
+            task.cancel()
         try:
             return await work
         finally:
             ended.set()
 
-    future = asyncio.run_coroutine_threadsafe(wait(), loop)
-    try:
+    def cancel() -> None:
+        tasks.append(None)
+        if task := tasks[0]:
+            task.cancel()
+
+    try:  # a signal's handler may raise at any point from here on
+        future = asyncio.run_coroutine_threadsafe(wait(), loop)
         if jobs is not None:
             future.add_done_callback(lambda _: jobs.put(None))
             while job := jobs.get():
@@ -135,7 +148,8 @@ def wait_for(work: Awaitable[T], *, inline: bool) -> T:
             time.sleep(0.005)  # gevent's locks are not woken reliably from a real thread
         return future.result()
     except BaseException:
-        if future.cancel():
+        if not ended.is_set():
+            loop.call_soon_threadsafe(cancel)
             ended.wait(5)  # the run logs its own end and stops its child processes
         raise
 

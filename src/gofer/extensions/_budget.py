@@ -89,7 +89,13 @@ class _Account(Extension):
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         # A sub-agent meets the deadline in its own run, and so ends in good order.
-        return await (proceed(use) if use.tool.delegates else self._in_time(proceed, use))
+        if not use.tool.delegates:
+            return await self._in_time(proceed, use)
+        result = await proceed(use)
+        # A model can go on without its sub-agent's answer. A workflow must stop, to be resumed.
+        if use.parent and result.outcome == "failed" and self._budget in self._owner.data:
+            raise self._owner.data[self._budget]
+        return result
 
     def for_subagent(self, run: Run) -> Extension:
         return self
@@ -119,7 +125,9 @@ class _Account(Extension):
 
     def _reached(self, name: str, how: str = "was reached") -> LimitReached:
         amount = _UNITS[name.removeprefix("session_")].format(getattr(self._budget, name))
-        return LimitReached(f"The budget of {amount} {how} ({name}).")
+        error = LimitReached(f"The budget of {amount} {how} ({name}).")
+        self._owner.data[self._budget] = error
+        return error
 
 
 def _least(unit: str, run: Run, request: Request) -> float:

@@ -87,10 +87,9 @@ async def run_subagent(
     await child.send(task, key="task")
     await _pass_input(run, context.call_id, child, tag, log)
     # A child that stopped under a call that goes on met an outage, or a limit of the parent.
-    result = await child.resume(
-        retry=await child.status() in ("cancelled", "failed"), output=output
-    )
-    started = run.state.open.by_id[context.call_id].started
+    status, call = await child.status(), run.state.open.by_id[context.call_id]
+    retry = status in ("cancelled", "failed") or (status == "limit" and bool(call.parent))
+    result, started = await child.resume(retry=retry, output=output), call.started
     if result.status == "waiting" and started and started.effect == "once":
         await child.cancel()  # an answer could never reach it, since this call cannot run again
         return ToolResult.failure(
