@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from gofer import Agent, Message, Reply, Session, Usage, configure, run_sync, tool
 from gofer._cli import main
 from gofer._cli.common import command_store
+from gofer._core.store_cleanup import undo_file
 from gofer.testing import ScriptedModel, call, replay
-from gofer.tools._snapshots import file_of
 from tests.support.command import gofer
 
 
@@ -77,12 +77,12 @@ def test_export_writes_one_event_a_line():
 
 
 def test_delete_takes_children_and_undo_data():
-    file_of("s").parent.mkdir()
-    file_of("s").touch()
+    undo_file("s").parent.mkdir()
+    undo_file("s").touch()
     assert "nothing was deleted" in sessions("delete", "s", "typo", status=2)
     assert ids() == ["s", "w"]
     sessions("delete", "s")
-    assert (ids(), ids("--parent", "s"), file_of("s").exists()) == (["w"], [], False)
+    assert (ids(), ids("--parent", "s"), undo_file("s").exists()) == (["w"], [], False)
 
 
 def test_a_damaged_session_is_listed_and_can_be_deleted():

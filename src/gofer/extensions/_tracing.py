@@ -44,7 +44,7 @@ class _Spans:
 class Tracing(Extension):
     """OpenTelemetry spans for runs, model calls and tool calls, with the user, tokens and cost.
 
-        agent = Agent("claude-sonnet-4", extensions=[Tracing()])
+        agent = Agent("sonnet", extensions=[Tracing()])
 
     Spans go to `provider`, or else to the application's global tracer provider. They hold prompts,
     replies, arguments and results only with `content`, and then with known secrets masked.
