@@ -14,6 +14,7 @@ from gofer.testing import ScriptedModel, call
 from tests.mcp.helpers import FLAKY, echo, use
 from tests.mcp.hosted import spec
 from tests.support import needs
+from tests.support.tools import until
 
 needs.module("mcp")
 
@@ -146,3 +147,22 @@ async def test_folders_in_an_editors_file_are_filled_in(monkeypatch):
         assert "DATA" in await use(server, "here_variables")
     finally:
         await server.close()
+
+
+async def test_the_search_does_not_displace_an_agents_own_tool(hosted, server):
+    def call_tool():
+        return "Mine"
+
+    hosted.list_changed = True
+    agent = Agent(ScriptedModel(call("call_tool"), echo), tools=[server, call_tool])
+    assert (await agent.run("Go")).text == "Mine"
+
+
+async def test_a_users_idle_connection_is_closed_and_opened_again(hosted, server, monkeypatch):
+    monkeypatch.setattr("gofer.mcp._connection.IDLE_SECONDS", 0.3)
+    agent = Agent(ScriptedModel("Hi", call("s_whoami"), echo), tools=[server])
+    session = Session(agent, user="ada")
+    await session.run("Hi")
+    [connection] = server._link._connections.values()
+    await until(lambda: not connection.usable)
+    assert (await session.run("Go")).text == "You are None."

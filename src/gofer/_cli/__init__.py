@@ -34,6 +34,7 @@ _COMMANDS = {
     "auth": ("auth", "Log in to providers and services."),
     "doctor": ("doctor", "Check the set-up and say how to mend it."),
     "serve": ("serve", "Run the web page, the HTTP API, channels and schedules."),
+    "acp": ("acp", "Serve an agent to an editor (Agent Client Protocol)."),
     "worker": ("worker", "Run sessions for a Temporal cluster."),
 }
 

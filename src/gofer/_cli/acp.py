@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import os
 import sys
+from typing import Any
 
 import click
 
@@ -31,7 +32,7 @@ def acp(
     asyncio.run(_serve(flags, store))
 
 
-async def _serve(flags: dict[str, object], store: str | None) -> None:
+async def _serve(flags: dict[str, Any], store: str | None) -> None:
     from acp import run_agent, stdio_streams
     from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 

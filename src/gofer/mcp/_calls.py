@@ -68,9 +68,9 @@ class Call:
         finally:
             self._deadline = None
 
-    async def on_progress(self, done: float, total: float | None, message: str | None) -> None:
+    async def on_progress(self, progress: float, total: float | None, message: str | None) -> None:
         self._restart_clock()
-        count = f"{done:g}/{total:g}" if total else f"{done:g}"
+        count = f"{progress:g}/{total:g}" if total else f"{progress:g}"
         if not self.question:
             self.context.progress(f"{message or count}\n")
 

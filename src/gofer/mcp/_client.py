@@ -71,7 +71,8 @@ class Server(Extension):
         if importlib.util.find_spec("mcp") is None:
             raise UsageError(missing_extra("mcp", f'The MCP server "{name}"'))
         self.name = name
-        given = {"command": command, "args": args, "cwd": cwd, "url": url, "timeout": timeout}
+        given: dict[str, Any] = {"url": url, "timeout": timeout}
+        given |= {"command": command, "args": args, "cwd": cwd}
         given |= {"env": dict(env or {}), "headers": dict(headers or {})}
         given |= {"transport": transport, "oauth": dict(oauth or {})}
         self._link = Link(name, check(given, ServerAddress, f'The MCP server "{name}"'))

@@ -101,7 +101,8 @@ class Offer:
         return {t.name: t for listing in listings for t in listing.tools if t.name not in own}
 
     def _new_offer(self, live: dict[str, Tool]) -> ToolsOffered:
-        hidden = len(live) > MOST_SHOWN
+        names_are_free = not {FindTools.name, CallTool.name} & {*self._run.tools, *live}
+        hidden = names_are_free and len(live) > MOST_SHOWN
         lines = list(filter(None, map(self._instructions, self._servers)))
         if hidden:
             groups = ", ".join(self._servers)
@@ -110,7 +111,7 @@ class Offer:
             lines.append(f'The tools of "{name}" were not available when this session began.')
         shown = {} if hidden else {n: (t.description, t.input_schema) for n, t in live.items()}
         may_change = any(listing.may_change for listing in self._listings.values())
-        searchable = hidden or may_change or bool(self._problems)
+        searchable = names_are_free and (hidden or may_change or bool(self._problems))
         return ToolsOffered(list(self._servers), "\n\n".join(lines), shown, list(live), searchable)
 
     def _instructions(self, server: str) -> str:

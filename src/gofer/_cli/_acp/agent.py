@@ -16,6 +16,7 @@ from gofer._cli._run_flags import Launch, launch_of
 from gofer._cli.common import command_store
 from gofer._project import trust
 from gofer._secrets import mask
+from gofer._util.textfile import warn
 from gofer.errors import SessionNotFound, UsageError
 from gofer.mcp import Server
 
@@ -57,8 +58,7 @@ class EditorAgent:
         with _as_protocol_error():
             self._enter(cwd)
             thread = self._open(None, Launch(), cwd, mcp_servers)
-            await thread.session.create()
-        thread.offer_commands()
+            await thread.open()
         return schema.NewSessionResponse(session_id=thread.session.id, modes=thread.modes)
 
     async def load_session(
@@ -73,8 +73,7 @@ class EditorAgent:
             mode = None if launch.mode == "full_access" else launch.mode
             kept = Launch(launch.agent, model=launch.model, mode=mode)
             thread = self._open(session_id, kept, cwd, mcp_servers)
-            await thread.replay(events)
-        thread.offer_commands()
+            await thread.open()
         return schema.LoadSessionResponse(modes=thread.modes)
 
     async def list_sessions(
@@ -133,7 +132,12 @@ class EditorAgent:
 
     def _open(self, id: str | None, kept: Launch, cwd: str, servers: list[Any] | None) -> Thread:
         launch = kept.under(**self._flags, folder=os.getcwd(), workspace=cwd)
-        own = [_server(given, cwd) for given in servers or ()]
+        own = []
+        for given in servers or ():
+            try:
+                own.append(_server(given, cwd))
+            except UsageError as error:  # an editor offers all of its servers, wanted or not
+                warn(str(error))
         thread = Thread(self._editor, self._has_forms, self._enter(cwd), id, launch, own)
         self._threads[thread.session.id] = thread
         return thread

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ import acp
 from acp import schema
 from pydantic import ValidationError
 
-from gofer import Agent, Event, GoferError, Pending, Result, Store
+from gofer import Agent, Pending, Result, Store
 from gofer._cli._acp.updates import Updates, message_of
 from gofer._cli._run_flags import Launch, open_session, record
 from gofer._util.threads import spawn
@@ -22,11 +21,6 @@ from gofer.messages import Input
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 _REASONS: dict[str, StopReason] = {"refusal": "refusal", "length": "max_tokens"}
-_OPTIONS = [
-    schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
-    schema.PermissionOption(option_id="always", name="Always allow", kind="allow_always"),
-    schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
-]
 
 
 class Thread:
@@ -41,7 +35,8 @@ class Thread:
     ) -> None:
         self._editor, self._has_forms = editor, has_forms
         self._launch, self._servers = launch, servers
-        self.session = open_session(launch, self._load(launch), store, id)
+        self._agent = self._load(launch)
+        self.session = open_session(launch, self._agent, store, id)
         self._updates = Updates(editor, self.session.id, Path(launch.workspace or "."))
         self._turn: asyncio.Task[StopReason] | None = None
         self._commands: asyncio.Future[list[Prompt]] | None = None
@@ -49,7 +44,7 @@ class Thread:
     @property
     def modes(self) -> schema.SessionModeState:
         modes = [schema.SessionMode(id=m, name=m.replace("_", " ").capitalize()) for m in MODES]
-        current = mode_of(self.session.agent.approval)
+        current = mode_of(self._agent.approval)
         return schema.SessionModeState(current_mode_id=current, available_modes=modes)
 
     async def set_mode(self, mode: str) -> None:
@@ -58,26 +53,20 @@ class Thread:
         agent = self._load(launch)
         if mode_of(agent.approval) != launch.mode:
             raise UsageError(f"{agent.name} is defined as read-only, so its mode stays.")
-        self._launch = launch
-        self.session = open_session(launch, agent, self.session.store, self.session.id)
-        await record(self.session, launch)
+        self._launch, self._agent = launch, agent
+        if self._turn is None:
+            await self._apply_mode()
 
-    def offer_commands(self) -> None:
-        """The servers' prompts follow once they have started."""
-
-        async def offer() -> list[Prompt]:
-            if found := await prompts(self.session.agent):
-                self._updates.commands(found)
-            return found
-
-        self._commands = spawn(offer())
-
-    async def replay(self, events: Sequence[Event]) -> None:
-        self._updates.replay(events)
+    async def open(self) -> None:
+        """Store a new session, or show the editor all of an earlier one."""
+        await self.session.create()
+        self._updates.replay(await self.session.events())
+        self.session.on_event(self._updates.show)
         for pending in await self.session.pending():
             if pending.kind == "input":
                 self._ask_in_words(pending)
         await self._updates.flush()
+        self._commands = spawn(self._offer_commands())
 
     async def prompt(self, blocks: list[Any]) -> StopReason:
         if self._turn:
@@ -89,7 +78,7 @@ class Thread:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise  # the editor has left, and what waits for an answer can go on waiting
             if await self.session.cancel():
-                await self.session.resume(retry=False, on_event=self._updates.show)
+                await self.session.resume(retry=False)
             return "cancelled"
         finally:
             self._turn = None
@@ -111,23 +100,41 @@ class Thread:
         agent = launch.load()
         return agent.replace(tools=[*agent.tools, *self._servers]) if self._servers else agent
 
-    async def _take_turn(self, message: Input) -> StopReason:
+    async def _offer_commands(self) -> list[Prompt]:
+        """The servers' prompts follow once the servers have started."""
+        if found := await prompts(self._agent):
+            self._updates.commands(found)
+        return found
+
+    async def _apply_mode(self) -> None:
+        if self.session.agent is not self._agent:
+            session = open_session(self._launch, self._agent, self.session.store, self.session.id)
+            await session.events()  # so that only new ones are shown
+            session.on_event(self._updates.show)
+            self.session = session
         await record(self.session, self._launch)
+
+    async def _take_turn(self, message: Input) -> StopReason:
+        await self._apply_mode()
         question = next((p for p in await self.session.pending() if p.kind == "input"), None)
         if question and isinstance(message, str):
             if not await self._take_answer(question, message):
                 return "end_turn"
             result = await self._resume()
         else:
-            result = await self.session.run(
-                await self._expand(message), on_event=self._updates.show
-            )
-        while result.status == "waiting" and result.pending:
+            result = await self.session.run(await self._expand(message))
+        while result.status == "waiting":
             await self._updates.flush()
+            if not result.pending:
+                if await self.session.status() != "running":
+                    self._updates.say("\n\n(The session waits for a time or a signal.)")
+                    return "end_turn"
+                result = await self._resume()  # a call is at work in the background
+                continue
             pending = result.pending[0]
             if pending.kind == "approval":
                 await self._ask_permission(pending)
-            elif not await self._ask_with_form(pending):
+            elif not (self._has_forms and await self._ask_with_form(pending)):
                 self._ask_in_words(pending)
                 return "end_turn"
             result = await self._resume()
@@ -139,7 +146,8 @@ class Thread:
         )
 
     async def _resume(self) -> Result[Any]:
-        return await self.session.resume(retry=False, on_event=self._updates.show)
+        await self._apply_mode()
+        return await self.session.resume(retry=False)
 
     async def _expand(self, message: Input) -> Input:
         if isinstance(message, str) and message.startswith("/") and self._commands:
@@ -151,14 +159,23 @@ class Thread:
 
     async def _ask_permission(self, pending: Pending) -> None:
         call = self._updates.for_permission(pending)
+        rule = pending.grants[0] if pending.grants else None  # the narrowest
+        always = f"Always allow {rule or pending.name}"
+        options = [
+            schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
+            schema.PermissionOption(option_id="always", name=always, kind="allow_always"),
+            schema.PermissionOption(option_id="reject", name="Reject", kind="reject_once"),
+        ]
         await self._updates.flush()
         answer = await self._editor.request_permission(
-            session_id=self.session.id, tool_call=call, options=_OPTIONS
+            session_id=self.session.id, tool_call=call, options=options
         )
         if not isinstance(answer.outcome, schema.AllowedOutcome):
             raise asyncio.CancelledError  # the editor says so when the user stops the turn
-        if (choice := answer.outcome.option_id) in ("allow", "always"):
-            await self.session.approve(pending.id, always=choice == "always")
+        if answer.outcome.option_id == "allow":
+            await self.session.approve(pending.id)
+        elif answer.outcome.option_id == "always":
+            await self.session.approve(pending.id, always=rule or True)
         else:
             await self.session.reject(pending.id)
 
@@ -167,9 +184,7 @@ class Thread:
         wanted = pending.schema or {"type": "string"}
         is_form = wanted.get("type") == "object"
         form = wanted if is_form else {"properties": {"answer": wanted}, "required": ["answer"]}
-        with contextlib.suppress(ValidationError, acp.RequestError, GoferError):
-            if not self._has_forms:
-                return False
+        with contextlib.suppress(ValidationError, acp.RequestError, InvalidValue, UsageError):
             mode = schema.ElicitationFormSessionMode(
                 session_id=self.session.id,
                 requested_schema=schema.ElicitationSchema.model_validate(form | {"type": "object"}),

@@ -24,6 +24,7 @@ from gofer.errors import UsageError
 from gofer.mcp import Prompt
 from gofer.messages import Input, Text, Thinking
 
+Json = dict[str, Any]
 _KINDS = {
     "read": "read",
     "bash": "execute",
@@ -54,18 +55,18 @@ class Updates:
                 self._streamed = True
                 self.say(event.text)
             case ev.ThinkingDelta():
-                self._send(acp.update_agent_thought_text(event.text))
+                self._send("agent_thought_chunk", content=_text(event.text))
             case ev.ReplyDiscarded() if self._streamed:  # an editor cannot take text back
                 self._streamed = False
                 self.say("\n\n(This reply broke off.)\n\n")
             case ev.ModelReplied():
                 self._replied(event)
             case ev.ToolStarted() if event.call_id in self._calls:
-                self._send(acp.update_tool_call(event.call_id, status="in_progress"))
+                self._send("tool_call_update", toolCallId=event.call_id, status="in_progress")
             case ev.ToolOutputDelta() if event.call_id in self._calls:
                 text = (self._output.get(event.call_id, "") + event.text)[-_LIVE_OUTPUT:]
                 self._output[event.call_id] = text
-                self._send(acp.update_tool_call(event.call_id, content=[_as_code(text)]))
+                self._send("tool_call_update", toolCallId=event.call_id, content=[_as_code(text)])
             case ev.ToolEnded() if event.call_id in self._calls:
                 self._ended(event)
             case ev.RunEnded(status="done") if event.text not in ("", self._last_reply):
@@ -76,32 +77,29 @@ class Updates:
         for event in without_rewound(events):
             if isinstance(event, ev.UserMessage):
                 for block in _blocks(event.message.parts):
-                    self._send(acp.update_user_message(block))
+                    self._send("user_message_chunk", content=block)
             else:
                 self.show(event)
         self._replaying = False
 
     def say(self, text: str) -> None:
-        self._send(acp.update_agent_message_text(text))
+        self._send("agent_message_chunk", content=_text(text))
 
     def commands(self, prompts: list[Prompt]) -> None:
-        rows = [
-            {
-                "name": p.name,
-                "description": p.description,
-                "input": {"hint": p.usage} if p.usage else None,
-            }
-            for p in prompts
-        ]
-        update = {"sessionUpdate": "available_commands_update", "availableCommands": rows}
-        self._send(schema.AvailableCommandsUpdate.model_validate(update))
+        rows: list[Json] = []
+        for prompt in prompts:
+            hint = {"hint": prompt.usage} if prompt.usage else None
+            rows.append({"name": prompt.name, "description": prompt.description, "input": hint})
+        self._send("available_commands_update", availableCommands=rows)
 
     def for_permission(self, pending: Pending) -> schema.ToolCallUpdate:
-        """A sub-agent's call, or a step, is not on the screen yet."""
-        fields = self._describe(pending.name, pending.arguments)
-        shown = [acp.tool_content(acp.text_block(pending.question))] if pending.question else []
-        shown += fields["content"] or ([_as_code(pending.preview)] if pending.preview else [])
-        return schema.ToolCallUpdate(tool_call_id=pending.id, **fields | {"content": shown})
+        """The whole call, since a sub-agent's is not on the screen yet."""
+        call = self._describe(pending.id, pending.name, pending.arguments)
+        if pending.preview and not call["content"]:
+            call["content"].append(_as_code(pending.preview))
+        if pending.question:
+            call["content"].append(_content(_text(pending.question)))
+        return schema.ToolCallUpdate.model_validate(call)
 
     async def flush(self) -> None:
         while self._sender and not self._sender.done():
@@ -110,43 +108,37 @@ class Updates:
     def _replied(self, event: ev.ModelReplied) -> None:
         for part in event.message.parts:
             if isinstance(part, Thinking) and self._replaying:
-                self._send(acp.update_agent_thought_text(part.text))
+                self._send("agent_thought_chunk", content=_text(part.text))
         if event.text and not self._streamed:
             self.say(event.text)
         self._streamed, self._last_reply = False, event.text
         for call in event.message.tool_calls:
             self._calls[call.id] = call.arguments
-            fields = self._describe(call.name, call.arguments)
-            self._send(acp.start_tool_call(call.id, status="pending", **fields))
+            fields = self._describe(call.id, call.name, call.arguments)
+            self._send("tool_call", status="pending", **fields)
 
     def _ended(self, event: ev.ToolEnded) -> None:
         arguments, completed = self._calls.pop(event.call_id), event.outcome == "completed"
         self._output.pop(event.call_id, None)
-        content = [_as_code(event.text), *map(acp.tool_content, _blocks(event.media))]
-        keeps_diff = completed and _KINDS.get(event.name) == "edit"
-        status: Any = "completed" if completed else "failed"
-        self._send(
-            acp.update_tool_call(
-                event.call_id, status=status, content=None if keeps_diff else content
-            )
-        )
+        fields: Json = {"status": "completed" if completed else "failed"}
+        if not (completed and _KINDS.get(event.name) == "edit"):  # its diff stays on the screen
+            fields["content"] = [_as_code(event.text), *map(_content, _blocks(event.media))]
+        self._send("tool_call_update", toolCallId=event.call_id, **fields)
         if completed and event.name == "todo":
             with contextlib.suppress(KeyError, TypeError, ValueError):  # another tool of that name
-                items = [(item["text"], _PROGRESS[item["status"]]) for item in arguments["items"]]
-                entries = [acp.plan_entry(text, status=status) for text, status in items]  # type: ignore[arg-type]
-                self._send(acp.update_plan(entries))
+                self._send("plan", entries=list(map(_plan_entry, arguments["items"])))
 
-    def _describe(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        fields = {"title": call_text(name, arguments), "kind": _KINDS.get(name, "other")}
-        locations, content = [], []
+    def _describe(self, id: str, name: str, arguments: Json) -> Json:
+        call: Json = {"toolCallId": id, "title": call_text(name, arguments), "rawInput": arguments}
+        call |= {"kind": _KINDS.get(name, "other"), "content": []}
         if name in ("read", "write", "edit") and isinstance(arguments.get("path"), str):
             path = self._workspace / arguments["path"]
-            locations.append(schema.ToolCallLocation(path=str(path)))
-            new = arguments.get("new_text", arguments.get("content"))
-            if isinstance(new, str):
+            call["locations"] = [{"path": str(path)}]
+            if isinstance(new := arguments.get("new_text", arguments.get("content")), str):
                 old = str(arguments.get("old_text", "")) if name == "edit" else self._text_of(path)
-                content.append(acp.tool_diff_content(str(path), new, old))
-        return fields | {"locations": locations, "content": content, "raw_input": arguments}
+                diff = {"type": "diff", "path": str(path), "oldText": old, "newText": new}
+                call["content"].append(diff)
+        return call
 
     def _text_of(self, path: Path) -> str | None:
         """What a `write` would replace. For a past call, that is no longer known."""
@@ -155,8 +147,9 @@ class Updates:
                 return mask(read_text(path))
         return None
 
-    def _send(self, update: Any) -> None:
-        self._queue.append(update)
+    def _send(self, kind: str, /, **fields: Any) -> None:
+        message = {"sessionId": self._session_id, "update": {"sessionUpdate": kind, **fields}}
+        self._queue.append(schema.SessionNotification.model_validate(message).update)
         if self._sender is None or self._sender.done():
             self._sender = spawn(self._drain())
 
@@ -167,23 +160,36 @@ class Updates:
                 await self._editor.session_update(session_id=self._session_id, update=update)
 
 
-def _as_code(text: str) -> Any:
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _content(block: Json) -> Json:
+    return {"type": "content", "content": block}
+
+
+def _as_code(text: str) -> Json:
     """Editors read content as Markdown, and a tool's output is none."""
     fence = "```"
     while fence in text:
         fence *= 2
-    return acp.tool_content(acp.text_block(f"{fence}\n{text}\n{fence}"))
+    return _content(_text(f"{fence}\n{text}\n{fence}"))
 
 
-def _blocks(parts: Sequence[object]) -> list[Any]:
-    blocks: list[Any] = []
+def _plan_entry(item: Json) -> Json:
+    return {"content": item["text"], "status": _PROGRESS[item["status"]], "priority": "medium"}
+
+
+def _blocks(parts: Sequence[object]) -> list[Json]:
+    blocks: list[Json] = []
     for part in parts:
         if isinstance(part, Text):
-            blocks.append(acp.text_block(part.text))
+            blocks.append(_text(part.text))
         elif isinstance(part, Media) and part.data and part.media_type.startswith("image/"):
-            blocks.append(acp.image_block(base64.b64encode(part.data).decode(), part.media_type))
+            data = base64.b64encode(part.data).decode()
+            blocks.append({"type": "image", "data": data, "mimeType": part.media_type})
         elif isinstance(part, Media):
-            blocks.append(acp.text_block(f"[{part.name or part.url or part.media_type}]"))
+            blocks.append(_text(f"[{part.name or part.url or part.media_type}]"))
     return blocks
 
 
