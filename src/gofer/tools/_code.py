@@ -1,0 +1,194 @@
+"""`code`: the model writes one program that calls its other tools. Each call is a step."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from gofer import Context, Denied, Extension, GoferError, Run, Tool, ToolResult
+from gofer._config.settings import check
+from gofer._util.hints import missing_extra
+from gofer.errors import InvalidValue, UsageError
+from gofer.tools._code_signatures import callable_tools, signature
+
+_MOST_PRINTED = 1_000_000
+_HOW = """\
+In the `code` tool, these async functions are your tools. Call them with `await` and keyword \
+arguments. Prefer one program to many separate calls when you loop, filter or combine results."""
+
+
+class Limits(Struct, frozen=True):
+    """The table `[tools.code]`."""
+
+    seconds: Annotated[float, Meta(gt=0)] = 10.0  # of computing; waiting for tools does not count
+    memory_mb: Annotated[int, Meta(ge=8)] = 256
+    calls: Annotated[int, Meta(ge=1)] = 1000
+
+
+class Code(Tool):
+    name = "code"
+    description = (
+        "Run a Python program that calls your other tools as async functions. You get what it "
+        "prints and the value of its last expression. Top-level await and asyncio.gather work. "
+        "It has no files, network or packages, only a subset of the standard library (json, re, "
+        "math, datetime, asyncio), and keeps nothing between programs. A failed call raises "
+        "RuntimeError and a refused one PermissionError."
+    )
+    input_schema = {
+        "type": "object",
+        "properties": {"source": {"type": "string", "maxLength": 100_000}},
+        "required": ["source"],
+        "additionalProperties": False,
+    }
+    effect = "idempotent"  # it runs again from the top, and its finished calls come from the log
+    delegates = resumable = True
+
+    async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
+        if context.run is None:
+            raise UsageError("The tool code calls an agent's other tools, so it needs an agent.")
+        import pydantic_monty
+
+        program = _Program(context, context.run)
+        try:
+            value = await program.run(input["source"])
+        except (pydantic_monty.MontySyntaxError, pydantic_monty.MontyRuntimeError) as error:
+            return program.failure(error.display())
+        except (pydantic_monty.MontyError, InvalidValue) as error:
+            return program.failure(str(error))
+        text = "".join(program.printed) + ToolResult.success(value).text
+        return ToolResult.success(text or "The program ended, with no output and no last value.")
+
+
+class _Program:
+    """One run of a program, in a worker process that can reach nothing but this object."""
+
+    def __init__(self, context: Context, run: Run) -> None:
+        self.printed: list[str] = []
+        self._context, self._tools = context, callable_tools(run)
+        given = {key: context.config[key] for key in context.config}
+        known = {key: value for key, value in given.items() if key in Limits.__struct_fields__}
+        self._limits = check(known, Limits, "[tools.code]")
+        self._call = run.state.open.by_id[context.call_id]
+        self._tasks: dict[int, asyncio.Task[Any]] = {}
+        self._finished: asyncio.Queue[int] = asyncio.Queue()
+        self._calls = self._length = 0
+
+    async def run(self, source: str) -> Any:
+        import pydantic_monty as monty
+
+        steps = self._context._own_steps()
+        async with self._worker() as worker:
+            with steps.busy():
+                state = await worker.feed_start(source, print_callback=self._print)
+            while not isinstance(state, monty.MontyComplete):
+                if isinstance(state, monty.AsyncFutureSnapshot):
+                    answer = state.resume(await self._next_result())
+                elif isinstance(state, monty.AsyncNameLookupSnapshot):
+                    name = state.variable_name
+                    answer = state.resume(value=_named(name)) if name in self._tools else state.resume()
+                elif state.is_os_function:
+                    answer = state.resume({"exception": PermissionError("Use a tool for that.")})
+                else:
+                    answer = state.resume(self._begin_call(state))
+                with steps.busy():
+                    state = await answer
+            if self._tasks:
+                raise InvalidValue("The program ended before all of its calls had. Await each call.")
+        return state.output
+
+    @contextlib.asynccontextmanager
+    async def _worker(self) -> AsyncIterator[Any]:
+        import pydantic_monty as monty
+
+        limits = monty.ResourceLimits(
+            max_feed_duration_secs=self._limits.seconds,
+            max_memory=self._limits.memory_mb * 2**20,
+            max_suspensions=4 * self._limits.calls + 1000,
+        )
+        # The clock and the random numbers come from the log, so that a replay makes the same calls.
+        policy = monty.OSPolicy(
+            datetime=datetime.fromtimestamp(self._call.asked_at, UTC),
+            random_start={"seed": repr((self._call.request.id, self._call.asked_at))},
+            sleep="zero",
+        )
+        try:
+            async with (
+                monty.AsyncMonty(max_processes=1) as pool,
+                pool.checkout(limits=limits, os_policy=policy) as worker,
+            ):
+                yield worker
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+
+    def _begin_call(self, state: Any) -> Any:
+        name = state.function_name
+        if name not in self._tools:
+            known = ", ".join(self._tools) or "none"
+            return {"exception": NameError(f"There is no {name}. The tools are: {known}.")}
+        if state.args:
+            wanted = signature(name, self._tools[name])
+            return {"exception": TypeError(f"Give arguments by keyword: {wanted}")}
+        self._calls += 1
+        if self._calls > self._limits.calls:
+            raise InvalidValue(f"A program may make at most {self._limits.calls:,} calls.")
+        id, task = state.call_id, asyncio.create_task(self._step(name, state.kwargs))
+        self._tasks[id] = task
+        task.add_done_callback(lambda _: self._finished.put_nowait(id))
+        return {"future": ...}
+
+    async def _step(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {"return_value": await self._context.call(self._tools[name].name, **arguments)}
+        except Denied as error:
+            return {"exception": PermissionError(str(error))}
+        except GoferError as error:
+            return {"exception": RuntimeError(str(error))}
+
+    async def _next_result(self) -> dict[int, Any]:
+        """Results go in one at a time and in the order of the log, as they will in a replay."""
+        id = await self._finished.get()
+        return {id: self._tasks.pop(id).result()}
+
+    def _print(self, stream: str, text: str) -> None:
+        if self._length < _MOST_PRINTED:
+            self._length += len(text)
+            cut = "\n[The rest of the output is left out. Print less.]\n"
+            self.printed.append(text if self._length < _MOST_PRINTED else text[:_MOST_PRINTED] + cut)
+
+    def failure(self, problem: str) -> ToolResult:
+        """What went wrong, and what the next program must not do again."""
+        steps = self._call.steps.values()
+        changes = [step.request for step in steps if step.started and step.started.effect != "read"]
+        lines = ["".join(self.printed).rstrip(), problem]
+        if changes:
+            lines.append(f"These {len(changes)} calls had begun, and their effects stay:")
+            lines += [f"{call.name} {call.arguments!r:.200}" for call in changes]
+        return ToolResult.failure("\n".join(filter(None, lines)))
+
+
+def _named(name: str) -> Any:
+    """Stands for a tool that the program uses as a value. Calls to it come back by this name."""
+
+    def function() -> None: ...
+
+    function.__name__ = name
+    return function
+
+
+class _Signatures(Extension):
+    order = 2000  # after the extensions that add tools
+
+    async def start(self, run: Run) -> None:
+        from importlib.util import find_spec
+
+        if find_spec("pydantic_monty") is None:
+            raise UsageError(missing_extra("code", "The tool code"))
+        lines = [f"async def {signature(name, tool)}" for name, tool in callable_tools(run).items()]
+        run.add_system_context("\n".join([_HOW, *lines]))
+
+
+CODE = [Code(), _Signatures()]
