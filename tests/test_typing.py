@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from gofer import Agent
+from gofer._config.settings import Settings, SettingsTable
 from gofer._core.options import AgentOptions
 from tests.support import needs
 from tests.test_public_api import public_modules
@@ -71,9 +72,9 @@ agent = Agent(
     hooks={"before_tool": [print], "check_output": print},
     budget={"usd": 1},
 )
-typed = Agent("claude", output=Shop | Refusal, hooks=Checks(), handoffs=[agent, "faq"])
+typed = Agent("sonnet", output=Shop | Refusal, hooks=Checks(), handoffs=[agent, "faq"])
 session = Session(agent, store="sqlite:///a.db", deps=Shop("x"))
-configure(default_model="claude")
+configure(default_model="sonnet")
 
 async def main() -> None:
     assert_type((await typed.run("Hi", deps=Shop("x"))).output, Shop | Refusal)
@@ -95,7 +96,7 @@ SLIPS = [
     'session.add_hook("before_tools", print)',
     'session.stream("Hi", outptu=int)',
     'agent.stream("Hi", outptu=int)',
-    'configure(default_modle="claude")',
+    'configure(default_modle="sonnet")',
     "Context[Shop]().deps.nmae",
 ]
 
@@ -112,7 +113,8 @@ def test_mypy_accepts_the_right_uses_and_the_examples_and_refuses_each_slip(tmp_
     assert refused == {f"app.py:{first + index}" for index in range(len(SLIPS))}
 
 
-def test_the_typed_keywords_are_the_agent_s_fields():
+def test_the_typed_keywords_are_the_real_ones():
+    assert (*SettingsTable.__annotations__,) == Settings.__struct_fields__
     fields = {field.name for field in dataclasses.fields(Agent)}
     assert fields - AgentOptions.__annotations__.keys() == {"model", "output", "workflow"}
     assert AgentOptions.__annotations__.keys() <= fields

@@ -70,14 +70,14 @@ class _RunOptions(given.RunOptions, total=False):
 class Agent(Generic[Output]):
     """A model with instructions, tools and a policy. It holds no conversation: a `Session` does.
 
-        agent = Agent("claude", instructions="You handle refunds.", tools=[refund])
+        agent = Agent("sonnet", instructions="You handle refunds.", tools=[refund])
         result = await agent.run("Refund order 7.")
         print(result.text)
 
     What is left at None comes from the settings.
 
     Args:
-        model: A name such as "openai:gpt-5", an alias such as "claude", or a `Model`.
+        model: A name such as "openai:gpt-6.2-sol", an alias such as "sonnet", or a `Model`.
         instructions: The system prompt: text, a function of the `Context`, or a list of these.
         tools: Functions, tools, workflows, sub-agents, or the names of built-in tools.
         skills: Skills, by name or folder.

@@ -24,6 +24,7 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "sql": "gofer.tools._sql:sql",
         "explore": "gofer.tools._explore:explore",
         "todo": "gofer.tools._todo:todo",
+        "code": "gofer.tools._code:CODE",
         "send_file": "gofer.channels._files:SEND_FILE",
         "memory": "gofer.memory._tools:MEMORY",
         "reminders": "gofer._schedule.reminders:REMINDERS",

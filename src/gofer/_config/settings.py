@@ -4,7 +4,7 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -49,6 +49,32 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     credentials: Table = {}
     serve: Table = {}
     masking: MaskingSettings = MaskingSettings()
+
+
+class SettingsTable(TypedDict, total=False):
+    """The same keys, for type checkers."""
+
+    default_model: str | None
+    default_provider: str | None
+    default_max_turns: int
+    compactor_enabled: bool
+    compactor_threshold: float
+    parallel_tool_execution: bool
+    max_tool_retries: int
+    store: str | None
+    aliases: dict[str, str]
+    providers: Table
+    models: dict[str, Table]
+    prices: Table
+    agents: dict[str, Table]
+    tools: dict[str, Table]
+    mcp: Table
+    channels: Table
+    schedules: Table
+    memory: Table
+    credentials: Table
+    serve: Table
+    masking: Table
 
 
 class _View:
@@ -177,11 +203,14 @@ def variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or dotenv().get(name.upper(), "").strip() or None
 
 
-def configure(**values: Any) -> None:
-    """Set settings for this process, above those in files. Tables are merged key by key."""
+def configure(**values: Unpack[SettingsTable]) -> None:
+    """Set settings for this process, above those in files. Tables are merged key by key.
+
+    configure(default_model="sonnet", tools={"code": {"calls": 100}})
+    """
     global _configured
     check(values, Settings, "configure()")
-    _configured = merge(_configured, values)
+    _configured = merge(_configured, dict(values))
     vars(_seen).pop("settings", None)
 
 

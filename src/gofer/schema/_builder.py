@@ -26,22 +26,27 @@ class _Optional(dict[str, Any]):
 
 
 def string(description: str = "", **keywords: Any) -> Schema:
+    """Text. `keywords` are JSON Schema's own, such as `pattern` or `maxLength`."""
     return _typed("string", description, keywords)
 
 
 def integer(description: str = "", **keywords: Any) -> Schema:
+    """A whole number. `keywords` are JSON Schema's own, such as `minimum`."""
     return _typed("integer", description, keywords)
 
 
 def number(description: str = "", **keywords: Any) -> Schema:
+    """Any number. `keywords` are JSON Schema's own, such as `maximum`."""
     return _typed("number", description, keywords)
 
 
 def boolean(description: str = "", **keywords: Any) -> Schema:
+    """True or false."""
     return _typed("boolean", description, keywords)
 
 
 def enum(values: Iterable[Any], description: str = "") -> Schema:
+    """One of these values."""
     if isinstance(values, str) or not (values := list(values)):
         raise UsageError('enum needs a list of values, such as enum(["low", "high"]).')
     names = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -51,6 +56,7 @@ def enum(values: Iterable[Any], description: str = "") -> Schema:
 
 
 def array(items: Schema, description: str = "", **keywords: Any) -> Schema:
+    """A list whose items fit `items`."""
     return {**_typed("array", description, keywords), "items": _schema(items)}
 
 
@@ -83,15 +89,18 @@ def optional(schema: Schema) -> Schema:
 
 
 def nullable(schema: Schema) -> Schema:
+    """A value that fits `schema`, or null."""
     either = any_of(schema, {"type": "null"})
     return optional(either) if isinstance(schema, _Optional) or "default" in schema else either
 
 
 def any_of(*schemas: Schema) -> Schema:
+    """A value that fits at least one of the schemas."""
     return {"anyOf": [_schema(schema) for schema in schemas]}
 
 
 def one_of(*schemas: Schema) -> Schema:
+    """A value that fits exactly one of the schemas."""
     return {"oneOf": [_schema(schema) for schema in schemas]}
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,13 @@ class Recording:
         questions = [(wait.call_id, question) for wait in waits for question in wait.pending]
         self.asked = {id for id, question in questions if question.id == id}
         self._paused = {id for id, question in questions if question.id != id}
+        self._paused |= {wait.call_id for wait in waits if wait.signals}
+        self.workflows = {id for id, start in self.starts.items() if start.workflow}
+        self.handoffs = {
+            end.call_id: handoff.agent
+            for handoff, end in pairwise(events)
+            if isinstance(handoff, ev.HandedOff) and isinstance(end, ev.ToolEnded)
+        }
         starts = [e for e in reversed(events) if isinstance(e, ev.RunStarted)]
         self.instructions = next((e.instructions for e in starts if e.instructions is not None), "")
         self.tools: dict[str, Any] = next((e.tools for e in starts if e.tools is not None), {})
@@ -56,6 +64,13 @@ class Recording:
         """What happened between that many replies and the next."""
         positions = [0, *(reply.seq for reply in self.replies), float("inf")]
         return [e for e in self.events if positions[replies] < e.seq < positions[replies + 1]]
+
+    def steps_of(self, call_id: str) -> list[Event]:
+        """The starts and ends of a call's steps. One that had not ended is left waiting."""
+        kinds = ev.ToolStarted | ev.CallWaiting | ev.ToolEnded
+        steps = [e for e in self.events if isinstance(e, kinds) and e.parent == call_id]
+        unfinished = dict.fromkeys(e.call_id for e in steps if e.call_id not in self.ends)
+        return [*steps, *(ev.CallWaiting(id, (), call_id) for id in unfinished)]
 
     def ran(self, call_id: str) -> bool:
         """Whether the call got past the guards. A refusal takes no time."""
@@ -96,6 +111,8 @@ class Recording:
         elif self.ran(id):
             used = self.starts[id].arguments
             yield "  runs" if used == arguments else f"  runs with {_json(used)}"
+            if id in original.workflows:
+                yield f"  {end.outcome}: {end.text}"
         else:  # the words of a refusal may change, but a new one needs explaining
             yield f"  is refused: {end.text}" if original.ran(id) else "  is refused"
 

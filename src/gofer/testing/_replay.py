@@ -21,8 +21,10 @@ from gofer import (
     ToolUse,
 )
 from gofer import events as ev
-from gofer._agent import _Default, resolve_tool
+from gofer._agent import _Default, as_agent, resolve_tool
 from gofer._core.toolbox import Toolbox
+from gofer._core.workflow import Workflow
+from gofer._runner import AgentLike
 from gofer._util.terminal import plain
 from gofer._util.threads import in_thread
 from gofer._util.validate import expect
@@ -33,14 +35,15 @@ from gofer.testing._scripted import ScriptedModel
 _PAUSE = "The recording has no more for now."
 
 
-async def replay(agent: Agent[Any], path: str | Path) -> Session[Any]:
+async def replay(agent: AgentLike, path: str | Path, *, deps: Any = None) -> Session[Any]:
     """Take `agent` through a file from `gofer sessions export`, with no model and no tool run.
 
     Raises `AssertionError` with a diff if its instructions or tools have changed, or if a call
     now fares differently: refused, run, held for approval, or given other arguments.
+    A workflow's body does run, on the recorded steps, and must make them again and return the same.
     """
     __tracebackhide__ = True  # pytest then shows the diff under the user's own line
-    expect(agent, Agent, "The first argument", "an Agent")
+    expect(agent, Agent | Workflow, "The first argument", "an Agent or a workflow")
     expect(path, str | Path, "The recording", "the path of a file from gofer sessions export")
     log = await in_thread(read_export, path)
     opening, recording = log[0], Recording(log)
@@ -48,9 +51,10 @@ async def replay(agent: Agent[Any], path: str | Path) -> Session[Any]:
     if not recording.replies:
         raise UsageError(f"{path} holds no reply of a model, so there is nothing to replay.")
     player = _Player(recording)
-    session = Session(_harmless(agent, player, opening), user=opening.user, meta=opening.meta)
+    harmless = _harmless(as_agent(agent, "replay"), player, opening)
+    session = Session(harmless, user=opening.user, meta=opening.meta, deps=deps)
     stopped = await player.play(session)
-    now = [*Recording(await session.events()).lines(recording), *stopped]
+    now = [*Recording(await session.events()).lines(recording), *stopped, *player.new_prompt]
     diff = difflib.unified_diff([*recording.lines(recording)], now, "recorded", "now", lineterm="")
     if changes := plain("\n".join(diff)):
         raise AssertionError(f"The agent no longer does what {path} recorded.\n{changes}")
@@ -75,6 +79,10 @@ def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) 
         skills=(),
         fallback=(),
         budget=None,
+        handoffs=[
+            each if isinstance(each, str) else _harmless(each, player, opening)
+            for each in agent.handoffs
+        ],
     )
 
 
@@ -107,6 +115,8 @@ class _Player(Extension):
         self._recording = recording
         self._messages = deque(e for e in recording.events if isinstance(e, ev.UserMessage))
         self._replies = 0
+        self._recorded_prompt = recording.instructions
+        self.new_prompt: dict[str, None] = {}
 
     async def play(self, session: Session[Any]) -> list[str]:
         """Returns a line if the run stopped where the recording went on."""
@@ -158,14 +168,36 @@ class _Player(Extension):
             raise LimitReached(_PAUSE)
         recorded = self._recording.replies[self._replies]
         self._replies += 1
+        self._recorded_prompt = recorded.system or self._recorded_prompt
+        if not isinstance(run.agent.instructions, str):  # the log has these only as they were sent
+            new = (
+                line for line in request.system.splitlines() if line not in self._recorded_prompt
+            )
+            self.new_prompt |= {f"the prompt now says: {line}": None for line in new}
         return Reply(recorded.message, recorded.stop_reason, recorded.usage)
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: Any) -> ToolResult:
-        if (end := self._recording.ends.get(use.id)) is None:
+        recording, call = self._recording, run.state.open.by_id[use.id]
+        if use.id in recording.workflows and not use.parent and not call.background:
+            if not call.steps:
+                for event in recording.steps_of(use.id):
+                    await run.emit(event)
+            result: ToolResult = await proceed(use)
+            return result
+        if (end := recording.ends.get(use.id)) is None:
             return ToolResult("unknown", "The recording has no result for this call.")
-        return ToolResult(end.outcome, end.text, end.media)
+        if call.background:  # `review` ends it, after the reply that it followed
+            return ToolResult("waiting", signals={REPLAYED: {}})
+        return ToolResult(
+            end.outcome, end.text, end.media, handoff=recording.handoffs.get(use.id, "")
+        )
 
     async def review(self, run: Run) -> None:
         for event in self._recording.after(self._replies):
             if isinstance(event, ev.Feedback):
                 await run.emit(ev.Feedback(event.text, REPLAYED))
+        following = self._recording.replies[self._replies : self._replies + 1]
+        for id, call in [*run.state.open.background.items()]:
+            end = self._recording.ends.get(id)
+            if end and call.started and following and end.seq <= following[0].seen:
+                await run.emit(end)

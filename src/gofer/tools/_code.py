@@ -88,7 +88,9 @@ class _Program:
                     answer = state.resume(await self._next_result())
                 elif isinstance(state, monty.AsyncNameLookupSnapshot):
                     name = state.variable_name
-                    answer = state.resume(value=_named(name)) if name in self._tools else state.resume()
+                    answer = (
+                        state.resume(value=_named(name)) if name in self._tools else state.resume()
+                    )
                 elif state.is_os_function:
                     answer = state.resume({"exception": PermissionError("Use a tool for that.")})
                 else:
@@ -96,7 +98,9 @@ class _Program:
                 with steps.busy():
                     state = await answer
             if self._tasks:
-                raise InvalidValue("The program ended before all of its calls had. Await each call.")
+                raise InvalidValue(
+                    "The program ended before all of its calls had. Await each call."
+                )
         return state.output
 
     @contextlib.asynccontextmanager
@@ -157,7 +161,9 @@ class _Program:
         if self._length < _MOST_PRINTED:
             self._length += len(text)
             cut = "\n[The rest of the output is left out. Print less.]\n"
-            self.printed.append(text if self._length < _MOST_PRINTED else text[:_MOST_PRINTED] + cut)
+            self.printed.append(
+                text if self._length < _MOST_PRINTED else text[:_MOST_PRINTED] + cut
+            )
 
     def failure(self, problem: str) -> ToolResult:
         """What went wrong, and what the next program must not do again."""
