@@ -82,6 +82,7 @@ def test_only_live_asks_the_models_and_it_finds_a_wrong_key(vendors):
     live = {key.partition(":")[0]: text for key, text in found.items() if " live " in key}
     assert status == 1 and "GEMINI_API_KEY" in live["fail live gemini"]
     assert live["ok live anthropic"] == live["ok live openai"] == "text\nstream\n"
+    assert "gofer 0." in found["ok version"] and "image on" in live["warn live anthropic"]
     assert "called no tool" in live["fail live anthropic"] and "sk-wrong" not in str(found)
 
 

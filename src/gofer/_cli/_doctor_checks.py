@@ -24,12 +24,12 @@ from gofer._config.settings import (
     section,
     settings,
 )
+from gofer._config.time_phrases import reminder_settings
 from gofer._config.zones import zone
 from gofer._project import trust
 from gofer._project.agents import list_agents
 from gofer._project.folders import agent_folders, own_folders
 from gofer._project.registry import drop_ins, mcp_servers
-from gofer._schedule import reminders
 from gofer._schedule.jobs import configured_jobs
 from gofer._schedule.scheduler import Scheduler
 from gofer._secrets import mask_url
@@ -97,7 +97,7 @@ def _trust(trusted: bool) -> str:
 def _check_settings() -> str:
     section("serve", Serve)
     dotenv()
-    zone(section("tools.reminders", reminders.ReminderSettings).timezone)
+    zone(reminder_settings().timezone)
     folders = {"config.toml": home(), "gofer.toml": project_root()}
     files = [folder / name for name, folder in folders.items() if folder]
     return ", ".join(shown(file) for file in files if file.exists()) or "the defaults"
@@ -243,7 +243,7 @@ def _schedules(exam: Examination, host: ChannelHost | None) -> str:
     jobs = configured_jobs(hosted_agents())
     if host:
         Scheduler(host.runner, host, jobs)
-        fallback = section("tools.reminders", reminders.ReminderSettings).deliver
+        fallback = reminder_settings().deliver
         for text in filter(None, {fallback, *(job.schedule.deliver for job in jobs)}):
             address = host._checked(text)
             channel = host.channels[address.channel]

@@ -95,7 +95,7 @@ class Content:
             if start.startswith(opening):
                 self._closing, self._tagged, self._read = closing, True, self._thought
                 return self._thought(start[len(opening) :], deltas)
-        if any(opening.startswith(start) for opening in _THINK_TAGS):
+        if len(piece) < _LONGEST_OPENING and any(tag.startswith(start) for tag in _THINK_TAGS):
             self._held = piece
             return None
         self._closing = "</think>"
