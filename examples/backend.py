@@ -1,20 +1,24 @@
-"""A support agent in a web app, on the app's PostgreSQL. A refund waits for a person.
+"""A support agent in a web app, on the app's PostgreSQL. A refund waits for staff.
 
     DATABASE_URL=postgresql://... python examples/backend.py
 
-The app's own login is left out. It would set X-User, and let only staff reach /staff.
+Customers chat at /support/, and staff find the refunds in the Inbox there. The app's own login is
+left out. It would set X-User.
 """
 
 import os
+from contextlib import asynccontextmanager
 
 import psycopg
-from aiohttp import web
-from msgspec import to_builtins
+import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
-from gofer import Agent, Context, GoferError, Runner, tool
-from gofer.errors import SessionNotFound, UsageError
+from gofer import Agent, Context, Runner, tool
+from gofer.server import create_app
 
 DATABASE_URL = os.environ["DATABASE_URL"]
+STAFF = {"ann", "ben"}
 
 
 @tool(approval=True)
@@ -25,50 +29,31 @@ async def refund(order: str, cents: int, context: Context) -> str:
     return f"Paid {cents} cents back."
 
 
-agent = Agent("claude-sonnet-4", name="support", instructions="Help customers.", tools=[refund])
+agent = Agent("claude-sonnet-5-5", name="support", instructions="Help customers.", tools=[refund])
 runner = Runner([agent], DATABASE_URL)
-routes = web.RouteTableDef()
 
 
-@routes.post("/chats/{id}")
-async def chat(request):
-    user = request.headers["X-User"]
-    session = await runner.session(request.match_info["id"], "support", user=user)
-    result = await runner.run(session, await request.text())
-    return web.json_response({"text": result.text, "pending": to_builtins(result.pending)})
+def who(request):
+    return request.headers.get("X-User")
 
 
-@routes.post("/staff/chats/{id}/approve/{call}")
-async def approve(request):
-    session = await runner.session(request.match_info["id"])
-    first = await session.approve(request.match_info["call"], by=request.headers["X-User"])
-    return web.json_response({"text": (await runner.run(session)).text, "first": first})
+def may(user, action, info):
+    """Without this, customers could approve their own refunds, and staff could not see them."""
+    if action == "answer":
+        return user in STAFF and user != info.user
+    return user == info.user or (action == "read" and user in STAFF)
 
 
-@routes.get("/staff/chats/{id}/audit")
-async def audit(request):
-    session = await runner.session(request.match_info["id"])
-    return web.json_response(to_builtins(await session.events()))
-
-
-@web.middleware
-async def explain(request, handler):
-    try:
-        return await handler(request)
-    except GoferError as error:
-        status = {SessionNotFound: 404, UsageError: 400}.get(type(error), 503)
-        return web.json_response({"error": str(error)}, status=status)
-
-
-async def lifetime(app):
+@asynccontextmanager
+async def lifespan(app):
     with psycopg.connect(DATABASE_URL) as db:
         db.execute("CREATE TABLE IF NOT EXISTS refunds (customer text, number text, cents int)")
     async with runner:  # it takes up whatever the last deployment left unfinished
         yield
 
 
+support = create_app(runner, user=who, authorize=may)
+app = Starlette(routes=[Mount("/support", support)], lifespan=lifespan)
+
 if __name__ == "__main__":
-    app = web.Application(middlewares=[explain])
-    app.add_routes(routes)
-    app.cleanup_ctx.append(lifetime)
-    web.run_app(app, host="127.0.0.1", port=int(os.environ.get("PORT", "8080")))
+    uvicorn.run(app, port=int(os.environ.get("PORT", "8080")), timeout_graceful_shutdown=5)

@@ -171,3 +171,40 @@ class Typist(Model):
 @pytest.fixture
 def typist():
     return Typist()
+
+
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+
+
+@pytest.fixture
+async def browse(stack):
+    """Opens a server's page. The test fails on a script error or a request to anywhere else."""
+    from playwright.async_api import async_playwright
+
+    playwright = await stack.enter_async_context(async_playwright())
+    browser = await playwright.chromium.launch(
+        executable_path=needs.program("chromium"), args=FLAGS
+    )
+    problems = []
+
+    async def browse(api, path=None, token=TOKEN, **options):
+        """`path` is a session's, with what may follow it in the page's address, or "#/..."."""
+        page = await (await browser.new_context(**options)).new_page()
+        page.set_default_timeout(30_000)
+        page.on("pageerror", problems.append)
+        page.on("console", lambda line: "Policy" in line.text and problems.append(line.text))
+        own = (api.url, f"blob:{api.url}")
+        page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
+        await page.goto(f"{api.url}/#token={token}" if token else api.url)
+        await page.get_by_role("heading", name="New chat").wait_for()
+        if path:
+            place = path if path.startswith("#") else f"#/s/{path.removeprefix('/api/sessions/')}"
+            await page.goto(f"{api.url}/{place}")
+        return page
+
+    yield browse
+    await browser.close()
+    assert problems == []

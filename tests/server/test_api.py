@@ -208,7 +208,7 @@ async def test_runs_past_the_limit_are_refused_and_nothing_is_stored(serve, typi
 
 
 async def test_a_timeline_nests_sub_agents_and_counts_their_cost_once(serve, cashier, monkeypatch):
-    monkeypatch.setattr(prices, "cost", lambda model, usage: usage.input_tokens / 1000)
+    monkeypatch.setattr(prices, "cost", lambda model, usage, *_: usage.input_tokens / 1000)
     boss = Agent(ScriptedModel(call("cashier", task="Refund"), "Done"), name="b", tools=[cashier])
     api = await serve(boss)
     path = await api.begin("b", "Sort it out")

@@ -65,7 +65,7 @@ async def test_without_authorize_the_user_filter_opens_nothing(serve, echo):
     cleo, bob = people(await serve(echo, user=who), "cleo", "bob")
     await cleo.begin("echo", "Hi")
     assert await bob.get("/api/sessions?user=cleo") == []
-    assert await bob.get("/api/me") == {"user": "bob"}
+    assert (await bob.get("/api/me"))["user"] == "bob"
 
 
 def test_authorize_without_a_user_function_is_refused(echo):
@@ -73,3 +73,22 @@ def test_authorize_without_a_user_function_is_refused(echo):
 
     with pytest.raises(UsageError, match="Pass user="):
         create_app(Runner([echo]), authorize=may)
+
+
+async def test_meta_filters_listings_and_keeps_tenants_and_their_usage_apart(serve, echo):
+    def same_tenant(user, action, info):
+        return user == "root" or info.meta.get("tenant") == user.partition("@")[2]
+
+    api = await serve(echo, user=who, authorize=same_tenant)
+    ann, bob, cy, root = people(api, "ann@acme", "bob@acme", "cy@zeta", "root")
+    for one, tenant in (ann, "acme"), (bob, "acme"), (cy, "zeta"):
+        state = await one.post("/api/sessions", agent="echo", meta={"tenant": tenant})
+        assert state["meta"]["tenant"] == tenant
+        await one.post(f"/api/sessions/{state['id']}/messages", text="Hi", wait=True)
+    for meta, status in ({"tenant": "acme"}, 403), ({"tenant": "zeta", "runner": "x"}, 400):
+        assert (await cy.ask("POST", "/api/sessions", {"agent": "echo", "meta": meta}))[0] == status
+    assert [one["user"] for one in await root.get("/api/sessions?meta.tenant=zeta")] == ["cy@zeta"]
+    assert await cy.get("/api/sessions?meta.tenant=acme") == []
+    for one, count in (ann, 2), (cy, 1), (root, 3):
+        assert [row["calls"] for row in await one.get("/api/usage")] == [count]
+        assert len(await one.get("/api/search?search=hi")) == count

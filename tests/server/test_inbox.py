@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gofer import Agent, Session, tool
+from gofer import Agent, Context, Session, tool, workflow
 from gofer.errors import GoferError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
@@ -80,3 +80,31 @@ async def test_a_refusal_of_a_huge_body_is_short_and_names_the_cause(serve, echo
         assert status == 400
         assert cause in data["error"]["message"]
         assert len(data["error"]["message"]) < 1500
+
+
+async def test_a_signal_is_taken_once_and_a_bad_one_is_refused(serve):
+    @workflow
+    async def contract(name: str, context: Context) -> int:
+        """Wait for a number."""
+        return await context.wait("signed", output=int)
+
+    api = await serve(contract)
+    path = await api.begin("contract", "Acme")
+    assert await api.get("/api/pending") == []
+    for where, value, status in (path, "seven", 400), ("/api/sessions/none", 7, 404):
+        body = {"name": "signed", "value": value}
+        assert (await api.ask("POST", f"{where}/signals", body))[0] == status
+    for accepted in True, False:
+        receipt = await api.post(f"{path}/signals", name="signed", value=7, key="k", wait=True)
+        assert (receipt["accepted"], receipt["session"]["output"]) == (accepted, 7)
+
+
+async def test_waiting_for_an_answer_does_not_wait_for_a_background_call(serve):
+    @tool(background=True, effect="read")
+    async def research() -> str:
+        """Take an hour."""
+        await asyncio.Event().wait()
+
+    api = await serve(Agent(ScriptedModel(call("research"), "On it."), name="a", tools=[research]))
+    receipt = await api.post(f"{await api.begin('a')}/messages", text="Go", wait=True)
+    assert (receipt["session"]["status"], receipt["session"]["text"]) == ("running", "On it.")

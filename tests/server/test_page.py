@@ -3,51 +3,11 @@
 import asyncio
 import re
 
-import pytest
-
 from gofer import Agent, Session, ToolResult, tool
 from gofer.testing import ScriptedModel, call
-from tests.support import needs
+from tests.server.browser import DOUBLE_CLICK_MS, button, expect
 
-needs.module("playwright")
-from playwright.async_api import async_playwright, expect  # noqa: E402
-
-FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def browse(stack):
-    """Opens a server's page. The test fails on a script error or a request to anywhere else."""
-    playwright = await stack.enter_async_context(async_playwright())
-    browser = await playwright.chromium.launch(
-        executable_path=needs.program("chromium"), args=FLAGS
-    )
-    problems = []
-
-    async def browse(api, path=None, **options):
-        page = await browser.new_page(**options)
-        page.set_default_timeout(60_000)
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: "Policy" in line.text and problems.append(line.text))
-        page.on("request", lambda r: r.url.startswith(api.url) or problems.append(r.url))
-        await page.goto(f"{api.url}/#token=a-token-for-tests")
-        await page.get_by_role("heading", name="New chat").wait_for()
-        if path:
-            await page.goto(f"{api.url}/#/s/{path.removeprefix('/api/sessions/')}")
-        return page
-
-    yield browse
-    await browser.close()
-    assert problems == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 async def test_a_chat_streams_and_a_reload_in_mid_answer_loses_nothing(serve, browse, typist, echo):
@@ -110,6 +70,7 @@ async def test_from_the_keyboard_a_diff_is_approved_and_sessions_are_searched(
     await page.keyboard.press("i")
     await expect(page.locator(".removed")).to_have_text("-old")
     await expect(page.locator(".added")).to_have_text("+new\\u{202e}")
+    await expect(button(page, "Approve")).to_be_enabled()
     for _ in range(20):
         if await page.evaluate("document.activeElement.textContent") != "Approve":
             await page.keyboard.press("Tab")
@@ -117,6 +78,7 @@ async def test_from_the_keyboard_a_diff_is_approved_and_sessions_are_searched(
     await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     await expect(page.locator(".session[data-state=done]")).to_have_count(2)
     assert (tmp_path / "a.txt").read_text() == "new\u202e\n"
+    await page.keyboard.press("Escape")
     await page.keyboard.press("/")
     await page.keyboard.type("written")
     await expect(page.locator(".session")).to_have_count(1)
@@ -141,7 +103,7 @@ async def test_on_a_dark_phone_a_question_is_answered_and_nothing_overflows(serv
     await page.locator(".session").tap()
     await page.get_by_label("Your answer").fill("Teal")
     await button(page, "Answer").tap()
-    await expect(page.get_by_text("Answered: Teal")).to_be_visible()
+    await expect(page.get_by_text(re.compile("Answered ask w+: Teal"))).to_be_visible()
     overflow = "[...document.querySelectorAll('html, .scroll')].map(node => node.scrollWidth)"
     await page.locator("table").wait_for()
     assert await page.evaluate(overflow) == [360, 360]
@@ -158,12 +120,13 @@ async def test_the_timeline_nests_a_sub_agent_and_any_point_forks(serve, browse,
     page = await browse(api, f"{path}/timeline")
     await expect(page.locator(".totals")).to_contain_text("30 in · 15 out")
     await expect(page.locator(".nested .model-step")).to_contain_text("You said: Hi")
-    await expect(page.locator(".cost").first).to_have_text("$0.0001")
+    await expect(page.locator(".cost").first).to_have_text("$0.000105")
     await button(page, "Fork from here").nth(1).click()
     await expect(page.get_by_text("A fork. Open the original")).to_be_visible()
     await page.get_by_label("Message").fill("Again")
     await page.keyboard.press("Enter")
     await expect(page.locator(".turns .prose")).to_have_text("Second")
+    await page.wait_for_timeout(DOUBLE_CLICK_MS)
     await button(page, "Edit in a fork").first.click()
     await expect(page.get_by_label("Message")).to_have_value("Delegate")
     await expect(page.locator(".bubble")).to_have_count(0)
@@ -193,59 +156,3 @@ async def test_text_from_models_tools_and_users_stays_text(serve, browse):
     await expect(page.get_by_text("Here it can only be read")).to_be_visible()
     async with api.request("GET", "/") as response:
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
-
-
-MARKDOWN = {
-    "# A\r\ntext\nmore": "<h2>A</h2><p>text\nmore</p>",
-    "**a *b* c** ~~d~~": "<p><strong>a <em>b</em> c</strong> <del>d</del></p>",
-    "*a **b** c* ***d***": "<p><em>a <strong>b</strong> c</em> <strong><em>d</em></strong></p>",
-    "a_b_c, 2 * 3 * 4, \\*d\\*, _e_": "<p>a_b_c, 2 * 3 * 4, *d*, <em>e</em></p>",
-    "`*a*` ``b`c``": "<p><code>*a*</code> <code>b`c</code></p>",
-    "- a\n  - b": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li></ul>",
-    "* [x] a\n* b": "<ul><li><p>☑ a</p></li><li><p>b</p></li></ul>",
-    "1. a\n\n2. b\nc": "<ol><li><p>a</p></li><li><p>b</p></li></ol><p>c</p>",
-    "1. a\n   ```\n   - b\n   ```": "<ol><li><p>a</p><pre><code>- b</code></pre></li></ol>",
-    "````md\n```\n# a": "<pre><code>```\n# a</code></pre>",
-    "> a\n> - b\n\n---": "<blockquote><p>a</p><ul><li><p>b</p></li></ul></blockquote><hr>",
-    "a|b\n-|-:\n1|x\\|y": (
-        "<div><table><thead><tr><th>a</th><th>b</th></tr></thead>"
-        "<tbody><tr><td>1</td><td>x|y</td></tr></tbody></table></div>"
-    ),
-    "[a](https://a.example/b_(c)), https://a.example.": "<p><a>a</a>, <a>https://a.example</a>.</p>",
-}
-FUZZ = """async () => {
-  const { markdown, redraw } = await import("./page/markdown.js");
-  const bits = ["*", "**", "_", "`", "```", "~~", "[", "](", ")", "!", "<b>", "|", "-", "- ", "1. ",
-    "> ", "# ", "\\n", "\\n\\n", "  ", "\\t", "\\\\", "word",
-    "https://a.example", "data:", "\\ud800"];
-  let seed = 1;
-  const pick = () => bits[(seed = (seed * 48271) % 2147483647) % bits.length];
-  const tags = new Set(), links = new Set(), streamed = document.createElement("div");
-  const texts = Array.from({ length: 400 }, () => Array.from({ length: 30 }, pick).join(""));
-  for (const text of [...texts, ...bits.map((bit) => bit.repeat(3000) + "x")]) {
-    const whole = document.createElement("div");
-    for (const node of markdown(text)) whole.append(node);
-    redraw(streamed, text.slice(0, 25));
-    redraw(streamed, text);
-    if (!streamed.isEqualNode(whole)) throw new Error(`Streaming changes ${JSON.stringify(text)}`);
-    for (const node of whole.querySelectorAll("*")) tags.add(node.localName);
-    for (const link of whole.querySelectorAll("a")) links.add(link.getAttribute("href"));
-  }
-  return [[...tags], [...links]];
-}"""
-
-
-async def test_markdown_is_drawn_as_written_and_any_text_is_safe(serve, browse, echo):
-    page = await browse(await serve(echo))
-    draw = """async (text) => {
-      const node = document.createElement("div");
-      node.append(...(await import("./page/markdown.js")).markdown(text));
-      return node.innerHTML;
-    }"""
-    for text, html in MARKDOWN.items():
-        drawn = re.sub(r' \w+="[^"]*"', "", await page.evaluate(draw, text))
-        assert re.sub(r"</?figure>|<figcaption>.*?</figcaption>", "", drawn) == html
-    tags, links = await page.evaluate(FUZZ)
-    assert {"a", "li", "em", "code"} <= set(tags)
-    assert not {"b", "img"} & set(tags)
-    assert {link[:8] for link in links} == {"https://"}

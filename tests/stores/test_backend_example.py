@@ -18,13 +18,17 @@ EXAMPLE = needs.ROOT / "examples" / "backend.py"
 async def deployment():
     port = servers.free_port()
     env = {**os.environ, "PORT": str(port), "PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen([sys.executable, EXAMPLE], env=env, stdout=subprocess.PIPE) as app:
+    with subprocess.Popen([sys.executable, EXAMPLE], env=env, stderr=subprocess.PIPE) as app:
         try:
-            assert b"Running on" in await asyncio.to_thread(app.stdout.readline)
+            assert await asyncio.to_thread(any, (b"running on" in line for line in app.stderr))
             async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
 
-                async def ask(method, path, user, text=None):
-                    reply = await client.request(method, path, data=text, headers={"X-User": user})
+                async def ask(user, path, **body):
+                    method, headers = "POST" if body else "GET", {"X-User": user}
+                    address = f"/support/api{path}"
+                    reply = await client.request(
+                        method, address, json=body or None, headers=headers
+                    )
                     return await reply.json()
 
                 yield ask
@@ -36,20 +40,24 @@ async def test_a_refund_approved_twice_after_a_redeploy_is_paid_once(vendors, mo
     monkeypatch.setenv("DATABASE_URL", url := servers.postgres_url())
     vendors.script(call("refund", order="7", cents=500), "It is paid.")
     async with deployment() as ask:
-        (pending,) = (await ask("POST", "/chats/1", "cleo", "Refund order 7"))["pending"]
-        assert "no session" in (await ask("POST", "/chats/1", "mallory", "Hi"))["error"]
+        id = (await ask("cleo", "/sessions", agent="support"))["id"]
+        path = f"/sessions/{id}"
+        sent = await ask("cleo", f"{path}/messages", text="Refund order 7", wait=True)
+        yes = {"id": sent["session"]["pending"][0]["id"], "action": "approve", "wait": True}
+        assert (await ask("mallory", path))["error"]["type"] == "not_found"
+        assert (await ask("cleo", f"{path}/answers", **yes))["error"]["type"] == "forbidden"
 
     async with deployment() as ask:
-        path = f"/staff/chats/1/approve/{pending['id']}"
-        clicks = await asyncio.gather(ask("POST", path, "ann"), ask("POST", path, "ann"))
-        audit = await ask("GET", "/staff/chats/1/audit", "ann")
-    assert sorted((c["first"], c["text"]) for c in clicks) == [
+        assert [waiting["id"] for waiting in await ask("ann", "/pending")] == [id]
+        clicks = await asyncio.gather(*(ask("ann", f"{path}/answers", **yes) for _ in range(2)))
+        audit = await ask("ann", f"{path}/log")
+    assert sorted((click["accepted"], click["session"]["text"]) for click in clicks) == [
         (False, "It is paid."),
         (True, "It is paid."),
     ]
     assert [event["by"] for event in audit if event["type"] == "call_answered"] == ["ann"]
 
-    assert gofer("sessions", "export", "1", "--store", url, "-o", "1.jsonl").returncode == 0
+    assert gofer("sessions", "export", id, "--store", url, "-o", "1.jsonl").returncode == 0
     example = runpy.run_path(EXAMPLE)
     await replay(example["agent"], "1.jsonl")
     with example["psycopg"].connect(url) as db:

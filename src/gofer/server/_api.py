@@ -11,17 +11,17 @@ from gofer import events as ev
 from gofer._config.settings import check
 from gofer._core import codec
 from gofer._core.state import State
+from gofer._util.threads import in_thread
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.server import _bodies as bodies
-from gofer.server._backend import Endpoint, Visit
+from gofer.server._backend import Endpoint, Visit, log_of
 from gofer.server._timeline import timeline
 from gofer.server._wire import EventStream, Refusal
-from gofer.stores import SessionInfo
 
 _EVENT = Annotated[dict[str, Any], msgspec.Meta(description="An event: type, seq, at and more.")]
-_SCAN = 500
+_MAX_MARKDOWN = 400_000
 _MAX_META = 16_000
-_OWN_META = {"runner", "call"}
+_OWN_META = {"runner", "call", "command"}
 
 
 async def health(visit: Visit) -> bodies.Health:
@@ -46,50 +46,20 @@ async def list_agents(visit: Visit) -> list[bodies.AgentInfo]:
 
 async def read_me(visit: Visit) -> bodies.Me:
     """Say who is signed in."""
-    return bodies.Me(visit.user)
+    return bodies.Me(visit.user, visit.backend.max_body)
 
 
-async def list_sessions(visit: Visit, query: bodies.Filter) -> list[SessionInfo]:
-    """List the sessions that you may read, last updated first."""
-    given = {key: value for key, value in msgspec.structs.asdict(query).items() if value != ""}
-    store = visit.runner.store
-    if visit.backend.authorize is None:
-        if visit.user is not None and given.setdefault("user", visit.user) != visit.user:
-            return []
-        return await store.sessions(**given)
-    if query.parent:
-        try:
-            await visit.open(query.parent)
-        except SessionNotFound:
-            return []
-        return await store.sessions(**given)
-    found: list[SessionInfo] = []
-    seen, wanted = 0, query.offset + query.limit
-    while len(found) < wanted:
-        page = await store.sessions(**given | {"limit": _SCAN, "offset": seen})
-        found += await visit.allowed("read", page)
-        seen += len(page)
-        if len(page) < _SCAN:
-            break
-    return found[query.offset : wanted]
+async def parse_markdown(visit: Visit, body: bodies.Markdown) -> list[bodies.Parsed]:
+    """Parse Markdown for the web page. The form of the trees may change with the page."""
+    if sum(map(len, body.texts)) > _MAX_MARKDOWN:
+        raise Refusal(413, f"The texts are over {_MAX_MARKDOWN:,} characters. Send fewer at once.")
+    return await in_thread(_parse_all, body.texts)
 
 
-async def list_pending(visit: Visit, query: bodies.Page) -> list[bodies.SessionState]:
-    """List the sessions with calls that you may answer, last updated first."""
-    found: list[bodies.SessionState] = []
-    candidates, wanted = await visit.backend.inbox.candidates(), query.offset + query.limit
-    for start in range(0, len(candidates), _SCAN):
-        readable = await visit.allowed("read", candidates[start : start + _SCAN])
-        batch = await visit.allowed("answer", readable)
-        writable = {info.id for info in await visit.allowed("write", batch)}
-        heads = await visit.runner.store.heads([info.id for info in batch])
-        for info in batch:
-            if state := await visit.backend.waiting_state(info, heads.get(info.id, 0)):
-                state.may_answer, state.may_write = True, info.id in writable
-                found.append(state)
-            if len(found) == wanted:
-                return found[query.offset :]
-    return found[query.offset :]
+def _parse_all(texts: list[str]) -> list[bodies.Parsed]:
+    from gofer.server._markdown import parse  # its libraries take a while to import
+
+    return [parse(text) for text in texts]
 
 
 async def create_session(visit: Visit, body: bodies.NewSession) -> bodies.SessionState:
@@ -121,7 +91,8 @@ async def read_log(visit: Visit, query: bodies.After) -> list[dict[str, Any]]:
 
 async def read_timeline(visit: Visit) -> bodies.Timeline:
     """Read each run's model and tool calls, with times, tokens, costs and sub-agents."""
-    return await timeline(visit.runner.store, (await visit.open()).id)
+    session = await visit.open()
+    return await timeline(visit.runner.store, session.id, await log_of(session))
 
 
 async def follow_events(visit: Visit, query: bodies.After) -> EventStream:
@@ -151,9 +122,7 @@ def _frame(event: Event) -> bytes:
 
 async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
     """Store a message and start a run, which outlives this request. A repeated key is dropped."""
-    key = body.key
-    if (header := visit.request.headers.get("idempotency-key")) is not None:
-        key = check(header, bodies.Short, "Idempotency-Key")
+    key = _key(visit, body.key)
     session = await visit.open_to_run()
     if await session.status() != "running":
         try:
@@ -165,6 +134,11 @@ async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
     accepted = await session.send([body.text, *media], key=key, by=visit.user or body.by)
     await visit.start(session, body.wait)
     return bodies.Receipt(accepted, await visit.state(session))
+
+
+def _key(visit: Visit, given: str | None) -> str | None:
+    header = visit.request.headers.get("idempotency-key")
+    return given if header is None else check(header, bodies.Short, "Idempotency-Key")
 
 
 async def _has_key(session: Session[Any], key: str | None) -> bool:
@@ -191,11 +165,30 @@ async def answer_call(visit: Visit, body: bodies.Answer) -> bodies.Receipt:
     return bodies.Receipt(accepted, await visit.state(session))
 
 
+async def revoke_grant(visit: Visit, body: bodies.Revoke) -> bodies.Receipt:
+    """Take back what Always has allowed, so that such calls ask again."""
+    session = await visit.open_to_run("read")
+    state = await visit.state(session)
+    if not (state.may_write or state.may_answer):
+        raise Refusal(403, "You may not change this session.")
+    if accepted := any(grant.rule == body.rule for grant in state.grants):
+        await session.emit(ev.GrantRevoked(body.rule, visit.user or body.by))
+    return bodies.Receipt(accepted, await visit.state(session))
+
+
+async def send_signal(visit: Visit, body: bodies.Signal) -> bodies.Receipt:
+    """Give a value to a workflow that waits for it, now or later. A repeated key is dropped."""
+    session, key = await visit.open_to_run("answer"), _key(visit, body.key)
+    accepted = await session.signal(body.name, body.value, key=key, by=visit.user or body.by)
+    await visit.start(session, body.wait)
+    return bodies.Receipt(accepted, await visit.state(session))
+
+
 async def resume_run(visit: Visit, body: bodies.Resume) -> bodies.Receipt:
     """Go on after a failure, a limit or a cancel. With nothing left to do, it is not accepted."""
     session = await visit.open_to_run()
     status = await session.status()
-    if body.regenerate and status in ("done", "limit"):
+    if body.regenerate and status not in ("running", "waiting"):
         visit.check_room()
         await _drop_last_answer(session)
         status = await session.status()
@@ -212,7 +205,9 @@ async def _owes_answer(session: Session[Any]) -> bool:
 
 async def _drop_last_answer(session: Session[Any]) -> None:
     state = State(await session.events())
-    if state.reply and not state.unfinished:
+    if state.reply and (state.reply.interrupted or not state.unfinished):
+        if state.has_input_after(state.reply.seq):
+            return
         try:
             await session.rewind(state.reply.seq - 1)
         except UsageError as error:
@@ -250,8 +245,7 @@ ENDPOINTS = [
     Endpoint("GET", "/health", health, bodies.Health, public=True),
     Endpoint("GET", "/api/me", read_me, bodies.Me),
     Endpoint("GET", "/api/agents", list_agents, list[bodies.AgentInfo]),
-    Endpoint("GET", "/api/pending", list_pending, list[_State], bodies.Page),
-    Endpoint("GET", "/api/sessions", list_sessions, list[SessionInfo], bodies.Filter),
+    Endpoint("POST", "/api/markdown", parse_markdown, list[bodies.Parsed], body=bodies.Markdown),
     Endpoint("POST", "/api/sessions", create_session, _State, body=bodies.NewSession, status=201),
     Endpoint("GET", _ONE, read_session, _State),
     Endpoint("DELETE", _ONE, delete_session, status=204),
@@ -274,6 +268,15 @@ ENDPOINTS = [
         header="Idempotency-Key",
     ),
     Endpoint("POST", f"{_ONE}/answers", answer_call, _Receipt, body=bodies.Answer),
+    Endpoint(
+        "POST",
+        f"{_ONE}/signals",
+        send_signal,
+        _Receipt,
+        body=bodies.Signal,
+        header="Idempotency-Key",
+    ),
+    Endpoint("POST", f"{_ONE}/revoke", revoke_grant, _Receipt, body=bodies.Revoke),
     Endpoint("POST", f"{_ONE}/resume", resume_run, _Receipt, body=bodies.Resume),
     Endpoint("POST", f"{_ONE}/cancel", cancel_run, _Receipt, body=bodies.Cancel),
     Endpoint("POST", f"{_ONE}/fork", fork_session, _State, body=bodies.Fork, status=201),

@@ -20,14 +20,14 @@ from gofer import Agent, GoferError, Runner
 from gofer._config.settings import variable
 from gofer._secrets import remember
 from gofer.errors import UsageError
-from gofer.server import _api, _openai, _openapi
+from gofer.server import _api, _listings, _openai, _openapi
 from gofer.server._access import Authorize
 from gofer.server._backend import Backend, Endpoint, Visit
 from gofer.server._gate import Gate, identify
 from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
 
 MAX_BODY = 10_000_000
-_ENDPOINTS = [*_api.ENDPOINTS, *_openai.ENDPOINTS]
+_ENDPOINTS = [*_api.ENDPOINTS, *_listings.ENDPOINTS, *_openai.ENDPOINTS]
 # Not left to mimetypes: Windows' registry often calls JavaScript plain text.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
@@ -77,7 +77,7 @@ def create_app(
         remember(token)
     if authorize is not None and user is None:
         raise UsageError("authorize needs to know who asks. Pass user= too.")
-    site = _Site(Backend(runner, authorize), runner is not agents, token, user, max_body)
+    site = _Site(Backend(runner, authorize, max_body), runner is not agents, token, user)
     app = Starlette(
         routes=site.routes(),
         middleware=_middleware(_many(hosts), _many(origins)),
@@ -115,13 +115,11 @@ class _Site:
         owns_runner: bool,
         token: str | None,
         user: Callable[[Request], Any] | None,
-        max_body: int,
     ) -> None:
         self.backend = backend
         self._owns_runner = owns_runner
         self._token = token
         self._user = user
-        self._max_body = max_body
         self._opened = False
         self._opening = asyncio.Lock()
 
@@ -171,7 +169,7 @@ class _Site:
         if endpoint.query:
             given.append(read_query(request, endpoint.query))
         if endpoint.body:
-            given.append(await read_body(request, endpoint.body, self._max_body))
+            given.append(await read_body(request, endpoint.body, self.backend.max_body))
         await self._open()
         value = await endpoint.handler(Visit(self.backend, request, user), *given)
         if isinstance(value, Response):

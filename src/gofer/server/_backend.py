@@ -14,6 +14,7 @@ from gofer import Event, Runner, Session
 from gofer import events as ev
 from gofer._util.hints import did_you_mean
 from gofer.errors import SessionNotFound, UsageError
+from gofer.extensions._grants import describe_grant
 from gofer.server._access import Action, Authorize, allowed
 from gofer.server._bodies import SessionState
 from gofer.server._digest import Digest
@@ -37,7 +38,8 @@ async def log_of(session: Session[Any]) -> list[Event]:
 class Backend:
     """What one app's requests share. Nothing here knows who asks."""
 
-    def __init__(self, runner: Runner, authorize: Authorize | None = None) -> None:
+    def __init__(self, runner: Runner, authorize: Authorize | None, max_body: int) -> None:
+        self.max_body = max_body
         self.runner = runner
         self.authorize = authorize
         self.inbox = Inbox(runner.store)
@@ -68,12 +70,14 @@ class Backend:
     async def state(self, session: Session[Any]) -> SessionState:
         digest = await self.digest(session)
         state = SessionState(**asdict(digest.info), writable=self.may_run(digest.opening))
-        state.forked_from = digest.opening.forked_from
-        if state.status not in ("new", "running") and (end := digest.end):
+        if digest.is_at_rest and (end := digest.end):
             state.text, state.output, state.reason = end.text, end.output, end.reason
+            state.error, state.until = end.error, end.until
         if not (state.writable or state.parent) and digest.is_command_run_here():
             state.command = f"gofer resume {shlex.quote(session.id)}"
-        state.pending = await session.pending()
+        state.grants, state.pending = await digest.grants(session), await session.pending()
+        offered = (rule for asked in state.pending for rule in asked.grants)
+        state.grant_descriptions = {rule: describe_grant(rule) for rule in offered}
         return _with_outdated(state, await self.digest(session))
 
     async def waiting_state(self, info: SessionInfo, head: int) -> SessionState | None:
@@ -207,20 +211,26 @@ class Visit:
     async def until_rest(
         self, session: Session[Any], after: int
     ) -> AsyncGenerator[list[Event], None]:
-        """A run's events, until no work is due."""
-        if await session.status() != "running":
+        """A run's events, until no work is due but that of background calls."""
+        if await self._is_at_rest(session):
             yield await session.events(after)
             return
         async with contextlib.aclosing(self.backend.relay(session).read(session, after)) as batches:
             async for batch in batches:
                 yield batch
                 ended = any(isinstance(event, ev.RunEnded) for event in batch)
-                if ended and await session.status() != "running":
+                if ended and await self._is_at_rest(session):
                     yield await session.events(max(event.seq for event in batch))
                     return
         if self.backend.closed:
             raise Refusal(503, f'The server is stopping. "{session.id}" is stored and will go on.')
         raise SessionNotFound(f'The session "{session.id}" has been deleted.')
+
+    async def _is_at_rest(self, session: Session[Any]) -> bool:
+        if await session.status() != "running":
+            return True
+        digest = await self.backend.digest(session)
+        return digest.is_at_rest and digest.end is not None and digest.end.background
 
     async def state(self, session: Session[Any]) -> SessionState:
         """The session now, with what this user may do with it."""

@@ -5,12 +5,18 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gofer import Pending, Usage
+from gofer.extensions._grants import Grant
+from gofer.messages import Citation
 from gofer.stores import SessionInfo
 
 Position = Annotated[int, Meta(ge=0, le=2**31 - 1, description="A position in the log.")]
 Short = Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
+Rule = Annotated[str, Meta(min_length=1, max_length=100_000)]
 Wait = Annotated[bool, Meta(description="Respond only when the run has ended or waits.")]
 By = Annotated[Short | None, Meta(description="Who acts. A signed-in user overrides it.")]
+StepKind = Literal[
+    "model", "tool", "wait", "spent", "step", "timer", "signal", "handoff", "message"
+]
 
 
 class _Input(Struct, forbid_unknown_fields=True):
@@ -28,6 +34,15 @@ class Filter(Page):
     agent: Annotated[str, Meta(max_length=512)] = ""
     parent: Annotated[str, Meta(max_length=512, description="List its sub-agents.")] = ""
     user: Annotated[str, Meta(max_length=512, description="Only this user's.")] = ""
+    meta: Annotated[dict[str, str], Meta(description="Only those with this label.")] = {}
+
+
+class Search(Page):
+    search: Annotated[str, Meta(max_length=512, description="Words that were said.")] = ""
+
+
+class Period(_Input):
+    days: Annotated[int, Meta(ge=1, le=366, description="Today and the days before, in UTC.")] = 30
 
 
 class After(_Input):
@@ -58,12 +73,25 @@ class Answer(_Input):
     action: Literal["approve", "reject", "answer"]
     text: Annotated[str, Meta(description="The answer, or the reason for rejecting.")] = ""
     arguments: Annotated[dict[str, Any] | None, Meta(description="Approve these instead.")] = None
-    always: Annotated[bool, Meta(description="Approve such calls from now on.")] = False
+    always: Annotated[bool | Rule, Meta(description="One of its grants, or true.")] = False
     wait: Wait = False
     by: By = None
 
 
 class Cancel(_Input):
+    by: By = None
+
+
+class Revoke(_Input):
+    rule: Annotated[Rule, Meta(description="The rule of one of the session's grants.")]
+    by: By = None
+
+
+class Signal(_Input):
+    name: Annotated[Short, Meta(description="What context.wait waits for.")]
+    value: Any = None
+    key: Annotated[Short | None, Meta(description="Or the Idempotency-Key header.")] = None
+    wait: Wait = False
     by: By = None
 
 
@@ -76,12 +104,24 @@ class Fork(_Input):
     at: Annotated[int, Meta(ge=1, description="The last event to keep.")] | None = None
 
 
+class Markdown(_Input):
+    texts: Annotated[list[str], Meta(max_length=20)]
+
+
+class Parsed(Struct):
+    """A text's blocks as trees, and the line at which each begins."""
+
+    blocks: list[Any]
+    lines: list[int]
+
+
 class Health(Struct):
     status: Literal["ok"]
 
 
 class Me(Struct):
     user: Annotated[str | None, Meta(description="Null for the token's holder.")]
+    max_body: Annotated[int, Meta(description="The most bytes that a request may have.")]
 
 
 class AgentInfo(Struct):
@@ -97,12 +137,20 @@ class SessionState(SessionInfo):
     may_write: Annotated[bool, Meta(description="Whether you may change it.")] = False
     may_answer: Annotated[bool, Meta(description="Whether you may answer its calls.")] = False
     command: Annotated[str, Meta(description="Goes on with it in a terminal, if not here.")] = ""
-    forked_from: str | None = None
     pending: list[Pending] = []
     outdated: Annotated[list[str], Meta(description="Pending calls whose file has changed.")] = []
+    grants: Annotated[list[Grant], Meta(description="What Always has allowed.")] = []
+    grant_descriptions: Annotated[dict[str, str], Meta(description="Of the rules on offer.")] = {}
     text: str = ""
     output: Any = None
     reason: str = ""
+    error: Annotated[str, Meta(description="For a failure, the class of its error.")] = ""
+    until: Annotated[float | None, Meta(description="When it goes on by itself.")] = None
+
+
+class Match(SessionInfo):
+    match: Annotated[int, Meta(description="The position of the best match, or 0.")] = 0
+    snippet: str = ""
 
 
 class Receipt(Struct):
@@ -111,9 +159,9 @@ class Receipt(Struct):
 
 
 class Step(Struct):
-    """A model call, a tool call, a wait for a person, or tokens that an extension spent."""
+    """A row of a timeline: a call, a wait for a person, a workflow's step, or other news."""
 
-    kind: Literal["model", "tool", "wait", "spent"]
+    kind: StepKind
     name: str
     seq: Position
     start: float
@@ -124,6 +172,9 @@ class Step(Struct):
     usage: Usage | None = None
     cost: float | None = None
     subagents: list["Timeline"] = []
+    steps: list["Step"] = []
+    background: bool = False
+    citations: list[Citation] = []
 
 
 class RunSummary(Struct):

@@ -8,6 +8,7 @@ from typing import Any
 from gofer import Event, Pending, Session
 from gofer import events as ev
 from gofer.errors import SessionNotFound
+from gofer.extensions._grants import Grant, grants_in
 from gofer.stores import SessionInfo
 
 
@@ -23,6 +24,8 @@ class Digest:
         self.info = SessionInfo(id)
         self.start = ev.RunStarted()  # the latest that names a model
         self.end: ev.RunEnded | None = None
+        self.is_at_rest = True  # nothing is due, but perhaps a call in the background
+        self._grants: list[Grant] | None = []  # None if they may have changed
         self._last: Event | None = None
         self._asked_at: dict[str, float] = {}
 
@@ -44,6 +47,10 @@ class Digest:
 
     def _add(self, event: Event) -> None:
         self.info.add([event])
+        if isinstance(event, ev.UserMessage | ev.CallAnswered | ev.CancelRequested):
+            self.is_at_rest = False
+        elif isinstance(event, ev.RunStarted):  # a background call's run starts again at once
+            self.is_at_rest = isinstance(self._last, ev.RunEnded) and self._last.background
         self._last = event
         match event:
             case ev.SessionStarted():
@@ -51,15 +58,27 @@ class Digest:
             case ev.RunStarted() if event.model:
                 self.start = event
             case ev.RunEnded():
-                self.end = event
+                self.end, self.is_at_rest = event, True
+            case ev.CallAnswered(always=True) | ev.CallAnswered(grant=str()):
+                self._grants = None
+            case ev.GrantRevoked() | ev.Rewound():
+                self._grants = None
             case ev.CallWaiting():
                 for asked in event.pending:
                     self._asked_at.setdefault(asked.id, event.at)
 
+    async def grants(self, session: Session[Any]) -> list[Grant]:
+        """What Always has allowed in the session, and nobody has revoked."""
+        if self._grants is None:
+            self._grants = grants_in(await session.events())
+        return self._grants
+
     def is_command_run_here(self) -> bool:
-        """Whether the `gofer` command can go on with it, and it works in this folder or below."""
-        workspace = Path(self.start.workspace)
-        return self.start.loaded is not None and workspace.is_relative_to(Path.cwd())
+        """Whether the `gofer` command began it, in this process's folder or below."""
+        match self.opening.meta:
+            case {"command": {"folder": str(folder)}}:
+                return Path(folder).is_relative_to(Path.cwd())
+        return False
 
     def is_outdated(self, asked: Pending) -> bool:
         """Whether the file that a call would change has changed since its preview was made."""

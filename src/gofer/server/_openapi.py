@@ -63,5 +63,7 @@ def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
         found.append({"name": endpoint.header, "in": "header", "schema": {"type": "string"}})
     if endpoint.query:
         fields = msgspec.json.schema(endpoint.query)["$defs"][endpoint.query.__name__]["properties"]
+        if labels := fields.pop("meta", None):
+            fields["meta.KEY"] = {"type": "string", "description": labels["description"]}
         found += [{"name": name, "in": "query", "schema": fields[name]} for name in fields]
     return found

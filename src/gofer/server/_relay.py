@@ -6,6 +6,7 @@ the ring starts again from the log and the text so far, exactly as a new reader 
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from itertools import islice
@@ -28,11 +29,16 @@ class Relay:
         self._count = 0
         self._thinking: list[str] = []
         self._text: list[str] = []
+        self._retry: tuple[str, float] | None = None  # why the model is tried again, and when
         self._changed = asyncio.Event()
         self._readers = 0
         self._closed = False
 
     def __call__(self, event: Event) -> None:
+        if isinstance(event, ev.ModelRetrying):
+            self._retry = event.reason, time.monotonic() + event.seconds
+        elif isinstance(event, ev.TextDelta | ev.ThinkingDelta | ev.ModelReplied | ev.RunEnded):
+            self._retry = None
         if isinstance(event, ev.TextDelta):
             self._text.append(event.text)
         elif isinstance(event, ev.ThinkingDelta):
@@ -94,6 +100,9 @@ class Relay:
             events.append(ev.ThinkingDelta("".join(self._thinking)))
         if self._text:
             events.append(ev.TextDelta("".join(self._text)))
+        if self._retry:
+            reason, due = self._retry
+            events.append(ev.ModelRetrying(reason, max(0.0, due - time.monotonic())))
         return [ev.ReplyDiscarded(), *events] if events or was_behind else []
 
 

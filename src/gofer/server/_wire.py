@@ -57,11 +57,18 @@ def read_query(request: Request, kind: type[T]) -> T:
     data: dict[str, Any] = {}
     numbers = {field.name for field in msgspec.structs.fields(kind) if type(field.default) is int}  # type: ignore[arg-type]
     for key, value in request.query_params.multi_items():
-        if key in data:
-            raise UsageError(f'The query gives "{key}" twice.')
-        is_number = key in numbers and value.isascii() and value.isdigit() and len(value) < 20
         # PostgreSQL cannot hold a NUL, so no stored name has one.
-        data[key] = int(value) if is_number else value.replace("\0", " ")
+        key, value = key.replace("\0", " "), value.replace("\0", " ")
+        table = data
+        if key == "meta":
+            raise UsageError("Write a filter on meta as meta.KEY=VALUE.")
+        if key.startswith("meta."):
+            table, key = data.setdefault("meta", {}), key.removeprefix("meta.")
+        elif key in numbers and value.isascii() and value.isdigit() and len(value) < 20:
+            value = int(value)  # type: ignore[assignment]
+        if key in table:
+            raise UsageError(f'The query gives "{_shortened(key)}" twice.')
+        table[key] = value
     return _convert(data, kind, "The query")
 
 

@@ -1,17 +1,26 @@
 // Addresses are relative, so that the page works under any prefix.
 
+import { sleep } from "./dom.js";
+
 const TOKEN = `gofer-token:${location.pathname}`;
-export const setToken = (token) => localStorage.setItem(TOKEN, token);
+const TIMEOUT_MS = 30_000;
+export const hasToken = () => localStorage.getItem(TOKEN) !== null;
+export const setToken = (token) => (token ? localStorage.setItem(TOKEN, token) : localStorage.removeItem(TOKEN));
 export const pathOf = (id) => `sessions/${encodeURIComponent(id)}`;
 
-async function request(method, path, { body, signal } = {}) {
-  const token = localStorage.getItem(TOKEN);
+/** JSON in which a long id keeps its digits: a rounded one must never be shown or approved. */
+export const parse = (text) =>
+  JSON.parse(text, (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value,
+  );
+
+async function request(method, path, { body, signal, token = localStorage.getItem(TOKEN) } = {}) {
   const headers = {};
   if (token) headers.authorization = `Bearer ${token}`;
   if (body) headers["content-type"] = "application/json";
   const options = { method, headers, signal, body: body && JSON.stringify(body) };
   const response = await fetch(`api/${path}`, options).catch((error) => {
-    throw signal?.aborted ? error : new Error("The server cannot be reached.");
+    throw error.name === "AbortError" ? error : new Error("The server cannot be reached.");
   });
   if (response.ok) return response;
   const found = await response.json().catch(() => null);
@@ -21,9 +30,27 @@ async function request(method, path, { body, signal } = {}) {
   throw error;
 }
 
-export const get = async (path, signal) => (await request("GET", path, { signal })).json();
-export const post = async (path, body = {}) => (await request("POST", path, { body })).json();
+export async function get(path, signal) {
+  const signals = [AbortSignal.timeout(TIMEOUT_MS), signal].filter(Boolean);
+  return parse(await (await request("GET", path, { signal: AbortSignal.any(signals) })).text());
+}
+export const post = async (path, body = {}) => parse(await (await request("POST", path, { body })).text());
 export const remove = (path) => request("DELETE", path);
+
+/** Keeps a token only if the server takes it, so that an old link signs nobody out. */
+export async function signInWith(token) {
+  if (!/^[!-~]+$/.test(token)) throw new Error("The token is wrong.");
+  await request("GET", "me", { token });
+  setToken(token);
+}
+
+/** The first `pages` pages of a listing, and whether more follow. */
+export async function getPages(path, size, pages, signal) {
+  const page = (_, n) => get(`${path}&limit=${size + 1}&offset=${n * size}`, signal);
+  const found = await Promise.all(Array.from({ length: pages }, page));
+  const rows = new Map(found.flatMap((rows) => rows.slice(0, size)).map((row) => [row.id, row]));
+  return { rows: [...rows.values()], more: found.at(-1).length > size };
+}
 
 /**
  * Gives `take` each batch of a session's events until `signal` aborts, reconnecting as needed.
@@ -55,7 +82,7 @@ export async function follow(id, signal, take, connected) {
     } finally {
       hangUp();
     }
-    await new Promise((resolve) => setTimeout(resolve, 500));
+    await sleep(500);
   }
 }
 
@@ -66,6 +93,6 @@ async function* batches(body) {
     const lines = read.value.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop();
-    yield lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
+    yield lines.filter((line) => line.startsWith("data: ")).map((line) => parse(line.slice(6)));
   }
 }

@@ -1,140 +1,136 @@
-// The frame of the page: signing in, the list of sessions, and which view the address names.
+// The frame of the page: signing in, the keys, and which view the address names.
 
-import { get, setToken } from "./api.js";
+import { get, hasToken, setToken, signInWith } from "./api.js";
 import { newChat, sessionView } from "./chat.js";
-import { ago, fill, h, icon, serial, sessionLink, toast } from "./dom.js";
-import { inbox } from "./pending.js";
+import { Draft } from "./composer.js";
+import { empty, fill, h, icon, serial, toast } from "./dom.js";
+import { inbox } from "./inbox.js";
+import { markCurrent, refreshSide, resetSide, showSide } from "./sidebar.js";
+import { usage } from "./usage.js";
 
 const POLL_MS = 4000;
-const PAGE = 50;
 const $ = (id) => document.getElementById(id);
 let leaving = new AbortController();
+let me;
 let agents;
 let refreshView;
-let pages = 1;
-let listed;
+let broken = false; // the view could not be drawn, for a reason that may pass
+let shortcutsOn = false;
 
-const refreshSide = serial(async () => {
-  const search = encodeURIComponent($("search").value.trim());
-  const page = (_, n) => get(`sessions?search=${search}&limit=${PAGE}&offset=${n * PAGE}`);
-  const [waiting, ...found] = await Promise.all([get("pending?limit=100"), ...Array.from({ length: pages }, page)]);
-  const count = waiting.reduce((sum, session) => sum + session.pending.length, 0);
-  fill($("count"), count > 99 ? "99+" : String(count)).hidden = !count;
-  $("menu").classList.toggle("alert", count > 0);
-  const rows = found.flat().map(({ id, title, agent, status, updated }) =>
-    h(
-      "a.session",
-      { href: sessionLink(id), "data-state": status },
-      h("span.hint", title || "Empty session"),
-      h("small", h("i.dot"), h("span.hint", ["done", "new"].includes(status) ? agent : `${status} · ${agent}`), ago(updated)),
-    ),
-  );
-  const more = rows.length === pages * PAGE && h("button.row", { onclick: () => (pages++, refreshSide()) }, "Show more");
-  const fresh = h("", rows, more, !rows.length && h("p.note", search ? "Nothing matches." : "No sessions yet."));
-  if (!fresh.isEqualNode(listed ?? null)) {
-    const focused = $("sessions").contains(document.activeElement) && document.activeElement.hash;
-    listed = fresh.cloneNode(true);
-    fill($("sessions"), fresh);
-    rows.find((row) => row.hash === focused)?.focus();
+/** Notices an ended sign-in, another user, and a server that is back. */
+const checkUser = serial(async () => {
+  const found = await get("me");
+  if (broken || (me ? found.user !== me.user : document.body.matches(".locked"))) {
+    me = undefined;
+    route();
   }
-  markCurrent();
 });
 
-function markCurrent() {
-  const here = (location.hash || "#/").replace(/(^#\/s\/[^/]*)\/timeline$/, "$1");
-  for (const link of $("side").querySelectorAll("a")) link.setAttribute("aria-current", link.hash === here ? "page" : "false");
-}
-
 function changed() {
+  if (document.hidden) return;
   // A failed poll needs no word: the next one may work, and the open view reports its own faults.
-  if (agents && !document.hidden) for (const work of [refreshSide(), refreshView?.()]) work?.catch(() => {});
+  const quietly = (error) => error.status === 401 && me && showSignIn(error);
+  for (const work of [checkUser(), me && refreshSide(), refreshView?.()]) work?.catch(quietly);
 }
 
-function showSide(shown) {
-  document.body.classList.toggle("side-open", shown);
-  $("menu").setAttribute("aria-expanded", shown);
-}
-
-function signIn({ needsToken, message }) {
-  agents = undefined;
+function showSignIn({ needsToken, message }) {
+  const ended = me && h("p", "Your sign-in has ended.");
+  leaving.abort();
+  [me, refreshView, broken] = [undefined, undefined, false];
+  resetSide();
+  document.title = "gofer";
   document.body.classList.add("locked");
-  const field = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", "aria-label": "Token", placeholder: "Token" });
+  const field = h("input", { type: "password", required: true, "aria-label": "Token", placeholder: "Token" });
+  const problem = h("p.note.failed", { role: "alert", hidden: !message.includes("wrong") }, message);
   const onsubmit = (event) => {
     event.preventDefault();
-    setToken(field.value.trim());
-    route();
+    signInWith(field.value.trim()).then(route, (error) => (fill(problem, error.message).hidden = false));
   };
-  const advice = "Open the link that gofer serve printed, or enter the value of GOFER_TOKEN.";
-  const wrong = message.includes("wrong") && h("p.note.failed", message);
+  const advice = h("p", "Open the link that gofer serve printed, or enter the value of GOFER_TOKEN.");
   const form = h("form", { onsubmit }, field, h("button.primary", "Sign in"));
-  fill($("view"), h(".empty", h("h2", "Sign in to gofer"), needsToken ? [h("p", advice), form, wrong] : h("p", message)));
+  fill($("head"));
+  fill($("view"), empty("Sign in to gofer", ended, ...(needsToken ? [advice, form, problem] : [h("p", message)])));
   field.focus();
 }
 
+function signOut() {
+  leaving.abort();
+  setToken(null);
+  Draft.dropAll();
+  me = undefined;
+  history.replaceState(null, "", "#/");
+  route();
+}
+
+/** A fragment is never sent, so the token in a link reaches no log. */
+async function takeTokenFromLink() {
+  const token = location.hash.slice("#token=".length);
+  history.replaceState(null, "", "#/");
+  me = undefined;
+  await signInWith(token).catch(() => toast("That link's token is no longer valid."));
+}
+
+async function greet(signal) {
+  [me, agents] = await Promise.all([get("me", signal), get("agents", signal)]);
+  resetSide(me.user);
+  fill($("account"), h("span.hint", me.user), hasToken() && h("button", { onclick: signOut }, "Sign out"));
+  document.body.classList.remove("locked");
+}
+
 async function route() {
-  // A fragment is never sent, so the token in a link reaches no log.
-  if (location.hash.startsWith("#token=")) {
-    setToken(location.hash.slice(7));
-    history.replaceState(null, "", "#/");
-  }
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  const [, kind, id, tab] = location.hash.split("/");
-  refreshView = undefined;
+  [refreshView, broken] = [undefined, false];
+  if (location.hash.startsWith("#token=")) await takeTokenFromLink();
   document.title = "gofer";
   showSide(false);
   markCurrent();
   try {
-    agents ??= await get("agents", signal);
-    document.body.classList.remove("locked");
-    const frame = { head: $("head"), view: $("view"), signal, agents, changed };
-    if (kind === "inbox") refreshView = inbox(frame);
+    const [, kind, id, ...place] = location.hash.split("/").map(decodeURIComponent);
+    if (!me) await greet(signal);
+    const frame = { head: $("head"), view: $("view"), signal, me, agents, changed };
+    const views = { inbox, usage, s: () => sessionView(frame, id, place) };
+    const refresh = await (Object.hasOwn(views, kind) ? views[kind] : newChat)(frame);
+    if (!signal.aborted) refreshView = refresh;
     changed();
-    if (kind === "s") await sessionView(frame, decodeURIComponent(id), tab === "timeline" ? tab : "");
-    else if (kind !== "inbox") newChat(frame);
   } catch (error) {
     if (signal.aborted) return;
+    if (error.status === 401) return showSignIn(error);
+    broken = !(error.status < 500 || error instanceof URIError);
     fill($("head"));
-    if (error.status === 401) signIn(error);
-    else fill($("view"), h(".empty", h("h2", "That cannot be shown"), h("p", error.message)));
+    fill($("view"), empty("That cannot be shown", h("p", error.message), broken && h("p", "Trying again…")));
   }
 }
 
-function shortcut(press) {
+/** Typing goes to the message field, wherever the focus is. Letters are shortcuts only after Escape. */
+function onKey(press) {
+  if (document.querySelector("dialog[open]") || press.isComposing) return;
   if (press.key === "Escape") {
     document.activeElement.blur();
+    shortcutsOn = true;
     return showSide(false);
   }
   if (press.target.matches("textarea, input:not([type=radio])") || press.ctrlKey || press.metaKey || press.altKey) return;
-  if (press.key === "n" || press.key === "i") location.hash = press.key === "n" ? "#/" : "#/inbox";
-  else if (press.key === "/") {
-    showSide(true);
-    $("search").focus();
-  } else return;
-  press.preventDefault();
-}
-
-function walkSessions(press) {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[press.key];
-  const stops = [...$("side").querySelectorAll("a, input, button")];
-  if (!step) return;
-  press.preventDefault();
-  stops[stops.indexOf(press.target) + step]?.focus();
+  const search = () => (showSide(true), $("search").focus());
+  const shortcut = { n: () => (location.hash = "#/"), i: () => (location.hash = "#/inbox"), "/": search }[press.key];
+  if (shortcut && shortcutsOn) {
+    press.preventDefault();
+    shortcut();
+  } else if (/^\S$/u.test(press.key)) document.querySelector(".composer textarea")?.focus();
 }
 
 $("menu").append(icon("menu"));
 $("new").prepend(icon("plus"));
 $("inbox").prepend(icon("inbox"));
-$("menu").onclick = () => (showSide(true), $("new").focus());
-$("shade").onclick = () => showSide(false);
-$("side").onclick = (click) => void (click.target.closest("a") && showSide(false));
-$("side").onkeydown = walkSessions;
-$("search").oninput = () => ((pages = 1), refreshSide());
-addEventListener("keydown", shortcut);
+$("usage").prepend(icon("chart"));
+addEventListener("keydown", onKey);
+addEventListener("pointerdown", () => (shortcutsOn = false));
+addEventListener("input", () => (shortcutsOn = false));
 addEventListener("hashchange", route);
+addEventListener("storage", changed);
 addEventListener("unhandledrejection", (failure) => {
   failure.preventDefault();
-  if (failure.reason.status === 401) signIn(failure.reason);
+  if (failure.reason.status === 401) showSignIn(failure.reason);
   else if (failure.reason.name !== "AbortError") toast(failure.reason.message);
 });
 document.addEventListener("visibilitychange", changed);

@@ -1,153 +1,176 @@
 // A new chat, and a session with its two tabs.
 
 import { follow, get, pathOf, post, remove } from "./api.js";
-import { fill, h, icon, iconButton, serial, sessionLink } from "./dom.js";
-import { showCards } from "./pending.js";
+import { Cards } from "./cards.js";
+import { Composer, Draft, focusComposer } from "./composer.js";
+import { empty, fill, h, iconButton, serial, sessionLink, spelled, sync, words } from "./dom.js";
+import { stickToEnd, stickToMatch } from "./scrolling.js";
 import { timeline } from "./timeline.js";
 import { Transcript } from "./transcript.js";
 
-const draftOf = (id) => `gofer-draft:${id}`;
-const hasKeyboard = () => matchMedia("(pointer: fine)").matches;
+const DOUBLE_CLICK_MS = 700;
+let forkedAt = -Infinity; // shared by all views: a double click's second half may land in the fork
 
-/** `send(text, key)` stores a message. The draft outlives a reload, and a failed send. */
-function composer(id, send, extra) {
-  const box = h("textarea", { rows: 1, placeholder: "Write a message", "aria-label": "Message" });
-  const button = h("button.icon.primary", { title: "Send", "aria-label": "Send" }, icon("send"));
-  const form = h("form.composer", box, extra, button);
-  let key;
-  const edited = () => {
-    // Sending the same draft again, after a lost response, must not store it twice.
-    key = crypto.getRandomValues(new Uint32Array(4)).join("-");
-    button.disabled = !box.value.trim();
-    box.style.height = "auto";
-    box.style.height = `${box.scrollHeight}px`;
-    if (box.value) sessionStorage.setItem(draftOf(id), box.value);
-    else sessionStorage.removeItem(draftOf(id));
-  };
-  box.value = sessionStorage.getItem(draftOf(id)) ?? "";
-  box.oninput = edited;
-  box.onkeydown = (press) => {
-    if (press.key !== "Enter" || press.shiftKey || press.isComposing || !hasKeyboard()) return;
-    press.preventDefault();
-    form.requestSubmit();
-  };
-  let sending = false;
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    const text = box.value;
-    if (sending || !text.trim()) return;
-    sending = true;
-    await send(text, key).finally(() => (sending = false));
-    if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
-    edited();
-  };
-  queueMicrotask(() => {
-    edited();
-    if (hasKeyboard()) box.focus();
-  });
-  return form;
-}
-
-export function newChat({ head, view, agents }) {
-  fill(head, h("h1", "New chat"));
+export function newChat(frame) {
+  const { head, view, agents, me } = frame;
+  const remembered = `gofer-agent:${me.user ?? ""}`;
   const usable = agents.filter((agent) => !agent.error);
-  const chosen = usable.find((agent) => agent.name === localStorage.getItem("gofer-agent")) ?? usable[0];
+  const chosen = usable.find((agent) => agent.name === localStorage.getItem(remembered)) ?? usable[0];
   const choice = ({ name, description, error }) =>
     h(
       "label.agent",
       h("input", { type: "radio", name: "agent", value: name, checked: name === chosen?.name, disabled: !!error }),
       h("strong", name),
-      h("span", { title: error ?? description }, error ?? description),
+      Object.assign(words("span", error ?? description), { title: error ?? description }),
     );
   const choices = h("fieldset.agents", { "aria-label": "Agent" }, agents.map(choice));
+  choices.onchange = (change) => localStorage.setItem(remembered, change.target.value);
+  // The label gives the focus to its radio button after this click.
+  choices.onpointerup = () => void setTimeout(focusComposer);
   let session;
-  const send = async (text, key) => {
+  const send = async (message) => {
     const agent = choices.querySelector(":checked")?.value;
     if (!agent) throw new Error("There is no agent to talk to.");
-    localStorage.setItem("gofer-agent", agent);
     if (session?.agent !== agent) session = await post("sessions", { agent });
-    await post(`${pathOf(session.id)}/messages`, { text, key });
-    location.hash = sessionLink(session.id);
+    await post(`${pathOf(session.id)}/messages`, message);
+    if (!frame.signal.aborted) location.hash = sessionLink(session.id);
+    return session.id;
   };
   const welcome = h(".column.welcome", h("h2", "Who should do it?"), choices);
-  fill(view, h(".scroll", welcome), h(".column.foot", composer("", send)));
+  fill(head, h("h1", "New chat"));
+  fill(view, h(".scroll", welcome), h(".column.foot", new Composer(frame, "", send).node));
 }
 
-export async function sessionView({ head, view, signal, changed }, id, tab) {
-  const path = pathOf(id);
-  let state = await get(path, signal);
-  const fork = async (at, draft) => {
-    const copy = await post(`${path}/fork`, { at });
-    if (draft) sessionStorage.setItem(draftOf(copy.id), draft);
-    location.hash = sessionLink(copy.id);
-  };
-  const erase = async () => {
-    if (!confirm("Delete this session for good?")) return;
-    await remove(path);
-    location.hash = "#/";
-  };
-  const [title, status, cards, steps] = [h("h1"), h("span.chip", { role: "status" }), h(".cards"), h(".runs")];
-  const link = (name, to) => h("a", { href: sessionLink(id, to), "aria-current": to === tab ? "page" : "false" }, name);
-  const tabs = h("nav.tabs", { "aria-label": "View" }, link("Chat", ""), link("Timeline", "timeline"));
-  fill(head, h(".title", title, h("p", h("span.hint", state.agent), status)), tabs, !state.parent && iconButton("trash", "Delete session", erase));
+/** `place` is the rest of the address: nothing, "timeline", or "find", a position and a search. */
+export async function sessionView(frame, id, place) {
+  const view = new SessionView(frame, await get(pathOf(id), frame.signal), place);
+  return () => view.poll();
+}
 
-  const transcript = !tab && new Transcript(fork);
-  const working = h(".working", h("i"), h("i"), h("i"));
-  const column = transcript ? h(".column", transcript.node, working, cards) : h(".column.wide", steps, cards);
-  column.classList.toggle("read-only", !state.writable);
-  const scroll = h(".scroll", column);
-  const stop = iconButton("stop", "Stop", () => post(`${path}/cancel`));
-  const send = async (text, key) => {
-    await post(`${path}/messages`, { text, key });
-    scroll.scrollTop = scroll.scrollHeight;
-  };
-  const why = state.parent ? "A sub-agent's session goes on through its parent." : "This session was begun elsewhere. Here it can only be read.";
-  fill(view, scroll, transcript && h(".column.foot", state.writable ? composer(id, send, stop) : h("p.note", why)));
-  if (transcript) stickToEnd(scroll, column, signal);
+class SessionView {
+  #title = h("h1");
+  #status = h("span.chip", { role: "status" });
+  #working = h(".working", h("i"), h("i"), h("i"));
+  #grants = h(".grants");
+  #runs = h(".runs");
+  #stop = iconButton("stop", "Stop", () => (focusComposer(), post(`${this.#path}/cancel`)));
+  #cards = new Cards(() => (focusComposer(), this.#refresh()));
+  #openedSteps = new Set();
+  #online = true;
+  #painting;
+  #frame;
+  #state;
+  #path;
+  #transcript;
 
-  const opened = new Set();
-  let online = true;
-  const draw = () => {
+  constructor(frame, state, [tab, ...match]) {
+    [this.#frame, this.#state, this.#path] = [frame, state, pathOf(state.id)];
+    this.#transcript = tab !== "timeline" && new Transcript((...given) => this.#fork(...given), () => this.#retry());
+    this.#drawHead(this.#transcript ? "" : "timeline");
+    const column = this.#transcript ? h(".column", this.#transcript.node, this.#working) : h(".column.wide", this.#runs);
+    column.append(this.#cards.node);
+    column.classList.toggle("read-only", !(state.writable && state.may_write));
+    const scroll = h(".scroll", column);
+    fill(frame.view, scroll, h(".column.foot", this.#grants, this.#transcript && this.#foot(scroll)));
+    if (tab === "find" && match[1]?.trim()) stickToMatch(scroll, column, frame.signal, Number(match[0]), match[1]);
+    else if (this.#transcript) stickToEnd(scroll, column, frame.signal);
+    this.#draw();
+    this.#follow();
+  }
+
+  /** A file may change under a waiting call, and no event tells of that. */
+  poll() {
+    if (this.#state.pending.length) return this.#refresh();
+  }
+
+  #drawHead(tab) {
+    const { id, agent, parent, may_write, forked_from, user } = this.#state;
+    const link = (name, to) => h("a", { href: sessionLink(id, to), "aria-current": to === tab ? "page" : "false" }, name);
+    const tabs = h("nav.tabs", { "aria-label": "View" }, link("Chat", ""), link("Timeline", "timeline"));
+    const facts = [user !== this.#frame.me.user && user, agent, forked_from && `fork ${id.slice(-4)}`].filter(Boolean).join(" · ");
+    const erase = !parent && may_write && iconButton("trash", "Delete session", () => this.#erase());
+    fill(this.#frame.head, h(".title", this.#title, h("p", h("span.hint", facts), this.#status)), tabs, erase);
+  }
+
+  #foot(scroll) {
+    const { id, parent, writable, may_write } = this.#state;
+    if (parent) return h("p.note", "A sub-agent's session goes on through its parent.");
+    if (!writable) return h("p.note", "This session was begun elsewhere. Here it can only be read.");
+    if (!may_write) return h("p.note", "You cannot write in this session.");
+    const send = async (message) => {
+      await post(`${this.#path}/messages`, message);
+      scroll.scrollTop = scroll.scrollHeight;
+      return id;
+    };
+    return new Composer(this.#frame, id, send, this.#stop).node;
+  }
+
+  #draw() {
+    const state = this.#state;
     document.title = `${state.title || "Session"} · gofer`;
-    fill(title, state.title || "Session");
-    fill(status, (status.dataset.state = online ? state.status : "reconnecting"));
-    working.hidden = state.status !== "running";
-    stop.hidden = !["running", "waiting"].includes(state.status);
-    showCards(cards, state, () => hasKeyboard() && view.querySelector("textarea")?.focus());
-  };
-  const refresh = serial(async () => {
-    const before = state.status;
-    if (!transcript) fill(steps, timeline(await get(`${path}/timeline`, signal), fork, opened));
-    state = await get(path, signal);
-    draw();
-    if (state.status !== before) changed();
-  });
-  let frame;
-  const take = (events) => {
-    if (events.some((event) => event.seq || (!transcript && event.event?.seq))) refresh();
-    if (!transcript) return;
-    for (const event of events) transcript.take(event);
-    cancelAnimationFrame(frame);
-    // A stored reply replaces its partial text in the same frame.
-    frame = requestAnimationFrame(() => transcript.paint());
-  };
-  draw();
-  await follow(id, signal, take, (connected) => {
-    online = connected;
-    draw();
-  });
-}
+    fill(this.#title, words("bdi", state.title || "Session"));
+    const status = this.#online ? (this.#transcript && state.status === "done" && this.#transcript.shortfall) || state.status : "reconnecting";
+    fill(this.#status, (this.#status.dataset.state = status));
+    this.#working.hidden = state.status !== "running";
+    this.#stop.hidden = !["running", "waiting"].includes(state.status);
+    this.#cards.show([state]);
+    sync(this.#grants, new Map(state.grants.map((grant) => [grant.rule, () => this.#grant(grant)])));
+  }
 
-/** Keeps the end in view as the content grows, unless the reader has scrolled up. */
-function stickToEnd(scroll, content, signal) {
-  let [sticks, last] = [true, 0];
-  scroll.onscroll = () => {
-    const atEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 40;
-    sticks = atEnd || (sticks && scroll.scrollTop >= last);
-    last = scroll.scrollTop;
-  };
-  const observer = new ResizeObserver(() => sticks && (scroll.scrollTop = scroll.scrollHeight));
-  observer.observe(content);
-  observer.observe(scroll);
-  signal.addEventListener("abort", () => observer.disconnect());
+  #grant({ rule, description, by }) {
+    const { writable, may_write, may_answer } = this.#state;
+    const revoke = writable && (may_write || may_answer) && h("button", { onclick: () => post(`${this.#path}/revoke`, { rule }) }, "Revoke");
+    return h("p", { title: by ? `${rule}, granted by ${by}` : rule }, h("span", `Always allowed: ${spelled(description)}`), revoke);
+  }
+
+  #refresh = serial(async () => {
+    const [before, { signal, changed }] = [this.#state.status, this.#frame];
+    if (!this.#transcript) fill(this.#runs, timeline(await get(`${this.#path}/timeline`, signal), (at) => this.#fork(at), this.#openedSteps));
+    this.#state = await get(this.#path, signal);
+    this.#draw();
+    if (this.#state.status !== before) changed();
+  });
+
+  async #follow() {
+    const { signal, view } = this.#frame;
+    const connected = (online) => {
+      if (online && !this.#online) this.#refresh();
+      this.#online = online;
+      this.#draw();
+    };
+    try {
+      await follow(this.#state.id, signal, (events) => this.#take(events), connected);
+    } catch (error) {
+      if (error.status === 401) throw error;
+      if (!signal.aborted) fill(view, empty("That cannot be shown", h("p", error.message)));
+    }
+  }
+
+  #take(events) {
+    if (events.some((event) => event.seq || (!this.#transcript && event.event?.seq))) this.#refresh();
+    if (!this.#transcript) return;
+    for (const event of events) this.#transcript.take(event);
+    cancelAnimationFrame(this.#painting);
+    this.#painting = requestAnimationFrame(() => this.#transcript.paint());
+  }
+
+  async #retry() {
+    focusComposer();
+    const { accepted } = await post(`${this.#path}/resume`, { regenerate: true });
+    if (!accepted) throw new Error("There is nothing left to do. Send a message instead.");
+  }
+
+  async #fork(at, text, media) {
+    if (performance.now() - forkedAt < DOUBLE_CLICK_MS) return;
+    forkedAt = Infinity;
+    const copy = await post(`${this.#path}/fork`, { at }).finally(() => (forkedAt = performance.now()));
+    if (text || media?.length) new Draft(this.#frame.me.user, copy.id).save(text, media);
+    location.hash = sessionLink(copy.id);
+  }
+
+  async #erase() {
+    if (!confirm("Delete this session for good?")) return;
+    await remove(this.#path);
+    location.hash = "#/";
+  }
 }

@@ -20,7 +20,39 @@ export function fill(node, ...children) {
   return node;
 }
 
+const RIGHT_TO_LEFT = /^[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
+
+/** Like dir="auto", but an Arabic or Hebrew sentence may begin with a Latin word. */
+export function directionOf(text) {
+  const words = text.slice(0, 600).match(/\p{L}[\p{L}\p{M}]*/gu) ?? [];
+  const count = words.filter((word) => RIGHT_TO_LEFT.test(word)).length;
+  return count && (RIGHT_TO_LEFT.test(words[0]) || 2 * count >= words.length) ? "rtl" : "ltr";
+}
+
+/** An element of somebody's words, in their direction. */
+export const words = (spec, text) => h(spec, { dir: directionOf(text) }, text);
+
+/** A field whose direction follows what is typed. */
+export function field(spec, label, value = "") {
+  const node = h(spec, { placeholder: label, "aria-label": label, value, dir: directionOf(value) });
+  node.addEventListener("input", () => (node.dir = directionOf(node.value)));
+  return node;
+}
+
+/** Makes `node` hold one child for each key. Those that stay keep their place, focus and typed text. */
+export function sync(node, makers) {
+  for (const child of [...node.children]) if (!makers.delete(child.dataset.key)) child.remove();
+  for (const [key, make] of makers) node.appendChild(make()).dataset.key = key;
+}
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const hasKeyboard = () => matchMedia("(pointer: fine)").matches;
+export const empty = (title, ...more) => h(".empty", h("h2", title), more);
+
 const ICONS = {
+  clip: "M19 11l-7.5 7.5a4.5 4.5 0 0 1-6.4-6.4L13 4.2a3 3 0 0 1 4.3 4.3l-7.8 7.8a1.5 1.5 0 0 1-2.1-2.1L14.5 7",
+  close: "M6 6l12 12M18 6L6 18",
+  chart: "M5 20V11M12 20V4M19 20v-6",
   menu: "M4 7h16M4 12h16M4 17h16",
   plus: "M12 5v14M5 12h14",
   inbox: "M4 13l2.5-8h11l2.5 8v6H4zM4 13h5l1 2.5h4l1-2.5h5",
@@ -44,10 +76,11 @@ export function icon(name) {
 export const iconButton = (name, label, onclick) =>
   h("button.icon", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
 
+/** `text(button)` is asked at the click, since what is copied may still grow. */
 export const copyButton = (text) =>
-  iconButton("copy", "Copy", async () => {
+  iconButton("copy", "Copy", async (click) => {
     if (!navigator.clipboard) throw new Error("The browser allows copying only over HTTPS.");
-    await navigator.clipboard.writeText(text);
+    await navigator.clipboard.writeText(text(click.currentTarget));
     toast("Copied");
   });
 
@@ -97,7 +130,7 @@ export function argumentList(values) {
   const show = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
   const rows = Object.entries(values).map(([name, value]) => [
     h("dt", spelled(name)),
-    h("dd", spelled(show(value))),
+    words("dd", spelled(show(value))),
   ]);
   return rows.length > 0 && h("dl", rows);
 }
@@ -111,10 +144,20 @@ export function brief(values) {
 export const output = (text) => text && h("pre.output", { tabIndex: 0 }, text);
 
 export function seconds(value) {
-  if (value < 1) return `${Math.round(value * 1000)} ms`;
-  if (value < 60) return `${value.toFixed(1)} s`;
-  return value < 3600 ? `${Math.round(value / 60)} min` : `${(value / 3600).toFixed(1)} h`;
+  if (value < 0.9995) return `${Math.round(value * 1000)} ms`;
+  if (value < 59.95) return `${value.toFixed(1)} s`;
+  const whole = Math.round(value);
+  const parts = [[whole / 86400, "d"], [(whole / 3600) % 24, "h"], [(whole / 60) % 60, "min"], [whole % 60, "s"]];
+  return parts.filter(([n]) => n >= 1).map(([n, unit]) => `${Math.floor(n)} ${unit}`).join(" ");
 }
+
+export const count = (value = 0) => value.toLocaleString("en");
+
+/** With every digit that a price list has, so that rows add up to their total. */
+export const dollars = (cost) =>
+  cost === null ? "no price" : `$${cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 8 })}`;
+
+export const dateTime = (time) => new Date(time * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 export function ago(time) {
   const minutes = Math.floor((Date.now() / 1000 - time) / 60);

@@ -1,24 +1,38 @@
 // Each run as a waterfall of its model calls and tool calls.
 
-import { argumentList, brief, fold, h, iconButton, output, seconds, sessionLink } from "./dom.js";
+import { argumentList, brief, count, dateTime, dollars, empty, fold, h, iconButton, output, seconds, sessionLink, words } from "./dom.js";
+import { link } from "./markdown.js";
 
-const count = (value = 0) => value.toLocaleString("en", value >= 1e4 ? { notation: "compact" } : {});
 const tokens = (usage) => usage && `${count(usage.input_tokens)} in · ${count(usage.output_tokens)} out`;
-const dollars = (cost) => (cost === null ? "no price" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`);
-const LABELS = { model: "model", tool: "tool", wait: "person", spent: "extra" };
+const LABELS = { wait: "person", spent: "extra" };
 
 /** `opened` holds the keys of the steps that are unfolded, across redraws. */
 export function timeline({ session, runs }, fork, opened) {
-  if (!runs.length) return h(".empty", h("h2", "No run yet"), h("p", "Each call shows up here with its time, tokens and cost."));
+  if (!runs.length) return empty("No run yet", h("p", "Each call shows up here with its time, tokens and cost."));
   return runs.map((run) => {
-    const figures = [seconds(run.duration), tokens(run.usage), dollars(run.cost)];
+    const figures = [dateTime(run.start), seconds(run.duration), tokens(run.usage), dollars(run.cost)];
     return h(
       "section.run",
-      h("h2", h("span.hint", run.prompt || "Run"), h("span.chip", { "data-state": run.status }, run.status)),
+      h("h2", words("span.hint", run.prompt || "Run"), h("span.chip", { "data-state": run.status }, run.status)),
       h("p.totals", figures.map((text) => h("span", text))),
       run.steps.map((step) => row(step, run, session, fork, opened)),
     );
   });
+}
+
+function hintOf({ kind, outcome, input, output, background }) {
+  const said = output.slice(0, 200);
+  if (kind === "model") return [["failed", "interrupted"].includes(outcome) && outcome, input ? `→ ${input.join(", ")}` : said].filter(Boolean).join(": ");
+  const about = outcome && outcome !== "completed" ? outcome.replace("_", " ") : input ? brief(input) : said;
+  return background ? `in the background · ${about}` : about;
+}
+
+/** What a row holds beyond its summary, with the exact figures. */
+function details({ kind, input, output: text, start, duration, usage, citations }) {
+  const exact = { started: dateTime(start), seconds: duration?.toFixed(3), ...usage };
+  const facts = Object.entries(exact).filter(([, value]) => value).map(([name, value]) => `${name.replaceAll("_", " ")}: ${value}`);
+  const sources = citations.map(({ url, title }) => h("p", link(url, words("bdi", title || url))));
+  return [kind !== "model" && input && argumentList(input), output(text), sources, h("p.aside", facts.join(" · "))];
 }
 
 function row(step, run, session, fork, opened) {
@@ -26,19 +40,15 @@ function row(step, run, session, fork, opened) {
   const bar = h("i");
   bar.style.left = `min(${share(step.start - run.start)}, 100% - 3px)`;
   bar.style.width = share(step.duration ?? run.start + run.duration - step.start);
-  const isModel = step.kind === "model";
-  const outcome = !isModel && step.outcome !== "completed" && step.outcome.replace("_", " ");
-  const hint = outcome || (isModel && step.input ? `→ ${step.input.join(", ")}` : isModel ? step.output.slice(0, 200) : brief(step.input));
+  const name = step.kind === "model" ? step.name.replace(/^[^:]*:/, "") : step.name;
   const summary = [
-    h("span.what", h("span.kind", LABELS[step.kind]), h("code", isModel ? step.name.replace(/^[^:]*:/, "") : step.name), h("span.hint", hint)),
+    h("span.what", h("span.kind", LABELS[step.kind] ?? step.kind), h("code", name), words("span.hint", hintOf(step))),
     h("span.bar", bar),
     h("span.time", step.duration === null ? "open" : seconds(step.duration)),
     h("span.tokens", tokens(step.usage)),
     h("span.cost", step.usage && dollars(step.cost)),
   ];
-  const cached = step.usage?.cached_tokens && h("p.thought", `${count(step.usage.cached_tokens)} of the input tokens were cached.`);
-  const body = () => [!isModel && step.input && argumentList(step.input), output(step.output || (isModel && hint)), cached];
-  const node = fold(`.${step.kind}-step`, summary, body);
+  const node = fold(`.${step.kind}-step`, summary, () => details(step));
   const key = `${session} ${step.kind} ${step.name} ${step.start}`;
   node.dataset.state = step.outcome;
   node.open = opened.has(key);
@@ -50,5 +60,6 @@ function row(step, run, session, fork, opened) {
       child.runs.map((inner) => inner.steps.map((each) => row(each, run, child.session, null, opened))),
     ),
   );
-  return h(".step", node, h("span.forks", fork && iconButton("fork", "Fork from here", () => fork(step.seq))), nested);
+  const steps = step.steps.length && h(".nested", step.steps.map((each) => row(each, run, session, fork, opened)));
+  return h(".step", node, h("span.forks", fork && iconButton("fork", "Fork from here", () => fork(step.seq))), steps, nested);
 }
