@@ -1,9 +1,11 @@
 """What `gofer chat` offers beyond a message and its answer."""
 
+import json
 import subprocess
 from pathlib import Path
 
 from gofer.testing import call
+from tests.support import needs
 from tests.support.command import gofer
 from tests.support.tools import put
 from tests.support.vendors import Stall
@@ -156,3 +158,15 @@ def test_auto_is_offered_at_a_question_and_mode_takes_it_back(vendors, terminal)
         assert gofer("run", "Go", "-s", f"s{status}", *flags).returncode == status
     vendors.script(writes[1], "Done.")
     assert gofer("approve", "s3", "--grant", "mode=auto").returncode == 0
+
+
+def test_an_mcp_servers_prompt_is_a_command(vendors, terminal):
+    server = {"command": needs.program("mcp-server-everything")}
+    put({".mcp.json": json.dumps({"mcpServers": {"all": server}})})
+    vendors.script("Sunny.")
+    chat = terminal("chat", "--trust")
+    chat.type("/all:args-prompt\r")
+    chat.see("CITY is missing")
+    chat.type("/all:args-prompt Lyon\r")
+    chat.see("Sunny.")
+    assert "Lyon" in vendors.requests[0].prompt

@@ -9,6 +9,7 @@ import pytest
 
 from gofer import Agent, GoferError, Session, _sandbox
 from gofer._config.settings import home
+from gofer._core.store_cleanup import undo_file
 from gofer.testing import ScriptedModel, call
 from gofer.tools import Checkpoints, _snapshots
 from gofer.tools._undo import undo
@@ -168,7 +169,7 @@ async def test_a_running_turn_is_refused_and_a_cancelled_one_is_undone():
 
 
 async def test_damaged_undo_data_does_not_fail_the_call(caplog):
-    put({_snapshots.file_of("s"): "junk" * 100})
+    put({undo_file("s"): "junk" * 100})
     chat = await after(bash("touch made"), id="s")
     assert Path("made").exists() and "cannot be undone" in caplog.text
     with pytest.raises(GoferError, match="Delete it"):

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from gofer import Event, Extension, Media, Run, Session, ToolResult, ToolUse, Usage
+from gofer import Event, Extension, Media, Run, Session, ToolResult, ToolUse, Usage, mcp
 from gofer._cli import _chat_workspace, _remembered
 from gofer._cli._chat_prompt import make_prompt
 from gofer._cli._chat_typing import Typing
@@ -66,6 +66,7 @@ class Chat:
         self._typing = Typing(on_enter=self._steering.send_if_idle)
         self._diffs = _chat_workspace.Diffs()
         self._attached: list[str | Media] = []  # goes with the next message
+        self._prompts: dict[str, mcp.Prompt] | None = None
         self._use(launch, session)
 
     def talk(self, first_message: str) -> None:
@@ -152,6 +153,7 @@ class Chat:
                 self._driver.wait(revoke(self._session))
                 self._reopen(self._launch, self._session.id)
             case "/help":
+                self._load_prompts()
                 rows = (f"{k:9} {v[:80]}" for k, v in self._all_commands().items())
                 self._note("\n".join([*rows, _KEYS]))
             case _:
@@ -162,11 +164,22 @@ class Chat:
         if skill := self._skills.get(name):
             command, text = as_message(skill, arguments).split("\n\n", 1)
             return [*self._message(command), f"\n\n{text}"]
+        if prompt := self._load_prompts().get(name):
+            return self._driver.wait(prompt.render(arguments))
         raise UsageError(f"Unknown command {name}. {did_you_mean(name, self._all_commands())}")
 
     def _all_commands(self) -> dict[str, str]:
-        skills = {name: " ".join(s.description.split()) for name, s in self._skills.items()}
-        return _COMMANDS | {name: text for name, text in skills.items() if name not in _COMMANDS}
+        added = {name: skill.description for name, skill in self._skills.items()}
+        for name, prompt in (self._prompts or {}).items():
+            added.setdefault(name, f"{prompt.usage}: {prompt.description}".strip(": "))
+        return _COMMANDS | {k: " ".join(v.split()) for k, v in added.items() if k not in _COMMANDS}
+
+    def _load_prompts(self) -> dict[str, mcp.Prompt]:
+        """Not at the start, which would then wait for every MCP server."""
+        if self._prompts is None:
+            found = self._driver.wait(mcp.prompts(self._session.agent))
+            self._prompts = {f"/{prompt.name.lower()}": prompt for prompt in found}
+        return self._prompts
 
     def _message(self, line: str) -> list[str | Media]:
         files = _chat_workspace.mentioned_files(line, self._workspace, self._note)
@@ -182,6 +195,7 @@ class Chat:
             if not at_turn_limit or not confirm("Go on?", usual=True):
                 break
             prompt = None
+        self._load_prompts()  # for Tab; the servers are running by now
         if result.pending:
             self._note("Left for later: /resume asks again, and a new message declines it.")
         if result.status == "waiting":
@@ -198,6 +212,7 @@ class Chat:
         self._launch, self._session = launch, session
         self._workspace = Path(session.agent.workspace or ".").expanduser().resolve()
         self._skills = slash_commands(Skills(*session.agent.skills))
+        self._prompts = None
         session.register_tools(self._diffs, self._steering)
 
     def _reopen(self, launch: Launch, id: str | None) -> None:

@@ -14,15 +14,15 @@ def branch(repository: Repository) -> str:
     return f"branch {name[:200]}" if name != head else "no branch (detached HEAD)"
 
 
-def moves_since(repository: Repository, moment: float) -> list[str]:
-    """What git has logged of commits, checkouts and resets from that second on."""
-    moves = []
+def moves(repository: Repository) -> list[tuple[int, str]]:
+    """The latest commits, checkouts and resets that git has logged, each with its second."""
+    found = []
     for line in _text(Path(repository.git_dir, "logs", "HEAD"), 100_000_000).split("\n")[-100:]:
         record, _, message = line.partition("\t")
         words = record.split()
-        if len(words) > 3 and words[-2].isdigit() and int(words[-2]) >= int(moment):
-            moves.append(f"{words[1][:7]} {message}")
-    return moves
+        if len(words) > 3 and words[-2].isdigit():
+            found.append((int(words[-2]), f"{words[1][:7]} {message}"))
+    return found
 
 
 def _text(path: Path, limit: int = 4096) -> str:

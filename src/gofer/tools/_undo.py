@@ -1,6 +1,7 @@
 """Takes back a session's last turn: its changes to files, and its part of the conversation."""
 
 import contextlib
+import math
 import os
 import sqlite3
 import stat
@@ -93,14 +94,24 @@ def last_turn(events: Sequence[Event]) -> ev.UserMessage | None:
 
 
 def _git_moves(events: Sequence[Event], start: int) -> list[str]:
-    """Undo leaves git alone, so say what git has done since the turn's first change."""
+    """Undo leaves git alone, so say what git did while the turn's changing calls ran."""
     turn = events[start:]
-    changes = [e.at for e in turn if isinstance(e, ev.ToolStarted) and e.effect != "read"]
+    ends = {event.call_id: event.at for event in turn if isinstance(event, ev.ToolEnded)}
+    spans = [
+        (int(event.at), ends.get(event.call_id, math.inf))
+        for event in turn
+        if isinstance(event, ev.ToolStarted)
+        and event.effect != "read"
+        and event.name not in ("write", "edit")
+    ]
     workspace = last_start(events).workspace
-    if not changes or not workspace or not (found := repository.find(Path(workspace))):
+    if not spans or not workspace or not (found := repository.find(Path(workspace))):
         return []
-    moves = _git.moves_since(found, changes[0])
-    return [f'git\'s "{move}" stays (see git reflog)' for move in moves]
+    return [
+        f'git\'s "{move}" stays (see git reflog)'
+        for second, move in _git.moves(found)
+        if any(began <= second <= ended for began, ended in spans)
+    ]
 
 
 def _changes(session: str, turn: tuple[float, int], report: Report) -> dict[str, _Change]:
