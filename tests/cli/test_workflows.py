@@ -11,7 +11,7 @@ from tests.support.tools import put
 
 ONBOARD = '''
 from dataclasses import dataclass
-from gofer import Agent, Context, tool, workflow
+from gofer import Context, tool, workflow
 
 @tool(effect="read")
 def greet(name: str) -> str:
@@ -34,7 +34,7 @@ async def onboard(customer: str = "nobody", *, context: Context) -> dict:
     signed = await context.wait("signed", timeout=3600) if customer == "acme" else None
     return {"greeting": greeting, "signed": signed}
 
-agent = Agent(workflow=onboard)
+agent = onboard
 '''
 BUILD = '''
 import os, time
