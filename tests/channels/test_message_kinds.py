@@ -397,10 +397,9 @@ async def test_the_model_is_told_of_a_scope_that_a_threads_start_needs(platform,
 
 @only("slack")
 async def test_emphasis_does_not_touch_a_bare_address(platform, serve):
-    async with serve("**See https://a.test/7** or ~~https://a.test/8~~"):
-        assert (
-            await ask(platform, "hi")
-        ).text == "*See <https://a.test/7>* or ~<https://a.test/8>~"
+    async with serve("**See https://a.test/7.** or _https://a.test/8_ or https://a.test/9_"):
+        text = (await ask(platform, "hi")).text
+    assert text == "*See <https://a.test/7>.* or _<https://a.test/8>_ or https://a.test/9_"
 
 
 async def test_a_bare_mention_is_answered(platform, serve):

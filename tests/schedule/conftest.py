@@ -29,9 +29,9 @@ class World:
     def __init__(self, stack):
         self.stack, self.store, self.sent, self.now = stack, MemoryStore(), [], time.time()
 
-    async def host(self, model, name="gofer", **options):
+    async def host(self, model, name="gofer", agent="bot", **options):
         enter = self.stack.enter_async_context
-        agent = Agent(model, name="bot", **options)
+        agent = Agent(model, name=agent, **options)
         runner = await enter(Runner([agent], self.store, grace=0, name=name))
         host = await enter(ChannelHost(runner, [Desk(self)], sweep_seconds=0.02, grace=0))
         made = Scheduler.from_settings(runner, host, poll_seconds=0.01, clock=lambda: self.now)

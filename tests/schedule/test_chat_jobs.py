@@ -183,3 +183,24 @@ async def test_the_command_lists_and_cancels_a_chats_job(world, tmp_path):
     assert (await schedule("cancel", id)).returncode == 0
     assert "No chat has set" in (await schedule("cancel", id)).stderr
     assert await use(world, "list_jobs") == "There are no jobs."
+
+
+async def test_a_job_outlasts_a_restart_but_not_a_change_of_the_chats_agent(world):
+    await world.host(assistant("It is red."), tools=["jobs"])
+    await set_job(world, "hourly")
+    for agent, expected in ("bot", "It is red."), ("other", "`bot` no longer serves this chat"):
+        await world.stack.aclose()
+        world.now += 2 * HOUR
+        scheduler = await world.host(assistant("It is red."), agent=agent)
+        await last_said(world, expected)
+        await until(lambda: world.store.sessions(status="done"))
+        await world.settled(scheduler)
+    assert await world.store.records("jobs") == {}
+
+
+async def test_erasing_a_user_takes_their_jobs(world):
+    scheduler = await world.host(assistant("It is red."), tools=["jobs"])
+    await set_job(world, "hourly")
+    await world.store.erase_user("desk:ann")
+    world.now += 2 * HOUR
+    assert (await world.settled(scheduler), await world.store.records("jobs")) == ([], {})

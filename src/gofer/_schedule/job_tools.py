@@ -109,10 +109,11 @@ async def _schedule(task: str, when: str, timezone: str | None, context: Context
 
 async def _asker(run: Run, jobs: ChatJobs) -> str | None:
     """Who wrote last. A job that another job sets is owed to whoever asked for that one."""
-    if name := chat_meta(run).get("schedule"):
-        parent = (await jobs.all()).get(name)
-        return parent.by if parent else None
-    return next((m.by for m in reversed(run.state.all(UserMessage)) if m.by), None)
+    if not (name := chat_meta(run).get("schedule")):
+        return next((m.by for m in reversed(run.state.all(UserMessage)) if m.by), None)
+    if parent := (await jobs.all()).get(name):
+        return parent.by
+    raise UsageError("A schedule of the settings cannot set jobs. The user can, in the chat.")
 
 
 @tool(effect="read")

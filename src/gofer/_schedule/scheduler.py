@@ -106,10 +106,19 @@ class Scheduler:
             await self._chat_jobs.remove(id)
         elif not slot.busy and slot.next > self._clock():
             self._idle_until[id] = slot.next
-        elif slot.busy or self._host._hears(job.chat, job.by):
+        elif slot.busy or await self._has_the_chats_rights(id, job):
             await self._tend(job.as_job(id), slot)
-        else:
+
+    async def _has_the_chats_rights(self, id: str, job: ChatJob) -> bool:
+        """The settings may have changed since the job was set."""
+        if not self._host._hears(job.chat, job.by):
             raise UsageError(f"{job.by} set it, and is no longer among the channel's users.")
+        if self._host._agent_in(job.chat) == job.agent:
+            return True
+        text = f"I have cancelled a job, since `{job.agent}` no longer serves this chat: {job.task}"
+        await self._host.deliver(job.chat, text, key=f"job-cancelled:{id}")
+        await self._chat_jobs.remove(id)
+        return False
 
     async def _tend(self, job: Job, stored: Slot) -> None:
         ledger, now = self._ledger, self._clock()

@@ -5,19 +5,17 @@ import os
 import re
 from typing import Any
 
-import gofer
 from gofer import GoferError, Media, Pending, Runner, Session, Usage
 from gofer import events as ev
 from gofer._config.zones import spelled_with_zone, zone
 from gofer._util import clock
-from gofer.channels import _phrases, _quoting
+from gofer.channels import _choices, _phrases, _quoting
 from gofer.channels._channel import Channel, Ids, IncomingMessage, name_of
 from gofer.channels._claim import describe
 from gofer.channels._outbox import Outbox
 from gofer.channels._preferences import Preferences
 from gofer.channels._reading import Reading
 from gofer.channels._records import Address, Chat, digest, user_of
-from gofer.channels._speech import model_of
 from gofer.errors import SessionNotFound, StoreError, UsageError
 
 # Slack keeps messages that begin with a slash for itself.
@@ -132,7 +130,7 @@ class Conversation:
         try:
             async with asyncio.timeout(30):
                 found = await self._channel.thread_start(message.chat, message.thread)
-        except (GoferError, TimeoutError) as error:
+        except Exception as error:  # the message itself must still get through
             return f"[The message that began this thread cannot be read. {describe(error)}]"
         return _quoting.replied_to(*found) if found else ""
 
@@ -176,41 +174,16 @@ class Conversation:
             case "approve" | "reject":
                 return await self._decide(session, name == "approve", rest)
             case "model":
-                return await self._model(session, rest.strip())
+                # It spends the owner's money, so "*" is not enough.
+                named = _ids(self._channel.approvers or self._channel.users)
+                if rest and self._message.user not in named:
+                    return f"`{self._by}` may not change the model. Those listed by id may."
+                return await _choices.model(session, self._preferences, rest)
             case "compact":
-                return await self._compact(session)
+                return await _choices.compact(session)
             case "timezone":
-                return await self._timezone(rest.strip())
+                return await _choices.timezone(self._preferences, rest)
         return _phrases.HELP
-
-    async def _model(self, session: Session[Any], name: str) -> str:
-        if session.agent._workflow:
-            return "A workflow serves this chat, and it has no model."
-        if name:
-            # It spends the owner's money, so "*" is not enough.
-            if self._message.user not in _ids(self._channel.approvers or self._channel.users):
-                return f"`{self._by}` may not change the model. Those listed as approvers may."
-            if chosen := "" if name.lower() == "default" else name:
-                gofer.model(chosen)  # an unknown provider is refused before it is stored
-            await self._preferences.choose(model=chosen)
-        if chosen := (await self._preferences.read()).model:
-            return f"The model is `{chosen}`. `/model default` goes back to the agent's own."
-        return f"The model is `{model_of(session.agent).name}`. `/model NAME` changes it."
-
-    async def _compact(self, session: Session[Any]) -> str:
-        if await session.status() == "running" or await session.pending():
-            return "I am in the middle of something. Wait for it, or /stop it first."
-        if await session.messages() and await session.compact():
-            return "I have shortened the conversation to a summary."
-        return "There is nothing to shorten yet."
-
-    async def _timezone(self, name: str) -> str:
-        if name:
-            chosen = "" if name.lower() == "default" else name
-            zone(chosen)  # a wrong name is refused before it is stored
-            await self._preferences.choose(timezone=chosen)
-        now = spelled_with_zone(clock.now(), zone(await self._preferences.timezone()))
-        return f"It is {now}." + ("" if name else " `/timezone Europe/Berlin` changes the zone.")
 
     async def _new(self, session: Session[Any]) -> str:
         if await session.cancel(by=self._by):

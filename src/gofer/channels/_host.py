@@ -112,6 +112,9 @@ class ChannelHost:
         channel, user = self.channels[place.channel], (sender or "").partition(":")[2]
         return listed(user, channel.users) or listed(place.chat, channel.chats)
 
+    def _agent_in(self, address: str) -> str:
+        return self._agents[self._checked(address).channel]
+
     def _checked(self, text: str) -> Address:
         """Raises `UsageError` unless this is the address of a chat on one of the channels."""
         address = Address.parse(text)

@@ -52,9 +52,16 @@ def _span(found: re.Match[str]) -> str:
         return f"<{found['url']}|{found['label'] or found['url']}>"
     if marks := _MARKS.get(kind := found.lastgroup or ""):
         return marks + _INLINE.sub(_emphasised, found[kind]) + marks[::-1]
-    return found[0]
+    text = found.string
+    underscored = text.endswith("_", 0, found.start()) and text.startswith("_", found.end())
+    return _enclosed(found[0]) if found["bare"] and underscored else found[0]
 
 
 def _emphasised(found: re.Match[str]) -> str:
-    """Slack would take a mark that touches a bare address into the link."""
-    return f"<{found['bare'].replace('|', '%7C')}>" if found["bare"] else _span(found)
+    return _enclosed(found[0]) if found["bare"] else _span(found)
+
+
+def _enclosed(bare: str) -> str:
+    """Slack would take an emphasis mark that touches a bare address into the link."""
+    url = bare.rstrip(".,:!?")
+    return f"<{url.replace('|', '%7C')}>{bare[len(url) :]}"
