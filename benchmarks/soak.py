@@ -34,7 +34,9 @@ class Answerer(Model):
 
     async def complete(self, prompt):
         last = prompt.messages[-1]
-        return Reply.of(call(last.text) if last.role == "user" else "an answer " * 50)
+        return Reply.of(
+            call(last.text.splitlines()[-1]) if last.role == "user" else "an answer " * 50
+        )
 
 
 class Crowd(Channel):

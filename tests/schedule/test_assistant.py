@@ -116,3 +116,18 @@ def test_the_only_agent_is_the_default_and_doctor_doubts_a_strange_chat(telegram
     [job] = json.loads(gofer("schedule", "list", "--json", "--trust").stdout)
     assert job["agent"] == "assistant"
     assert '"telegram:42" is not among the users' in gofer("doctor", "--trust").stdout
+
+
+def test_a_job_from_the_chat_runs_once_after_a_kill(telegram, vendors):
+    vendors.script(
+        call("schedule_job", task="Check CI.", when="every morning at 6"), "Set.", "Red."
+    )
+    with hosts(1, 5, 0):
+        telegram.say("Check the build every morning")
+        until(lambda: telegram.posted, log)
+        question = telegram.posted[0]
+        telegram.press(question, question.buttons["Approve"])
+        until(lambda: "Set." in telegram.texts(), log)
+    with hosts(1, 6, 1):
+        until(lambda: "Red." in telegram.texts(), log)
+    assert len(vendors.requests) == 3 and "Traceback" not in log()

@@ -6,7 +6,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gofer import Context, Runner, Store, ToolResult, tool
-from gofer._config.time_phrases import ReminderSettings as ReminderSettings
 from gofer._config.time_phrases import first_time, reminder_settings, rule
 from gofer._config.zones import spelled, zone
 from gofer._schedule.caller import run_of, timezone_of
