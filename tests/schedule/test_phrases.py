@@ -53,6 +53,8 @@ def times(phrase, now, count, zone="Europe/Berlin", form="%d %H:%M"):
         ("nightly", "08 21:00, 09 21:00"),
         ("every weekday morning at 7", "11 07:00, 12 07:00"),
         ("monday mornings", "11 08:00, 18 08:00"),
+        ("once a day at 9", "09 09:00, 10 09:00"),
+        ("every 1st of the month", "01 00:00, 01 00:00"),
         ("every half hour", "08 10:30, 08 11:00"),
         ("every other day", "10 10:02, 12 10:02"),
         ("on the 1st and 15th of every month 9am", "15 09:00, 01 09:00"),

@@ -145,7 +145,7 @@ def _tidy(phrase: str) -> str:
     if len(phrase) > _LONGEST:
         raise CronSimError(f"It has more than {_LONGEST} characters")
     text = unicodedata.normalize("NFKC", phrase).lower().replace("–", "-")
-    text = text.replace("everyday", "every day")
+    text = re.sub(r"\bonce (an?|per) ", "every ", text.replace("everyday", "every day"))
     return " ".join(re.sub(r"([ap])\.m\b\.?", r"\1m", text).split()).rstrip(".")
 
 
@@ -161,7 +161,9 @@ def _repeating(text: str, place: tzinfo) -> Recurrence:
     first, space, rest = days.partition(" ")
     if noun := _ADVERBS.get(first.removeprefix("@")):
         days = f"every {noun}{space}{rest}"
-    days = re.sub(r"^(?:on )?(.+) of (?:every|each|the) month$", r"every month on \1", days)
+    days = re.sub(
+        r"^(?:on |every |each )?(.+) of (?:every|each|the) month$", r"every month on \1", days
+    )
     # "monday at 9" could mean the next one alone.
     found = re.fullmatch(r"(?:every|each)(?: (.+))?|(?:on )?(.*(?:days|weekends))", days)
     if not found or not (found[1] or found[2] or times):
