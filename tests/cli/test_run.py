@@ -185,3 +185,28 @@ def test_what_a_tool_prints_stays_out_of_the_json(vendors, words):
     vendors.script(call("noisy"), "Done")
     done = gofer(*words.split(), "--json", "--trust")
     assert done.returncode == 0 and "junk" in done.stderr and "junk" not in done.stdout
+
+
+CITING = """
+from msgspec.structs import replace
+from gofer import Agent, Message, Reply
+from gofer.messages import Citation
+from gofer.testing import ScriptedModel
+
+cited = (Citation("https://example.com/" + "a" * 300, "Herons \\x1b[2J"),)
+answer = Reply(replace(Message.assistant("Grey."), citations=cited), "end")
+agent = Agent(ScriptedModel(answer))
+"""
+
+
+def test_cited_pages_follow_the_answer_with_their_whole_address():
+    files(**{"agents/birds/agent.py": CITING})
+    done = gofer("run", "birds", "Which colour?", "--trust")
+    assert done.stdout == "Grey.\n"
+    assert f"[source] Herons \\x1b[2J https://example.com/{'a' * 300}\n" in done.stderr
+
+
+def test_web_search_turns_on_the_vendors_own_tool(vendors):
+    vendors.script("Grey.")
+    assert gofer("run", "Which colour?", "--web-search").returncode == 0
+    assert "web_search" in json.dumps(vendors.requests[0].body["tools"])
