@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -207,3 +208,9 @@ async def test_malformed_requests_get_the_protocols_errors_and_harm_no_session()
                 await request
             assert caught.value.code == code
         assert await editor.say("Hi") == "Heard Hi in 1 parts."
+
+
+def test_without_pipes_it_says_so():
+    done = subprocess.run([*GOFER, "acp"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Let an editor start it" in done.stderr

@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import os
+import stat
 import sys
 from typing import Any
 
@@ -26,10 +27,17 @@ def acp(
     """Serve AGENT to an editor: the Agent Client Protocol on standard input and output."""
     if importlib.util.find_spec("acp") is None:
         raise UsageError(missing_extra("acp", "gofer acp"))
+    if not (_is_stream(0) and _is_stream(1)):
+        raise UsageError("gofer acp speaks through pipes. Let an editor start it.")
     if agent and (agent == "." or "/" in agent or os.sep in agent):
         agent = os.path.abspath(os.path.expanduser(agent))
     flags = {"agent": agent, "model": model, "mode": mode and mode_of(mode), "trust": trust}
     asyncio.run(_serve(flags, store))
+
+
+def _is_stream(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
 
 
 async def _serve(flags: dict[str, Any], store: str | None) -> None:
@@ -41,10 +49,7 @@ async def _serve(flags: dict[str, Any], store: str | None) -> None:
     # The protocol gets standard output to itself. What a tool prints goes to the editor's log.
     sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
-    try:
-        reader, writer = await stdio_streams(DEFAULT_STDIO_BUFFER_LIMIT_BYTES)
-    except (ValueError, OSError):
-        raise UsageError("gofer acp speaks through pipes. Let an editor start it.") from None
+    reader, writer = await stdio_streams(DEFAULT_STDIO_BUFFER_LIMIT_BYTES)
     sys.stdout = sys.stderr
     agent = EditorAgent(flags, store)
     try:
