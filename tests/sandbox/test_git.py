@@ -135,3 +135,13 @@ async def test_what_leaves_protected_files_alone_is_not_refused(run):
     done = await run("git checkout -qb feat && git restore a.txt && git reset -q && git stash list")
     assert done.text == "[no output]"
     assert asked_for(await run("git stash")) == [os.path.abspath("gofer.toml")]
+
+
+@pytest.mark.parametrize("command", ["git switch -q feat", "git checkout -q -b feat origin/feat"])
+async def test_a_checkout_that_would_fail_to_track_its_branch_is_not_begun(run, command):
+    sh("git checkout -qb feat && echo new > a.txt && git commit -qam new && git checkout -q main")
+    sh("git remote add origin . && git fetch -q && git branch -qD feat")
+    refused = await run(command)
+    assert sh("git status -sb") == "## main"
+    await run(command, may_write=asked_for(refused))
+    assert sh("git status -sb") == "## feat...origin/feat"

@@ -97,6 +97,9 @@ async def test_each_failure_that_the_sandbox_causes_names_what_to_ask_for(run, h
     assert f'needs=["read:{tmp_path}/data/f"]' in (await run(f"cat {tmp_path}/data/f")).text
     done = await run(f"touch {tmp_path}/data/new", readable=[tmp_path / "data"])
     assert f'needs=["write:{tmp_path}/data"]' in done.text
+    put({tmp_path / "venv/pyvenv.cfg": "", tmp_path / "venv/bin/f": ""})
+    done = await run(f"touch {tmp_path}/venv/bin/new", readable=[tmp_path / "venv"])
+    assert f'needs=["write:{tmp_path}/venv"]' in done.text
     done = await run("touch d/new", read_only=True, only_looks=True)
     assert 'needs=["write:."]' in done.text
     assert "~/notes.txt was not kept" in (await run("echo x > ~/notes.txt")).text

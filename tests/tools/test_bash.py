@@ -203,6 +203,8 @@ async def test_auto_is_no_licence_without_a_sandbox():
         ({"mode": "auto", "allow": ["bash(needs=write:/usr/*)"]}, "read:/usr/bin", "completed"),
         ({"mode": "auto", "allow": ["bash(needs=read:/usr/*)"]}, "read:/usr/../etc", "asks"),
         ({"mode": "auto", "allow": ["bash(needs=*)"]}, "write:.git/hooks", "asks"),
+        ({"mode": "auto", "allow": ["bash(needs=write:.)"]}, "write:a/.netrc", "asks"),
+        ({"mode": "auto", "allow": ["bash(needs=write:.netrc)"]}, "write:.netrc", "completed"),
         ({"deny": ["bash(needs=network)"]}, "no_sandbox", "denied"),
         ({"deny": ["bash(needs=read:/usr/bin/*)"]}, "write:/usr", "denied"),
         ("auto", "read:/no/such/folder", "failed"),

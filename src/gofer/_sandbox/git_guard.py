@@ -8,6 +8,7 @@ Usage: python git_guard.py SETTINGS_FILE ARGUMENT... It imports only `paths`, co
 
 import json
 import os
+import re
 import runpy
 import signal
 import subprocess
@@ -81,6 +82,16 @@ def _stashed(git: _Git, words: list[str], paths: list[str]) -> list[str]:
     return [] if verb in ("list", "show", "drop", "clear") else git.diff("HEAD", "--", *paths)
 
 
+def _starts_tracking(git: _Git, arguments: list[str]) -> bool:
+    """Whether a checkout makes a branch from a remote one, which git notes in its settings."""
+    if {"--no-track", "--detach", "--"}.intersection(arguments) or not arguments:
+        return False
+    name = git("rev-parse", "--verify", "--quiet", "--symbolic-full-name", arguments[-1])
+    if any(re.fullmatch(r"-[qf]*[bBcCt]|--track.*", word) for word in arguments):
+        return any(each.startswith("refs/remotes/") for each in name)
+    return not name and bool(git("for-each-ref", f"refs/remotes/*/{arguments[-1]}"))
+
+
 def _worktree_files(git: _Git, top: str, arguments: list[str]) -> list[str]:
     """The absolute paths that `git worktree add` or `remove` would write or remove."""
     words = [
@@ -135,6 +146,8 @@ def main(settings_file: str, *arguments: str) -> None:
             files = _worktree_files(git, top, rest)
         else:
             files = [f"{top}/{name}" for name in _rewritten(git, action, rest)]
+        if action in ("checkout", "switch") and _starts_tracking(git, rest):
+            files.append(settings["config"])
         if needs := _needs(files, settings):
             sys.exit(
                 f"git {action} was not started: it would change files that the sandbox guards, "

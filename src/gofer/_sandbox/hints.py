@@ -104,11 +104,21 @@ def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | 
             if os.path.exists(path) and not _is_shown(path, plan) and not _WRITING.search(line):
                 ask = f"{_ask(f'read:{path}')}, or with write: to change it"
                 return f"{path} is outside the sandbox. Ask with {ask}."
-            folder = next(p for p in (Path(path), *Path(path).parents) if os.path.isdir(p))
+            folder = _folder_to_open(Path(path))
             if os.access(folder, os.W_OK) and str(folder) != "/":
                 ask = f"{path} is outside the workspace. Ask with {_ask(f'write:{folder}')}."
                 return _read_only(command) or ask
     return None
+
+
+def _folder_to_open(path: Path) -> Path:
+    """A whole virtual environment or repository, or the next write would fail elsewhere."""
+    folders = [folder for folder in (path, *path.parents) if os.path.isdir(folder)]
+    for folder in folders:
+        if not is_within(Path.home(), folder):
+            if any(os.path.exists(folder / name) for name in ("pyvenv.cfg", ".git")):
+                return folder
+    return folders[0]
 
 
 def _read_only(command: Command) -> str | None:

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 from gofer._config.settings import home, project_folder
-from gofer._sandbox.paths import is_within
+from gofer._sandbox.paths import is_secret, is_within
+from gofer._sandbox.user_config import registry_files
 from gofer._secrets import looks_secret, mask_url
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /sys /home/linuxbrew"
@@ -63,6 +64,12 @@ def hidden(workspace: str) -> list[str]:
     own = [dotenv] if os.path.isfile(dotenv) and not is_within(dotenv, workspace) else []
     system = (f"/etc/{name}" for name in _SYSTEM_SECRETS.split())
     return [*map(str, (home(), *own, *keys)), *system]
+
+
+def holds_secrets(path: str, workspace: str) -> bool:
+    """Whether a command sees this real path only when it is asked for by name."""
+    places = map(os.path.realpath, (*hidden(workspace), *registry_files().values()))
+    return is_secret(path) or any(is_within(path, place) for place in places)
 
 
 def environment(network: bool) -> dict[str, str]:

@@ -19,6 +19,8 @@ from gofer.errors import UsageError
 
 _GIT = re.compile(r"(?<![\w.-])git\s")
 _CACHES = {"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "npm_config_cache": "npm"}
+# Without the network, these would try again for a minute before they said so.
+_NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES"), "0")
 _GIT_WRAPPER = """#!/bin/sh
 for word do case $word in {subcommands}) exec {guard} "$@";; esac; done
 exec {git} "$@"
@@ -45,6 +47,7 @@ def prepare(command: Command, chosen: Backend, scratch: str) -> tuple[Plan, list
     if not chosen.confines:
         plan.environment |= command.variables
         return plan, []
+    plan.environment |= {} if command.network else _NO_RETRIES
     found = repository.find(root)
     _open_paths(plan, command, found, config.readable)
     surveys = _guard(plan, command, chosen, found, named, config.withheld)
@@ -175,6 +178,7 @@ def _wrap_git(plan: Plan, command: Command, found: Repository) -> None:
     settings = {
         "git": git,
         "top": found.top,
+        "config": f"{found.common_dir}/config",
         "writable": sorted(plan.writable, key=len, reverse=True),
         "protected": plan.protected,
         "unlocked": list(command.may_write),

@@ -66,8 +66,7 @@ def gather(workspace: Path, shown: Collection[str], variables: Collection[str]) 
             config.variables[name] = _LOGIN_IN_URL.sub("", value)
             if re.search("CERT|_CA|LINKS", name, re.I) and os.path.isabs(value):
                 config.readable.append(value)
-    for place, variable in _REGISTRY_FILES.items():
-        source = os.environ.get(variable) or os.environ.get(variable.lower()) or _in_home(place)
+    for place, source in registry_files().items():
         if (data := _read(source, workspace)) is None:
             continue
         text = os.fsdecode(data)
@@ -82,6 +81,14 @@ def gather(workspace: Path, shown: Collection[str], variables: Collection[str]) 
     home = os.path.realpath(Path.home())
     config.readable = [p for p in config.readable if not is_within(home, os.path.realpath(p))]
     return config
+
+
+def registry_files() -> dict[str, str]:
+    """The user's own file, by the place of its copy in a command's home."""
+    return {
+        place: os.environ.get(variable) or os.environ.get(variable.lower()) or _in_home(place)
+        for place, variable in _REGISTRY_FILES.items()
+    }
 
 
 def _in_home(place: str) -> str:

@@ -119,8 +119,18 @@ def main_argument(tool: Tool) -> str:
 
 def allows_need(rules: Sequence[Rule], use: ToolUse, need: str) -> bool:
     """Only a rule that names a need allows it, and then for the commands that the rule covers."""
+    from gofer._sandbox.host import holds_secrets
+
     root = os.path.realpath(use.context.workspace)
-    naming = [r for r in rules if any(_covers_need(need, pattern, root) for pattern in r._needs)]
+    path = need.partition(":")[2]
+    is_secret = bool(path) and holds_secrets(path, root)
+
+    def covers(pattern: str) -> bool:
+        if is_secret and _real_pattern(pattern.partition(":")[2], root) != path:
+            return False  # it is not opened along with its folder
+        return _covers_need(need, pattern, root)
+
+    naming = [rule for rule in rules if any(map(covers, rule._needs))]
     return any(r._only_needs and r.names(use.tool) for r in naming) or allows(naming, use)
 
 
@@ -136,9 +146,12 @@ def _covers_need(need: str, pattern: str, root: str) -> bool:
     (kind, _, path), (wanted, _, place) = need.partition(":"), pattern.partition(":")
     if not (path and place):
         return pattern in (need, "*")
-    forms = [os.path.realpath(form) for form in _path_patterns(place.removesuffix("/*"), root)]
-    is_inside = any(_fits(f"{path}/", f"{form.rstrip('/')}/*") for form in forms)
+    is_inside = _fits(f"{path}/", _real_pattern(place.removesuffix("/*"), root).rstrip("/") + "/*")
     return (is_inside or place == "*") and wanted in (kind, "write")
+
+
+def _real_pattern(pattern: str, root: str) -> str:
+    return os.path.realpath(os.path.join(root, os.path.expanduser(pattern)))
 
 
 def _catches_need(need: str, pattern: str, root: str) -> bool:
@@ -146,7 +159,7 @@ def _catches_need(need: str, pattern: str, root: str) -> bool:
     (kind, _, path), (wanted, _, place) = need.partition(":"), pattern.partition(":")
     if not (path and place):
         return need == "no_sandbox" or pattern in (need, "*")
-    start = os.path.realpath(_path_patterns(place, root)[0].partition("*")[0])
+    start = _real_pattern(place.partition("*")[0], root)
     is_above = f"{start}/".startswith(f"{path.rstrip('/')}/")
     overlaps = is_above or _covers_need(f"write:{path}", f"write:{place}", root)
     return overlaps and kind in (wanted, "write")

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from gofer import Context, GoferError, ToolResult, _sandbox
 from gofer._config.settings import variable
 from gofer._sandbox import Command, Finished, Space, jobs
-from gofer._secrets import looks_secret, remember
+from gofer._secrets import remember_setting
 from gofer._util.threads import in_thread
 from gofer.events import Effect
 from gofer.extensions._confined import ConfinedTool
@@ -163,8 +163,8 @@ def _same_needs(preview: str, needs: list[str]) -> bool:
 
 def _command(line: str | Sequence[str], context: Context, variables: Mapping[str, str]) -> Command:
     given = options("bash", context, BashOptions)
-    for name in filter(looks_secret, variables):
-        remember(variables[name])
+    for name, value in variables.items():
+        remember_setting(name, value)
     return Command(
         line,
         context.workspace,
@@ -203,8 +203,8 @@ def _start_job(command: Command) -> ToolResult:
     job.start(_FIRST_OUTPUT_SECONDS)
     if job.finished:
         return ToolResult.success(f"{job.finished.text}\n[The job has already ended.]")
-    note = f"Job {job.number} is running. Read its output: tail {job.log}"
-    note += f" - Stop it: kill %{job.number} (as the whole command)."
+    note = f"Job {job.number} is running. Read its output with `tail {job.log}`. "
+    note += f"To stop it, send `kill %{job.number}` as the whole command."
     if command.network or command.as_user:
         note += ' It is on the real network: to reach it, a command needs "network" too.'
     elif not job.is_reachable:

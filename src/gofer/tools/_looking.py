@@ -13,7 +13,7 @@ _ALWAYS = re.compile(
     r"ls|cat|head|tail|wc|nl|tac|od|hexdump|strings|file|stat|du|df|pwd|cd|echo|printf|true|false"
     r"|:|test|\[\[?|which|type|whoami|id|uname|nproc|date|basename|dirname|realpath|readlink|seq"
     r"|[ef]?grep|rg|ag|cut|tr|paste|column|comm|cmp|diff|jq|rev|fold|(?:md5|sha\d+)sum|cloc|tokei"
-    r"|for|done|fi|\}"
+    r"|sleep|for|done|fi|\}"
 )
 # Programs that only look, unless an argument matches.
 _UNLESS = {
