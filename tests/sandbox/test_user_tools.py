@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.tools import put
 
 SECRET = "hunter2-in-a-file"
@@ -128,3 +130,12 @@ def test_apparmor_is_named_where_it_keeps_bubblewrap_from_working(tmp_path):
         "b._APPARMOR_SWITCH = pathlib.Path('switch'); print(b.backend().gaps)"
     )
     assert "AppArmor" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_another_programs_unix_socket_in_the_workspace_stays_closed(run):
+    code = "import socket; socket.socket(socket.AF_UNIX).connect('s')"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("s")
+        server.listen()
+        assert "PermissionError" in (await run([PYTHON, "-c", code])).output

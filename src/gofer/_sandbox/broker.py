@@ -80,10 +80,7 @@ class Broker:
     def _listen(self, call: "_Call") -> int:
         with call.as_socket() as server:
             if server.family != socket.AF_UNIX:
-                # A server on 0.0.0.0 then hears only this machine, and cannot undo that.
-                option = socket.SOL_SOCKET, socket.SO_BINDTODEVICE
-                if server.getsockopt(*option, 16) != b"lo\0":
-                    server.setsockopt(*option, b"lo")
+                _keep_on_loopback(server)
             elif isinstance(server.getsockname(), bytes):  # an abstract name, open to all
                 raise OSError(errno.EACCES, "")
             mark = f"{self._shared}/socket-{os.fstat(server.fileno()).st_ino}"
@@ -111,6 +108,7 @@ class Broker:
                     raise OSError(errno.ENETUNREACH, "")
                 if not self._owns(_tcp_listeners(int.from_bytes(address[2:4], "big"))):
                     raise OSError(errno.ECONNREFUSED, "")
+                _keep_on_loopback(client)
             return _checked(_libc.connect(client.fileno(), address, len(address)))
 
     def _owns(self, sockets: list[str]) -> bool:
@@ -187,6 +185,13 @@ class _Call:
     def _check_alive(self) -> None:
         """Otherwise its thread's number may by now be another program's."""
         fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self.id))
+
+
+def _keep_on_loopback(end: socket.socket) -> None:
+    """Even a server on 0.0.0.0 then hears only this machine, and the command cannot undo that."""
+    option = socket.SOL_SOCKET, socket.SO_BINDTODEVICE
+    if end.getsockopt(*option, 16) != b"lo\0":
+        end.setsockopt(*option, b"lo")
 
 
 def _table(name: str) -> list[list[str]]:

@@ -95,6 +95,8 @@ def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | 
         if any(is_within(path.removesuffix(".lock"), guarded) for guarded in plan.protected):
             ask = _ask(f"write:{name.removesuffix('.lock')}")
             return f"{name} holds settings or code that git or gofer runs. To change it: {ask}."
+        if os.path.isfile(path) and os.access(path, os.X_OK) and _is_shown(path, plan):
+            continue  # the program that reports the error
         if command.read_only and is_within(path, plan.workspace):
             if _NOT_WRITTEN.search(line) or (not chosen.mounts and _WRITING.search(line)):
                 return _read_only(command)

@@ -38,7 +38,7 @@ _CALLS = {
 }
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _ANSWER = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _REFUSE, _ASK_BROKER = ((_ANSWER, 0, 0, k) for k in (0x7FFF0000, 0x50000 | 13, 0x7FC00000))
-_WITH_LISTENER, _TIOCGPTPEER, _MSG_FASTOPEN = 8 | 32, 0x5441, 0x20000000
+_NEW_LISTENER, _WAIT_KILLABLE, _TIOCGPTPEER, _MSG_FASTOPEN = 8, 32, 0x5441, 0x20000000
 _Step = tuple[int, int, int, int]  # operation, steps to skip if true and if false, operand
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _IO_URING_SETUP = 444, 445, 446, 425
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 36, 38
@@ -118,6 +118,8 @@ def _checks(network: bool, brokered: bool) -> dict[str, list[_Step]]:
         _ALLOW,
         _REFUSE,
     ]
+    # A listener of its own could answer in the broker's place, once the broker is gone.
+    checks["seccomp"] = [_argument(1), (_IF_ANY_BIT, 0, 1, _NEW_LISTENER), _REFUSE, _ALLOW]
     for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):  # they can connect too
         checks[name] = [_argument(flags), (_IF_ANY_BIT, 0, 1, _MSG_FASTOPEN), _REFUSE, _ALLOW]
     return checks | {"connect": [_ASK_BROKER], "listen": [_ASK_BROKER]}
@@ -140,7 +142,8 @@ def _filter_calls(network: bool, brokered: bool) -> int:
     steps.append(_ALLOW)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    return _call("syscall", numbers["seccomp"], 1, _WITH_LISTENER if brokered else 0, program)
+    flags = _NEW_LISTENER | _WAIT_KILLABLE if brokered else 0
+    return _call("syscall", numbers["seccomp"], 1, flags, program)
 
 
 def _enter_sandbox(settings: dict[str, Any], to_launcher: socket.socket) -> None:
