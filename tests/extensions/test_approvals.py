@@ -501,3 +501,10 @@ async def test_a_call_that_nobody_answers_in_time_is_rejected():
     assert ends(result)[0][1] == "denied" and not desk.done
     with pytest.raises(UsageError, match="expires must be a number"):
         session_of({"expires": "soon"})
+
+
+async def test_always_on_a_command_too_long_to_offer_still_grants_only_that_command():
+    long = call("bash", command=f"pytest {'a' * 600}")
+    session, desk = session_of(True, long, long, call("bash", command="pytest b"))
+    await session.approve((await session.run("Go")).pending[0].id, always=True)
+    assert (await session.resume()).status == "waiting" and len(desk.done) == 2

@@ -318,3 +318,11 @@ async def test_the_model_is_told_the_rules(network, told):
     model = ScriptedModel("Hello.")
     await Agent(model, tools=["bash"], config={"network": network}).run("Hi.")
     assert told in model.requests[0].system
+
+
+@pytest.mark.parametrize("always", [True, "bash(touch *, needs=network)"])
+async def test_a_grant_covers_the_needs_that_were_shown_and_no_others(always):
+    online = bash("touch a", needs=["network"])
+    asked = scripted(True, online, online, bash("touch a", needs=["no_sandbox"]))
+    await asked.approve((await asked.run("Go.")).pending[0].id, always=always)
+    assert "no sandbox" in (await asked.resume()).pending[0].question

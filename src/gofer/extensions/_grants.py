@@ -67,8 +67,10 @@ def _granted(answer: CallAnswered, question: Pending) -> str | None:
     arguments = answer.arguments or question.arguments
     if "command" not in arguments:
         return question.name if re.fullmatch(r"[^\s()]+", question.name) else None
-    if question.grants and answer.arguments is None:
-        return question.grants[0] if question.grants[0] not in _MODES else None
     from gofer.extensions._offers import exact_rule
 
-    return exact_rule(question.name, "command", arguments["command"])
+    exact = exact_rule(question.name, "command", arguments["command"])
+    with_needs = (
+        rule for rule in question.grants if exact and rule.startswith(f"{exact[:-1]}, needs=")
+    )
+    return next(with_needs, exact) if answer.arguments is None else exact
