@@ -23,6 +23,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NO_GCE_CHECK", "true")
     monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
     monkeypatch.chdir(tmp_path)
+    # A store that a test has killed never comes back.
+    monkeypatch.setattr("gofer._core.journal.OUTAGE_SECONDS", 0.0)
     settings.reset()
     yield
     settings.reset()

@@ -83,7 +83,9 @@ class Faulty(MemoryStore):
 
 
 @pytest.mark.parametrize("kind", [ev.ToolEnded, ev.ModelReplied])
-async def test_a_result_or_a_reply_in_hand_outlives_an_outage_of_the_store(kind):
+async def test_a_result_or_a_reply_in_hand_outlives_an_outage_of_the_store(kind, monkeypatch):
+    monkeypatch.setattr("gofer._core.journal.OUTAGE_SECONDS", 120)
+
     def pay() -> str:
         return "Receipt 7"
 

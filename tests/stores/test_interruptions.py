@@ -11,6 +11,7 @@ from gofer import events as ev
 from gofer.errors import GoferError, StoreError
 from gofer.stores import MemoryStore
 from tests.support.story import CHANGES, Ledger, Story, check_history, check_pairs
+from tests.support.workflow_story import WorkflowStory
 
 # Seeds of stories with few calls, since the work grows with the square of their length.
 FULL, OTHERS = 1975, [11, 16, 19]
@@ -74,18 +75,24 @@ async def lose_the_reply(tap, write):
     await write()
 
 
-async def at_every_append(store, seed, strike, folder):
+async def suspend(tap, write):
+    await write()
+    tap.story.session.suspend()
+    await asyncio.sleep(0)
+
+
+async def at_every_append(store, seed, strike, folder, kind=Story, tasks=2):
     unknown = 0
     for at in itertools.count(1):
         id = f"{strike.__name__}{seed}-{at}"
-        story, tap = Story(seed, Ledger(folder / id), tasks=2), Tap(store, at, strike)
+        story, tap = kind(seed, Ledger(folder / id), tasks=tasks), Tap(store, at, strike)
         tap.story = story
         try:
             await story.tell(tap, id)
         except GoferError as error:
             assert tap.dead or "suspended" in str(error)
         await tap.bury()
-        assert (await story.tell(store, id)).text == "task1 is done"
+        assert (await story.tell(store, id)).text == f"{story.tasks[-1]} is done"
         unknown += await story.check(store, id)
         if tap.appends < at:
             break
@@ -101,6 +108,15 @@ async def test_a_crash_after_any_event_repeats_no_change_and_loses_nothing(store
 )
 async def test_every_story_survives_a_crash_at_any_append(seed, strike, tmp_path):
     await at_every_append(MemoryStore(), seed, strike, tmp_path)
+
+
+async def test_a_workflow_and_a_model_s_program_survive_a_crash_after_any_event(store, tmp_path):
+    assert await at_every_append(store, 0, die_after, tmp_path, WorkflowStory, 1) > 0
+
+
+@pytest.mark.parametrize("strike", [die_before, lose_the_reply, suspend])
+async def test_a_workflow_survives_every_other_fault_at_any_append(strike, tmp_path):
+    await at_every_append(MemoryStore(), 0, strike, tmp_path, WorkflowStory, 1)
 
 
 async def test_an_append_that_is_sent_twice_counts_once(tmp_path):
@@ -172,11 +188,6 @@ async def test_a_message_that_gets_in_ahead_of_any_append_is_answered(tmp_path):
 
 
 async def test_a_shutdown_during_any_append_is_taken_up_by_the_next_start(tmp_path):
-    async def suspend(tap, write):
-        await write()
-        tap.story.session.suspend()
-        await asyncio.sleep(0)
-
     await at_every_append(MemoryStore(), FULL, suspend, tmp_path)
 
 

@@ -15,7 +15,8 @@ from unittest import mock
 from gofer import events as ev
 from gofer.stores import open_store
 from tests.support import needs
-from tests.support.story import Ledger, Story
+from tests.support.story import Ledger
+from tests.support.workflow_story import story_for
 
 # Children are forked from one warm process that has no threads, so a start takes milliseconds.
 processes = multiprocessing.get_context("forkserver")
@@ -42,7 +43,7 @@ def _tell(url, id, seed, tasks, folder, pipe):
         pipe.send_bytes(b".")
         await asyncio.sleep(random.uniform(0, 0.002))
 
-    story = Story(seed, Ledger(folder / f"{id}.effects"), tasks=tasks)
+    story = story_for(seed, Ledger(folder / f"{id}.effects"), tasks)
     story.pause = pause
     asyncio.run(story.tell(url, id, Ledger(folder / f"{id}.accepted").add))
 
@@ -70,6 +71,6 @@ async def kill_until_told(url, seed, folder, tasks=3):
         events = await store.read(id)
         stored = {(event.text,) for event in events if isinstance(event, ev.UserMessage)}
         assert set(Ledger(folder / f"{id}.accepted").lines()) <= stored, "a message was lost"
-    story = Story(seed, Ledger(folder / f"{id}.effects"), tasks=tasks)
+    story = story_for(seed, Ledger(folder / f"{id}.effects"), tasks)
     counts["unknown"] = await story.check(store, id)
     return counts

@@ -157,7 +157,7 @@ class Story:
                 assert (end.outcome, times) == ("denied", 0)
             elif end.name in CHANGES:
                 assert (end.outcome, times) in {("completed", 1), ("unknown", 0), ("unknown", 1)}
-            else:
+            elif "given up" not in end.text:  # as it is when every attempt is killed
                 assert end.outcome == "completed" and times >= 1
         return sum(end.outcome == "unknown" for end in ends)
 
