@@ -83,7 +83,7 @@ def test_the_order_survives_a_kill_at_every_stage():
         until(lambda events: events[-1].type == "run_ended")
         restart()  # at the approval
         (question,) = run_sync(Session(None, id, store).pending())
-        api(f"/{id}/pending/{question.id}", {"action": "approve"})
+        api(f"/{id}/answers", {"id": question.id, "action": "approve"})
         waits_for("sleep")
         restart(days=3)  # at the timer
         waits_for("wait")

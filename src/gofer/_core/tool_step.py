@@ -225,6 +225,9 @@ class _Passage:
             except (Exception, SystemExit) as error:
                 logger.exception("An extension failed on %s", use.name)
                 result = ToolResult.failure(f"The tool may have run, but a hook raised {error!r}")
+            if use.tool.delegates and not result.ok and work.is_suspended():
+                result = call_ends.INTERRUPTED  # the shutdown reached its sub-agent first
+                raise asyncio.CancelledError
             if result.outcome == "waiting":
                 await self._wait(use, result)
             else:
