@@ -3,7 +3,7 @@
 import asyncio
 from datetime import timedelta
 
-from gofer import Agent, Context, Runner, tool, workflow
+from gofer import Agent, Context, tool, workflow
 from gofer.server import create_app
 
 reviewers = [
@@ -33,4 +33,4 @@ async def fulfil(order: str, context: Context) -> str:
 
 
 # Run it with: uvicorn examples.order:app. Kill it whenever you like, and start it again.
-app = create_app(Runner([fulfil], "sqlite:///orders.db"))
+app = create_app([fulfil], "sqlite:///orders.db")
