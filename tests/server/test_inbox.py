@@ -3,7 +3,7 @@
 import asyncio
 
 from gofer import Agent, Context, Session, tool, workflow
-from gofer.errors import GoferError
+from gofer.errors import GoferError, StoreError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
 
@@ -108,3 +108,18 @@ async def test_waiting_for_an_answer_does_not_wait_for_a_background_call(serve):
     api = await serve(Agent(ScriptedModel(call("research"), "On it."), name="a", tools=[research]))
     receipt = await api.post(f"{await api.begin('a')}/messages", text="Go", wait=True)
     assert (receipt["session"]["status"], receipt["session"]["text"]) == ("running", "On it.")
+
+
+async def test_one_unreadable_log_does_not_hide_the_other_sessions(serve, cashier, caplog):
+    class Damaged(MemoryStore):
+        async def read(self, session, after=0):
+            if session == "bad":
+                raise StoreError("Event 3 cannot be read.")
+            return await super().read(session, after)
+
+    store, good = Damaged(), await Session(cashier, meta={"runner": "gofer"}).run("Refund")
+    for id in "good", "bad":
+        await store.append(id, await good.session.events())
+    api = await serve(cashier, store=store)
+    assert [one["id"] for one in await api.get("/api/pending")] == ["good"]
+    assert "leaves out the session bad" in caplog.text

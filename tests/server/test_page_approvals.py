@@ -198,3 +198,16 @@ async def test_a_plan_is_rendered_and_a_card_names_its_sub_agent(serve, browse):
     await expect(plan.locator("li strong")).to_have_text("Look")
     await button(plan, "Always").click()
     await expect(plan.locator(".grant").last).to_contain_text("every call that changes things")
+
+
+async def test_an_edited_write_stores_the_edited_text(serve, browse, tmp_path):
+    (file := tmp_path / "a.txt").write_text("old\n")
+    model = ScriptedModel(call("write", path="a.txt", content="new\n"), "Done")
+    api = await serve(Agent(model, name="a", tools=["write"], approval=True))
+    page = await browse(api, await api.begin("a", "Write"))
+    await button(page, "Edit").click()
+    await expect(page.locator(".preview")).to_have_count(0)  # it would no longer be true
+    await page.get_by_label("content").fill("mine\n")
+    await button(page, "Approve as edited").click()
+    await expect(page.get_by_role("status")).to_have_text("done")
+    assert file.read_text() == "mine\n"

@@ -1,6 +1,7 @@
 """The runner as one user's request sees it."""
 
 import contextlib
+import logging
 import shlex
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from starlette.requests import Request
 from gofer import Event, Runner, Session
 from gofer import events as ev
 from gofer._util.hints import did_you_mean
-from gofer.errors import SessionNotFound, UsageError
+from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.extensions._grants import describe_grant
 from gofer.server._access import Action, Authorize, allowed
 from gofer.server._bodies import SessionState
@@ -24,6 +25,7 @@ from gofer.server._relay import Relay
 from gofer.server._wire import Refusal
 from gofer.stores import SessionInfo
 
+logger = logging.getLogger("gofer")
 _WAITING_KEPT = 1000
 _FORBIDDEN = {"write": "change this session", "answer": "answer this session's calls"}
 
@@ -89,6 +91,10 @@ class Backend:
                 kept = await self.digest(session), await self.state(session)
             except SessionNotFound:
                 self.inbox.forget(info.id)
+                return None
+            except StoreError as error:
+                await self.runner.store.heads([info.id])  # raises too, unless one log is at fault
+                logger.warning("The inbox leaves out the session %s: %s", info.id, error)
                 return None
         digest, state = kept
         if state.created != info.created:  # its id names another session by now

@@ -35,7 +35,7 @@ class Inbox:
             # After one of its questions is answered, a session runs while the others stay open.
             listed |= await self._scan("running", self._add_if_asking, whole)
             if whole:
-                self._passed = {id: seq for id, seq in self._passed.items() if id in listed}
+                await self._drop_unlisted(listed)
                 self._rescanned = time.monotonic()
         return sorted(self._candidates.values(), key=lambda info: info.updated, reverse=True)
 
@@ -48,6 +48,14 @@ class Inbox:
     def forget(self, id: str) -> None:
         self._candidates.pop(id, None)
         self._passed.pop(id, None)
+
+    async def _drop_unlisted(self, listed: set[str]) -> None:
+        self._passed = {id: seq for id, seq in self._passed.items() if id in listed}
+        unlisted = [info for id, info in self._candidates.items() if id not in listed]
+        heads = await self._store.heads([info.id for info in unlisted])
+        for info in unlisted:
+            if heads.get(info.id) != info.seq:  # else it only slipped between two pages
+                self.forget(info.id)
 
     async def _scan(
         self, status: str, add: Callable[[SessionInfo], Awaitable[None]], whole: bool

@@ -4,6 +4,7 @@ A tree is a string, or a list of a tag, its attributes and its children.
 """
 
 import re
+import time
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -21,6 +22,7 @@ from gofer.server._bodies import Parsed
 
 Tree = str | list[Any]
 _MAX_HIGHLIGHTED = 30_000
+_HIGHLIGHT_SECONDS = 0.5
 _MAX_NESTING = 40
 _BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 # A bare address ends at CJK punctuation, which no space follows.
@@ -140,7 +142,11 @@ def _without_punctuation(address: str) -> str:
 def _highlighted(code: str, language: str) -> list[Tree]:
     if len(code) > _MAX_HIGHLIGHTED or not (lexer := _lexer(language.lower())):
         return [code] if code else []
-    pieces = [(_style(kind), text) for kind, text in lexer.get_tokens(code + "\n")]
+    pieces, deadline = [], time.thread_time() + _HIGHLIGHT_SECONDS
+    for kind, text in lexer.get_tokens(code + "\n"):
+        pieces.append((_style(kind), text))
+        if time.thread_time() > deadline:  # some lexers take seconds over an unclosed string
+            return [code]
     runs = [(style, "".join(t for _, t in run)) for style, run in groupby(pieces, itemgetter(0))]
     if "".join(text for _, text in runs) != code + "\n":  # Copy must give exactly the code
         return [code]

@@ -50,7 +50,7 @@ function editor(values) {
 class Card {
   #shown = h(".shown");
   #controls = h("fieldset");
-  #warning = h("p.note.limit", { hidden: true }, "The file has changed since this preview was made. What is shown is out of date: reject the call, so that the agent looks again.");
+  #warning = h("p.note.limit", { hidden: true }, "The file has changed since this preview was made. Reject the call, so that the agent looks again.");
   #problem = h("p.note.failed", { role: "alert", hidden: true });
   #session;
   #asked;
@@ -116,7 +116,7 @@ class Card {
   #showCall() {
     const asked = this.#asked;
     const values = () => argumentList(asked.arguments);
-    if (this.#isPlan) fill(this.#shown, h(".plan", new Prose().show(spelled(asked.preview)).node));
+    if (this.#isPlan) fill(this.#shown, h(".plan", new Prose().show(spelled(asked.preview)).node), fold(".quiet", "As written", values));
     else fill(this.#shown, asked.preview ? [preview(asked.preview), fold(".quiet", "Arguments", values)] : values());
     if (asked.schema) this.#shown.append(fold(".quiet", "The answer's schema", () => output(JSON.stringify(asked.schema, null, 2))));
     fill(this.#controls, this.#session.writable && this.#session.may_answer ? this.#choices() : this.#whyNot());
@@ -157,7 +157,8 @@ class Card {
   #showEditor() {
     const { node, read } = editor(this.#asked.arguments);
     const approve = this.#button("button.primary", "Approve as edited", () => this.#send("approve", { arguments: read() }));
-    fill(this.#shown, node);
+    const reason = this.#text.value.trim();
+    fill(this.#shown, node, reason && h("p.aside", "Only the arguments are sent, not your note: ", words("bdi", reason)));
     fill(this.#controls, approve, this.#button("button", "Back", () => this.#showCall()));
     node.querySelector("textarea").focus();
   }

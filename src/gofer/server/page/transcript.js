@@ -5,7 +5,7 @@ import { brief, copyButton, dateTime, fill, fold, h, iconButton, output, seconds
 import { Prose, link } from "./markdown.js";
 import { attachment } from "./media.js";
 
-const CHUNK = 40; // entries in a group, which the browser skips while it is out of view
+const CHUNK = 16; // entries in a group, which the browser skips while it is out of view
 const NO_MODEL = "gofer"; // the origin of a workflow's replies
 const parts = (message, type) => message.parts.filter((part) => part.type === type);
 const textOf = (message, type = "text") => parts(message, type).map((part) => part.text).join("");
