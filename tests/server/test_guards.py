@@ -14,6 +14,8 @@ BODIES = {
     "messages": {"text": "Hi"},
     "answers": {"id": "call_0_0", "action": "approve"},
     "sessions": {"agent": "echo"},
+    "signals": {"name": "signed"},
+    "revoke": {"rule": "refund"},
 }
 
 
@@ -80,7 +82,7 @@ async def test_one_user_cannot_reach_anothers_sessions(serve, cashier, paid):
                     status, data = await bob.ask(method, where, body)
                     message = f'There is no session "{target}".'
                     assert (status, data["error"]["message"]) == (404, message)
-    for listing in "sessions", "sessions?search=Refund", f"sessions?parent={id}", "pending":
+    for listing in "sessions", "search?search=Refund", f"sessions?parent={id}", "pending", "usage":
         assert await bob.get(f"/api/{listing}") == []
         assert await ann.get(f"/api/{listing}") != []
     assert (await ann.get(f"{path}/log"), paid) == (before, [])

@@ -16,8 +16,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gofer import Agent, GoferError, Runner
+from gofer import GoferError, Runner
 from gofer._config.settings import variable
+from gofer._runner import AgentLike
 from gofer._secrets import remember
 from gofer.errors import UsageError
 from gofer.server import _api, _listings, _openai, _openapi
@@ -33,7 +34,7 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 
 
 def create_app(
-    agents: Runner | Iterable[Agent[Any]] | Mapping[str, Agent[Any]],
+    agents: Runner | Iterable[AgentLike] | Mapping[str, AgentLike],
     store: Any = None,
     *,
     token: str | None = None,
