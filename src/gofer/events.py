@@ -18,6 +18,7 @@ __all__ = [
     "CallRestarted",
     "CallWaiting",
     "CancelRequested",
+    "ClientToolsOffered",
     "Compacted",
     "Delta",
     "Effect",
@@ -339,6 +340,13 @@ class SignalTaken(Event):
     of: int
     call_id: str
     problem: str = ""
+
+
+class ClientToolsOffered(Event):
+    """The tools that a front end runs itself, each with `description` and `input_schema`."""
+
+    tools: dict[str, Any]
+    absent: tuple[str, ...] = ()  # offered earlier and still listed, but not callable now
 
 
 class CancelRequested(Event):

@@ -315,6 +315,26 @@ async def test_changed_code_fails_with_the_step_s_name_and_goes_on_once_it_is_ba
     assert ((await session.resume()).output, done) == ("fine", ["pay 5"])
 
 
+async def test_a_step_s_key_is_its_own_and_the_same_before_and_after_its_approval():
+    keys = []
+
+    @tool(approval=True)
+    def pay(context: Context) -> None:
+        keys.append(context.call_key)
+
+    @workflow
+    async def twice(context: Context) -> None:
+        await context.call(pay)
+        await context.call(pay)
+
+    hooks = {"before_tool": lambda use: keys.append(use.context.call_key) if use.parent else None}
+    result = await Agent(workflow=twice, hooks=hooks).run({})
+    while result.pending:
+        await result.session.approve(result.pending[0].id)
+        result = await result.session.resume()
+    assert keys == [keys[0]] * 3 + [keys[-1]] * 3 and keys[0] != keys[-1]
+
+
 async def test_steps_meet_the_hooks_and_the_policy(act, done):
     def broken() -> str:
         raise OSError("no disk")

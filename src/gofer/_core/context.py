@@ -57,6 +57,7 @@ class Context(Generic[Deps]):
         self.approved = False  # a person has approved this very call
         self.approved_preview = ""  # the command or the diff that they were shown
         self._deps = deps
+        self._asked_at = 0.0  # when the model made this call, or the call that it is a step of
         self._masker: StreamMasker | None = None
         self._resumable = False
         self._body: asyncio.Timeout | None = None  # set while the tool's own code runs
@@ -108,12 +109,8 @@ class Context(Generic[Deps]):
         if not self._key:
             import hashlib
 
-            seed = os.urandom(16)
-            if self.run and (call := self.run.state.open.by_id.get(self.call_id)):
-                top = call
-                while top.parent:  # a step may be asked for again before it is in the log
-                    top = self.run.state.open.by_id[top.parent]
-                seed = repr((self.run.session_id, self.call_id, top.asked_at)).encode()
+            place = repr((self.session_id, self.call_id, self._asked_at)).encode()
+            seed = place if self.call_id else os.urandom(16)
             self._key = hashlib.sha256(seed).hexdigest()[:32]
         return self._key
 
@@ -261,10 +258,8 @@ class Context(Generic[Deps]):
 
     def _own_steps(self) -> "Steps":
         if self._steps is None:
-            from gofer._core.steps import Steps
-
             assert self.run and self._body
-            self._steps = Steps(self.run._work, self.run.state.open.by_id[self.call_id], self._body)
+            self._steps = self.run._work.tool_step.steps_of(self.call_id, self._body)
         return self._steps
 
     def _running(self, method: str) -> "Run":

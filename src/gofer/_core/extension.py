@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from gofer._core.context import Context
 from gofer._core.model import Request
 from gofer._core.tool import Tool, ToolResult
 from gofer.errors import UsageError
@@ -14,7 +15,6 @@ from gofer.events import Delta, Effect, Event
 from gofer.messages import Message, Reply
 
 if TYPE_CHECKING:
-    from gofer._core.context import Context
     from gofer._core.run import Run
 
 
@@ -25,7 +25,7 @@ class ToolUse(Struct):
     tool: Tool
     arguments: dict[str, Any]
     input: dict[str, Any]
-    context: "Context"
+    context: Context
     parent: str = ""  # for a step: the id of the call that made it
 
     @property

@@ -44,6 +44,7 @@ class ModelStep:
         try:
             reply = await self._proceed(request)
         except asyncio.CancelledError:
+            self._meter.log_as_spent()
             if self._shown and not work.is_suspended():
                 await self._log_interrupted(time.monotonic() - start)
             raise

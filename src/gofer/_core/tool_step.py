@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import to_builtins
 
@@ -23,6 +24,9 @@ from gofer._util import clock
 from gofer._util.threads import in_thread
 from gofer.errors import Denied, InvalidValue, LimitReached, UsageError
 from gofer.messages import ToolCall
+
+if TYPE_CHECKING:
+    from gofer._core.steps import Steps
 
 logger = logging.getLogger("gofer")
 _MASKED = (
@@ -66,6 +70,12 @@ class ToolStep:
         """The same for a step, which may not be in the log yet."""
         blank = Call(request, 0.0, parent.request.id)
         await _Passage(self, blank, tool, parent, typed).advance()
+
+    def steps_of(self, call_id: str, body: asyncio.Timeout) -> "Steps":
+        """What serves a call's steps, from the first that its code asks for."""
+        from gofer._core.steps import Steps
+
+        return Steps(self.work, self.work.state.open.by_id[call_id], body)
 
     def _passage(self, call: Call) -> "_Passage":
         name = call.request.name
@@ -128,7 +138,10 @@ class _Passage:
             names = ", ".join(run.tools) or "none"
             raise InvalidValue(f'There is no tool "{request.name}". The tools are: {names}.')
         context: Context = Context(tool=tool.name)
-        context.run, context.call_id = run, request.id
+        top = call
+        while top.parent:
+            top = run.state.open.by_id[top.parent]
+        context.run, context.call_id, context._asked_at = run, request.id, top.asked_at
         arguments, problem = request.arguments, request.error
         if answer := call.answers.get(request.id):
             context.approved = answer.approved
