@@ -15,6 +15,8 @@ from tests.support import needs, stores
 from tests.test_public_api import SNAPSHOT
 
 RELEASES = ["9d71aea"]
+# Nobody types the label of a command's positional argument.
+RELABELLED = {"$ gofer chat agent": "$ gofer chat words"}
 OLD_PROGRAM = """
 import asyncio, sys
 import gofer
@@ -151,5 +153,5 @@ def test_the_comparison_tells_an_addition_from_a_break(new, offered):
 def test_everything_that_was_released_is_still_offered(release):
     now = SNAPSHOT.read_text().splitlines()
     then = git("show", f"{release}:tests/public_api.txt").decode().splitlines()
-    changed = set(then) - set(now)
+    changed = {RELABELLED.get(line, line) for line in then} - set(now)
     assert [old for old in changed if not any(still_offered(old, new) for new in now)] == []
