@@ -3,36 +3,61 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 from gofer._agent import Agent, as_agent
-from gofer._core import inputs
+from gofer._core import inputs, lease, recovery
 from gofer._core.alarms import Alarm, Alarms
 from gofer._core.extension import Extension
 from gofer._core.host import Host
+from gofer._core.journal import Journal
+from gofer._core.kept_additions import KeptAdditions
 from gofer._core.options import StoreLike
 from gofer._core.result import Result
+from gofer._core.run_queue import RunQueue
+from gofer._core.session_cache import SessionCache
+from gofer._core.state import State
+from gofer._core.suspects import one_at_a_time
+from gofer._core.sweeper import PAGE, Sweeper
+from gofer._core.timekeeper import LONGEST_TICK, Timekeeper
 from gofer._core.workflow import Workflow
 from gofer._session import Session, Task
-from gofer._util import clock
 from gofer._util.hints import did_you_mean
 from gofer._util.validate import expect, seconds
 from gofer.errors import GoferError, SessionNotFound, UsageError
-from gofer.events import RunEnded, SessionStarted
+from gofer.events import CallAnswered, Event, ModelReplied, RunEnded, RunStarted
 from gofer.stores import SessionInfo, open_store
 
 logger = logging.getLogger("gofer")
-_PAGE = 500
 AgentLike = Agent[Any] | Workflow[..., Any]
+_RETRIES_A_SECOND = 50
 
 
 class Runner:
-    """Use it with `async with`. It resumes only sessions that a runner of this `name` began.
+    """Runs sessions in the background of a server, a bot or a worker.
 
-    At most `max_runs` run at once; the rest wait their turn, already stored. On leaving, runs get
-    `grace` seconds to end and are then suspended for the next start.
+        async with Runner([support], "sqlite:///sessions.db") as runner:
+            session = await runner.session("ticket-7", "support", user="ada")
+            result = await runner.run(session, "Where is my parcel?")
+
+    It resumes what a crash or a shutdown cut, wakes timers, and retries runs that failed for a
+    passing reason. Several processes may share the store and the work.
+
+    Args:
+        agents: Agents and workflows: one, a list, or a mapping by name.
+        store: A URL such as "sqlite:///sessions.db", or a `Store`; memory by default.
+        name: A runner looks after the sessions that runners of its name began.
+        max_runs: How many sessions run at once. The rest wait their turn, already stored.
+        sweep_seconds: How often it looks for sessions that nobody is working on.
+        grace: On leaving, the seconds that runs get before they are left for the next start.
+        deps: A function of the session that gives `context.deps`, or an async context manager
+            of it. It is called for each stretch of work, also after a restart.
+        retry_for: For how many seconds a failed run is tried again; 0 for never.
+        cache_bytes: The memory for logs that are kept between requests; 0 for none.
+
+    Attributes:
+        extensions: Every session of this runner gets these, beside its agent's.
     """
 
     def __init__(
@@ -45,54 +70,58 @@ class Runner:
         sweep_seconds: float = 5.0,
         grace: float = 10.0,
         deps: Callable[[Session[Any]], Any] | None = None,
+        retry_for: float = 3600.0,
+        cache_bytes: int = 256 * 2**20,
     ) -> None:
         if type(max_runs) is not int or max_runs < 1:
             raise UsageError(f"max_runs must be a whole number above 0, not {max_runs!r}.")
         seconds(sweep_seconds, "sweep_seconds")
+        for option, value in ("retry_for", retry_for), ("cache_bytes", cache_bytes):
+            if not (isinstance(value, int | float) and value >= 0):
+                raise UsageError(f"{option} must be a number, 0 or more, not {value!r:.80}.")
         if deps is not None and not callable(deps):
             raise UsageError("A runner's deps is a function of the session: lambda session: shop.")
         self.agents = _by_name(agents)
-        self.extensions: list[Extension] = []  # every session of this runner gets these
-        self._kept: dict[str, Session[Any]] = {}  # those that were given hooks, tools or context
-        self._host = Host(self.agents, self.extensions, deps, self._keep)
         self.store = open_store(store)
-        self.name = name
-        self.max_runs = max_runs
-        self._sweep_seconds = sweep_seconds
-        self._grace = grace
-        self._slots = asyncio.Semaphore(max_runs)
-        # One object a session, so that whoever follows it sees the deltas of its run.
-        self._live: WeakValueDictionary[str, Session[Any]] = WeakValueDictionary()
-        self._runs: dict[str, asyncio.Task[None]] = {}
-        self._again: set[str] = set()
-        self._seen: dict[str, tuple[bool | None, int]] | None = None
-        self._sweeper: asyncio.Future[Any] | None = None
-        self._alarms = Alarms(self.store, name)
-        self._closing = False
+        self.name, self.max_runs, self.grace = name, max_runs, grace
+        self._sweep_seconds, self._retry_for = sweep_seconds, retry_for
+        self._sessions = SessionCache(cache_bytes)
+        self._added = added = KeptAdditions(self.store, self._sessions)
+        self.extensions: list[Extension] = [added]
+        self._host = Host(
+            self.agents, self.extensions, deps, added.keep, added.before_send, self._plan_retry
+        )
+        self._queue = RunQueue(self._run, lambda: self.max_runs)
+        self._timers = Timekeeper(Alarms(self.store, name), self._wake)
+        retries = Alarms(self.store, name, "retries")
+        self._retries = Timekeeper(retries, self._wake, gap=1 / _RETRIES_A_SECOND)
+        self._lacking: set[str] = set()  # agents whose absence has been logged
+        self._chores: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
         await self.store.heads([])  # a store that cannot be reached fails the start
-        self._closing = False
-        self._sweeper = asyncio.gather(self._keep_sweeping(), self._keep_time())
+        self._queue.closed = False
+        tick = min(self._sweep_seconds, LONGEST_TICK)
+        self._chores += [
+            asyncio.create_task(self._keep_sweeping(Sweeper(self.store, self.name))),
+            asyncio.create_task(self._timers.keep_time(tick)),
+            asyncio.create_task(self._retries.keep_time(tick)),
+        ]
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._closing = True
-        if self._sweeper:
-            self._sweeper.cancel()
-            await asyncio.gather(self._sweeper, return_exceptions=True)
-        if self._runs:
-            await asyncio.wait(self._runs.values(), timeout=self._grace)
-        while self._runs:
-            for id, task in self._runs.items():
-                if not ((session := self._live.get(id)) and session.suspend()):
-                    task.cancel()  # it only waits for a slot or a lease
-            await asyncio.wait(self._runs.values(), timeout=1)
+        self._queue.closed = True
+        chores, self._chores = self._chores, []
+        for chore in chores:
+            chore.cancel()
+        await asyncio.gather(*chores, return_exceptions=True)
+        await self._queue.close(self.grace, self._suspend)
+        self._sessions.release_idle(0)
 
     @property
     def active(self) -> int:
-        """How many sessions run or wait for their turn."""
-        return len(self._runs)
+        """How many sessions run here or wait for their turn."""
+        return len(self._queue)
 
     async def session(
         self,
@@ -102,15 +131,91 @@ class Runner:
         user: str | None = None,
         meta: dict[str, Any] | None = None,
     ) -> Session[Any]:
-        """The session with this id. Given `agent`, one that does not exist is begun."""
-        session = self._live.get(id) if id else None
-        if session is not None:
-            try:
-                await session.status()
-            except SessionNotFound:  # deleted elsewhere; its id may name another by now
-                if self._live.get(session.id) is session:
-                    del self._live[session.id]
-                session = None
+        """The session with this id. Given `agent`, one that does not exist is begun.
+
+        With `user`, another user's session is not found. Callers share one object a session.
+        """
+        session = await self._open(id, agent, user, meta)
+        session._toolbox.reopen()
+        self._sessions.hold(session)
+        return session
+
+    async def start(self, session: Session[Any]) -> None:
+        """See to it that what is due gets done. Call it after `send`, `approve` and the like."""
+        self._queue.add(session.id, self._sessions.add(session))
+
+    async def resume(self, session: Session[Any]) -> bool:
+        """`start`, also after a failure, a limit or a cancel. Returns whether any work is due."""
+        state = session.state
+
+        def events() -> list[Event]:
+            stopped = state.status in ("failed", "limit", "cancelled")
+            return [RunStarted()] if stopped and (state.unfinished or state.open.by_id) else []
+
+        await session._journal.append(events, sync=True, fenced=False)
+        await inputs.wake(session._journal)
+        due = state.status == "running"
+        await self.start(session)
+        return due
+
+    async def run(self, session: Session[Any], prompt: Task | None = None) -> Result[Any]:
+        """`send`, `start` and `wait` in one. The run goes on if the caller is cancelled.
+
+        A failed run raises its error, even one that the runner will try again.
+        """
+        sent = None if prompt is None else await session._send(prompt, None, None, None)
+        await inputs.wake(session._journal)
+        await self.start(session)
+        await self.wait(session)
+        return session._result(message=sent.seq if sent else 0)
+
+    async def wait(self, session: Session[Any]) -> RunEnded | None:
+        """Wait for the answer, wherever the session runs, and return its last end.
+
+        A background call may run on. After a failure, the end's `until` is the next try.
+        """
+        while await session.status() == "running" and not _is_answered(session.state):
+            with suppress(TimeoutError):  # a deleted session has no end, so look again
+                async with asyncio.timeout(self._sweep_seconds):
+                    await _next_end(session)
+            if not session.state.seq:
+                raise SessionNotFound(f'The session "{session.id}" has been deleted.')
+        return session.state.ended
+
+    # For a runner that hands its work to other processes: override `start` and `recover`
+
+    async def recover(self, info: SessionInfo) -> None:
+        """Take up a session that is due and stands still. Each sweep calls it for each such one."""
+        if info.agent not in self.agents:
+            if info.agent not in self._lacking:
+                self._lacking.add(info.agent)
+                logger.warning('Cannot resume %s: there is no agent "%s".', info.id, info.agent)
+        elif await self._is_free(info.id):
+            self._queue.add(info.id)
+
+    async def execute(self, session: Session[Any]) -> None:
+        """Do what is due in this process, whatever `start` does, and return when that has stopped.
+
+        A failure is logged, not raised: see `session.status()`. A cancel leaves the run going.
+        """
+        self._queue.add(session.id, self._sessions.add(session))
+        while session.id in self._queue:
+            await self._queue.changed()
+
+    def cached(self, id: str) -> Session[Any] | None:
+        """The session's object, if this process has it open. The store is not asked."""
+        return self._sessions.get(id)
+
+    # Opening
+
+    async def _open(
+        self,
+        id: str | None,
+        agent: str | None = None,
+        user: str | None = None,
+        meta: dict[str, Any] | None = None,
+    ) -> Session[Any]:
+        session = await self._refreshed(id) if id else None
         if session is None:
             meta = {**(meta or {}), "runner": self.name}
             session = Session(
@@ -118,137 +223,124 @@ class Runner:
             )
             await session.status()
             # Before the check of the user: someone else may have opened this id meanwhile.
-            session = self._live.get(session.id, session)
+            session = self.cached(session.id) or session
         opening = session._journal.opening
-        if user not in (None, opening.user) or not (agent or session._journal.state.seq):
+        if user not in (None, opening.user) or not (agent or session.state.seq):
             raise SessionNotFound(f'There is no session "{id}".')
         if agent and agent != opening.agent:
             raise UsageError(
                 f'The session "{id}" belongs to the agent "{opening.agent}", not "{agent}". '
                 "Use another id, or let the first agent hand off with handoffs=[...]."
             )
-        session._agent, session._host = self._agent(opening.agent), self._host
-        return self._live.setdefault(session.id, session)
+        session._agent = self._agent(opening.agent)
+        if session._host is None:
+            session._host = self._host
+            self._added.restore(session)
+        return self._sessions.add(session)
 
-    def _keep(self, session: Session[Any]) -> None:
-        self._kept[session.id] = session
-
-    async def start(self, session: Session[Any]) -> None:
-        """See to it that what is due gets done. Call it after `send`, `approve` and the like."""
-        self._launch(session)
-
-    def _launch(self, session: Session[Any]) -> None:
-        if session.id in self._runs:
-            self._again.add(session.id)
-        elif not self._closing:
-            session = self._live.setdefault(session.id, session)
-            task = self._runs[session.id] = asyncio.create_task(self._run(session))
-            task.add_done_callback(lambda _: self._finished(session))
-
-    async def run(self, session: Session[Any], prompt: Task | None = None) -> Result[Any]:
-        """`send`, `start` and `wait` in one. The run goes on if the caller is cancelled."""
-        if prompt is not None:
-            await session.send(prompt)
-        await self.start(session)
-        await self.wait(session)
-        return session._result()
-
-    async def wait(self, session: Session[Any]) -> RunEnded | None:
-        """Wait until nothing is due, wherever the session runs; returns its last end."""
-        while await session.status() == "running":
-            with suppress(TimeoutError):  # a deleted session has no end, so look again
-                async with asyncio.timeout(self._sweep_seconds):
-                    await _next_end(session)
-            if not session._journal.state.seq:
-                raise SessionNotFound(f'The session "{session.id}" has been deleted.')
-        return session._journal.state.ended
+    async def _refreshed(self, id: str) -> Session[Any] | None:
+        """The open object, up to date. One that was deleted is dropped: its id may be used anew."""
+        if (session := self.cached(id)) is None:
+            return None
+        with suppress(SessionNotFound):
+            if session.state.seq or not session._journal.opening.at:
+                await session.status()
+                return session
+        self._sessions.remove(session)
+        return None
 
     def _agent(self, name: str) -> Agent[Any]:
         if name not in self.agents:
             raise UsageError(f'Unknown agent "{name}". {did_you_mean(name, self.agents)}')
-        agent = self.agents[name]
+        agent = as_agent(self.agents[name], "Runner")
         return agent if agent.name == name else agent.replace(name=name)
 
-    async def _run(self, session: Session[Any]) -> None:
-        async with self._slots:
-            while not self._closing and await session.status() == "running":
-                self._again.discard(session.id)
-                ended = session._journal.state.ended
-                try:
-                    await session.resume(retry=False)
-                except GoferError as error:
-                    if not self._closing:
-                        logger.warning("Session %s: %s", session.id, error)
-                    if session._journal.state.ended is ended:
-                        return  # no progress: the next sweep tries again
+    # Running
 
-    def _finished(self, session: Session[Any]) -> None:
-        task = self._runs.pop(session.id)
-        if not task.cancelled() and (error := task.exception()):
-            logger.warning("Session %s: %s", session.id, error)
-        if session.id in self._again:
-            self._again.discard(session.id)
-            self._launch(session)
+    async def _run(self, id: str, session: Session[Any] | None) -> None:
+        if session is None:
+            if not await self._is_free(id):
+                return
+            session = await self._open(id)
+        if await session.status() == "waiting" and (time := session.state.wakes_at):
+            await self._timers.alarms.set(id, time)  # a fork or a rewind has none yet
+        while not self._queue.closed and session.state.status == "running":
+            if not await self._work_on(session):
+                break  # the next sweep tries again
+            await session.status()
+        self._sessions.update(id)
+        if session.state.wakes_at:
+            keeper = self._retries if session.state.status == "failed" else self._timers
+            keeper.poke(session.state.wakes_at)
 
-    async def _keep_time(self) -> None:
-        """Wake each session whose timer, timeout or approval has run out."""
-        tick = min(self._sweep_seconds, 1.0)
-        while True:
-            pause = tick
-            try:
-                for alarm in await self._alarms.until(clock.now() + tick):
-                    if alarm.time > clock.now():
-                        pause = alarm.time - clock.now()
-                        break
-                    await self._wake(alarm)
-            except Exception as error:
-                logger.warning("Cannot look for sessions to wake: %s", error)
-            await asyncio.sleep(pause)
-
-    async def _wake(self, alarm: Alarm) -> None:
+    async def _work_on(self, session: Session[Any]) -> bool:
+        """Returns whether it came to an end."""
+        ended, starts = session.state.ended, recovery.fruitless_starts(session.state)
+        if starts >= recovery.MAX_STARTS and await recovery.give_up(session._journal):
+            logger.error("Session %s was given up: it may crash the process.", session.id)
+            return True
         try:
-            session = await self.session(alarm.session)
-            if await inputs.wake(session._journal):
-                await self.start(session)
-            elif session._journal.state.status == "running":
-                return  # it may yet go to sleep, with this very alarm
-        except SessionNotFound:
-            pass
-        except UsageError as error:  # another replica may have its agent
-            logger.warning("Cannot wake %s: %s", alarm.session, error)
-            return
-        await self._alarms.remove(alarm)
+            async with one_at_a_time() if starts >= recovery.SUSPECT_STARTS else nullcontext():
+                await session.resume(retry=False)
+        except GoferError as error:
+            if not self._queue.closed:
+                logger.warning("Session %s: %s", session.id, error)
+            return session.state.ended is not ended
+        return True
 
-    async def _keep_sweeping(self) -> None:
+    async def _is_free(self, id: str) -> bool:
+        """Whether no living process holds the session's lease."""
+        if holder := await lease.take(self.store, id):
+            await lease.give_up(self.store, id, holder)
+        return holder is not None
+
+    def _suspend(self, id: str) -> bool:
+        session = self.cached(id)
+        return session is not None and session.suspend()
+
+    async def _plan_retry(self, journal: Journal, error: GoferError) -> float | None:
+        if time := recovery.retry_time(journal.state, error, self._retry_for):
+            await self._retries.alarms.set(journal.id, time)
+        return time
+
+    # Chores
+
+    async def _wake(self, alarms: Alarms, alarm: Alarm) -> None:
+        while len(self._queue.waiting) >= self.max_runs:  # each of them holds its log
+            await self._queue.changed()
+        try:
+            session = await self._open(alarm.session)
+        except SessionNotFound:
+            return await alarms.remove(alarm)
+        if await inputs.wake(session._journal):
+            await alarms.remove(alarm)
+            await self.start(session)
+        elif session.state.status != "running":  # a run may yet go to sleep, with this very alarm
+            await alarms.remove(alarm)
+
+    async def _keep_sweeping(self, sweeper: Sweeper) -> None:
         while True:
+            self._sessions.release_idle()
             try:
-                await self._sweep()
+                while not await self._sweep(sweeper):
+                    while len(self._queue.waiting) > PAGE // 2:
+                        await self._queue.changed()
+                await self._added.trim()
             except Exception as error:  # whatever a user's store raises, the sweeps must go on
                 logger.warning("Cannot look for interrupted sessions: %s", error)
             await asyncio.sleep(self._sweep_seconds)
 
-    async def _sweep(self) -> None:
-        due: list[SessionInfo] = []
-        while page := await self.store.sessions(status="running", limit=_PAGE, offset=len(due)):
-            due += page
-        seen, self._seen = self._seen, {}
-        for info in due:
-            try:
-                mine, seq = (seen or {}).get(info.id, (None, 0))
-                # One that has moved since the last sweep is in somebody's hands.
-                if info.id not in self._runs and (seen is None or seq == info.seq):
-                    if mine := await self._is_mine(info.id) if mine is None else mine:
-                        await self._revive(info)
-            except Exception as error:
-                logger.warning("Cannot resume %s: %s", info.id, error)
-            self._seen[info.id] = mine, info.seq
-
-    async def _is_mine(self, id: str) -> bool:
-        first = next(iter(await self.store.read(id)), None)
-        return isinstance(first, SessionStarted) and first.meta.get("runner") == self.name
-
-    async def _revive(self, info: SessionInfo) -> None:
-        await self.start(await self.session(info.id))
+    async def _sweep(self, sweeper: Sweeper) -> bool:
+        """Returns False if it stopped early, since the queue holds enough for now."""
+        async for info in sweeper.stalled():
+            if info.id not in self._queue:
+                if len(self._queue.waiting) >= PAGE:
+                    return False
+                try:
+                    await self.recover(info)
+                except Exception as error:
+                    logger.warning("Cannot resume %s: %s", info.id, error)
+        return True
 
 
 def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
@@ -265,8 +357,16 @@ def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
     return found
 
 
+def _is_answered(state: State) -> bool:
+    """Whether the conversation has its answer while a background call runs on."""
+    if not (state.ended and state.ended.background) or state.inbox or state.cancel:
+        return False
+    since = state.events[state.ended.seq :]
+    return not any(isinstance(event, ModelReplied | CallAnswered) for event in since)
+
+
 async def _next_end(session: Session[Any]) -> None:
-    async with aclosing(session.follow(session._journal.state.seq)) as events:
+    async with aclosing(session.follow(session.state.seq)) as events:
         async for event in events:
             if isinstance(event, RunEnded):
                 return

@@ -19,9 +19,9 @@ class Alarm(NamedTuple):
 
 
 class Alarms:
-    def __init__(self, store: Store, runner: str) -> None:
+    def __init__(self, store: Store, runner: str, kind: str = "alarms") -> None:
         self._store = store
-        self._root = f"alarms:{runner}"
+        self._root = f"{kind}:{runner}"
 
     async def set(self, session: str, time: float) -> None:
         space, key = self._place(Alarm(time, session))

@@ -21,13 +21,17 @@ if TYPE_CHECKING:
 PlanRetry = Callable[[Journal, GoferError], Awaitable[float | None]]
 
 
+class DepsFailed(GoferError):
+    """The runner's `deps` function raised, as it does while a database is away."""
+
+
 class Host(Struct):
     agents: "Mapping[str, Agent[Any]]"  # those that a handoff may name
     extensions: list[Extension]
     make_deps: "Callable[[Session[Any]], Any] | None"
     keep: "Callable[[Session[Any]], None]"  # called when something is added to the object
-    before_send: "Callable[[Session[Any]], None]" = lambda session: None
-    plan_retry: PlanRetry | None = None
+    before_send: "Callable[[Session[Any]], None]"
+    plan_retry: PlanRetry
 
 
 @contextlib.asynccontextmanager
@@ -43,5 +47,5 @@ async def open_deps(make: Callable[[Any], Any], session: "Session[Any]") -> Asyn
         except GoferError:
             raise
         except Exception as error:
-            raise GoferError(f"The runner's deps function raised {error!r}") from error
+            raise DepsFailed(f"The runner's deps function raised {error!r}") from error
         yield deps

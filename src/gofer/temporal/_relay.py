@@ -8,10 +8,11 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from gofer import Event, GoferError, Session, Store
+from gofer import Event, Extension, GoferError, Run, Session, Store
+from gofer.errors import SessionNotFound
 from gofer.events import (
     KINDS,
     ModelReplied,
@@ -30,35 +31,42 @@ _MOST_QUEUED = 10_000
 _MOST_BATCHES = 1000
 
 
-class DeltaSender:
+class DeltaSender(Extension):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._pieces: list[list[Any]] = []  # session, position, event type, text
         self._filled = asyncio.Event()
 
-    @contextlib.contextmanager
-    def watching(self, session: Session[Any]) -> Iterator[None]:
-        journal = session._journal
+    async def start(self, run: Run) -> None:
+        if _takes_over(run.state.events):  # followers still show what the last worker had begun
+            self._queue(run.session_id, run.state.seq, ReplyDiscarded())
 
-        def queue(event: TextDelta | ThinkingDelta | ReplyDiscarded) -> None:
-            text = "-" if isinstance(event, ReplyDiscarded) else event.text
-            for start in range(0, len(text) if len(self._pieces) < _MOST_QUEUED else 0, _PIECE):
-                piece = text[start : start + _PIECE]
-                self._pieces.append([session.id, journal.state.seq, event.type, piece])
-            self._filled.set()
+    @contextlib.asynccontextmanager
+    async def watching(self, session: Session[Any]) -> AsyncIterator[None]:
+        async def forward(position: int) -> None:
+            async for event in events:
+                position = event.seq or position
+                if isinstance(event, TextDelta | ThinkingDelta | ReplyDiscarded):
+                    self._queue(session.id, position, event)
 
-        def take(event: TextDelta | ThinkingDelta | ReplyDiscarded | RunStarted) -> None:
-            if not isinstance(event, RunStarted):
-                queue(event)
-            elif journal.lease and _takes_over(journal.state.events):
-                queue(ReplyDiscarded())  # followers still show what the last worker had begun
+        if not session.state.seq:
+            raise SessionNotFound(f'The session "{session.id}" has been deleted.')
+        async with contextlib.aclosing(session.follow(session.state.seq - 1)) as events:
+            last = await anext(events)  # from here on, no delta is missed
+            task = asyncio.create_task(forward(last.seq))
+            try:
+                yield
+            finally:
+                task.cancel()
+                await asyncio.wait([task])
 
-        kinds = TextDelta, ThinkingDelta, ReplyDiscarded, RunStarted
-        subscription = journal.subscribers.add(take, *kinds)
-        try:
-            yield
-        finally:
-            journal.subscribers.remove(subscription)
+    def _queue(
+        self, session: str, position: int, delta: TextDelta | ThinkingDelta | ReplyDiscarded
+    ) -> None:
+        text = "-" if isinstance(delta, ReplyDiscarded) else delta.text
+        for start in range(0, len(text) if len(self._pieces) < _MOST_QUEUED else 0, _PIECE):
+            self._pieces.append([session, position, delta.type, text[start : start + _PIECE]])
+        self._filled.set()
 
     async def keep_sending(self) -> None:
         while await self._filled.wait():
@@ -72,7 +80,11 @@ class DeltaSender:
 
 def _takes_over(events: list[Event]) -> bool:
     """Whether the run before the last one has no end."""
-    marks = (event for event in reversed(events) if isinstance(event, RunStarted | RunEnded))
+    marks = (
+        event
+        for event in reversed(events)
+        if isinstance(event, RunEnded) or (isinstance(event, RunStarted) and event.model)
+    )
     next(marks)
     return isinstance(next(marks, None), RunStarted)
 
@@ -119,9 +131,7 @@ async def _keep_listening(store: Store, take: Callable[[bytes], object]) -> None
 
 
 async def _show(session: Session[Any], position: int, delta: Any) -> None:
-    journal = session._journal
-    if journal.subscribers.want_text:
-        if journal.state.seq < position:
-            await journal.refresh()
-        if not any(isinstance(e, ModelReplied | RunEnded) for e in journal.state.events[position:]):
-            journal.subscribers.publish(delta)
+    if session.state.seq < position:
+        await session.events(position)
+    if not any(isinstance(e, ModelReplied | RunEnded) for e in session.state.events[position:]):
+        session.emit(delta)

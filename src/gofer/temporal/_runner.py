@@ -13,14 +13,14 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from gofer import GoferError, Runner, Session
-from gofer._runner import AgentLike
+from gofer import Agent, GoferError, Runner, Session, Workflow
 from gofer.errors import UsageError
 from gofer.stores import SessionInfo
 from gofer.temporal import _relay as relay
 from gofer.temporal._workflow import SIGNAL, WORKFLOW
 
 logger = logging.getLogger("gofer")
+AgentLike = Agent[Any] | Workflow[..., Any]
 _RPC_TIMEOUT = timedelta(seconds=10)
 _TASK_TIMEOUT = timedelta(seconds=5)  # how long a dead worker may hold a step of the workflow
 _TRUST_SECONDS = 60.0  # Temporal may lose or end a workflow, so a hand-over is made again
@@ -29,7 +29,11 @@ _TRUST_SECONDS = 60.0  # Temporal may lose or end a workflow, so a hand-over is 
 class TemporalRunner(Runner):
     """A `Runner` whose runs happen on workers. `name` is their task queue.
 
-    The namespace, TLS and an API key come from Temporal's own `TEMPORAL_*` variables.
+        async with TemporalRunner(agents, "postgresql://db/app", address="temporal:7233") as runner:
+            result = await runner.run(await runner.session("ticket-7", "support"), "Hello")
+
+    It takes `Runner`'s options. The namespace, TLS and an API key come from Temporal's own
+    `TEMPORAL_*` variables.
     """
 
     def __init__(
@@ -46,7 +50,6 @@ class TemporalRunner(Runner):
             raise UsageError("Workers need a store that they all reach: postgresql:// or redis://.")
         self.address = address
         self._connected: Client | None = None
-        self._seen = {}  # what is due at the start is most likely in a worker's hands
         self._handed: set[tuple[str, int]] = set()
         self._handed_since = time.monotonic()
 
@@ -69,13 +72,15 @@ class TemporalRunner(Runner):
             self._relay.cancel()
 
     async def _relay_text(self) -> None:
-        await relay.receive(self.store, self._live.get)
+        await relay.receive(self.store, self.cached)
 
     async def start(self, session: Session[Any]) -> None:
+        """Ask a worker to do what is due. If Temporal is away, a later sweep does."""
         await self._hand_over(session.id, start_signal=SIGNAL)
 
-    async def _revive(self, info: SessionInfo) -> None:
-        """A session also stands still in the queue or a long tool, which is no news to Temporal."""
+    async def recover(self, info: SessionInfo) -> None:
+        """Hand over a session that is due and stands still, at most once a minute."""
+        # It also stands still in the queue or in a long tool, which is no news to Temporal.
         if time.monotonic() - self._handed_since > _TRUST_SECONDS:
             self._handed, self._handed_since = set(), time.monotonic()
         if (info.id, info.seq) not in self._handed and await self._hand_over(info.id):

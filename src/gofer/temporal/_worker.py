@@ -24,13 +24,19 @@ _WORKFLOW_TASKS = 8
 class Worker(TemporalRunner):
     """Runs sessions for as long as its `async with` lasts.
 
-    It waits out Temporal's outages. If Temporal refuses it for good, the block is cancelled and
-    raises `GoferError`.
+        async with Worker(agents, "postgresql://db/app", address="temporal:7233", deps=make):
+            await stopped.wait()
+
+    It takes `Runner`'s options, and waits out Temporal's outages. If Temporal refuses it for good,
+    the block is cancelled and raises `GoferError`.
     """
 
     async def __aenter__(self) -> Self:
         self.store.lease_seconds = min(self.store.lease_seconds, LEASE_SECONDS)
         self._sender = DeltaSender(self.store)
+        self.extensions.append(self._sender)
+        self._working: dict[str, asyncio.Task[None]] = {}
+        self._leaving = False
         await super().__aenter__()
         self._worker = worker.Worker(
             self._client,
@@ -40,19 +46,21 @@ class Worker(TemporalRunner):
             max_concurrent_activities=self.max_runs,
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS,
             max_cached_workflows=0,  # or a dead worker's workflows would wait in its own queue
-            graceful_shutdown_timeout=timedelta(seconds=self._grace + _FAREWELL_SECONDS),
+            graceful_shutdown_timeout=timedelta(seconds=self.grace + _FAREWELL_SECONDS),
         )
         self._failure: Exception | None = None
         self._polling = asyncio.create_task(self._poll(asyncio.current_task()))
         return self
 
     async def __aexit__(self, *details: Any) -> None:
+        self._leaving = True
         leaving = asyncio.create_task(self._worker.shutdown())  # it takes no more from here on
         try:
             await super().__aexit__(*details)
             # Without an answer, Temporal notices the missing heartbeats instead.
             await asyncio.wait([self._polling], timeout=_FAREWELL_SECONDS)
         finally:
+            self.extensions.remove(self._sender)
             leaving.cancel()
             self._polling.cancel()
         if self._failure:
@@ -65,23 +73,29 @@ class Worker(TemporalRunner):
         try:
             await self._worker.run()
         except Exception as error:
-            if owner and not self._closing:
+            if owner and not self._leaving:
                 self._failure = error
                 owner.cancel()
 
     async def _relay_text(self) -> None:
         await self._sender.keep_sending()
 
-    async def _run(self, session: Session[Any]) -> None:
-        with self._sender.watching(session):
-            await super()._run(session)
+    async def _work(self, session: Session[Any]) -> None:
+        try:
+            async with self._sender.watching(session):
+                await self.execute(session)
+        except GoferError as error:
+            logger.warning("Session %s: %s", session.id, error)
+        finally:
+            del self._working[session.id]
 
     @activity.defn(name=ACTIVITY)
     async def _resume(self, id: str) -> None:
         try:
             session = await self.session(id)
-            self._launch(session)
-            while work := self._runs.get(id):
+            if id not in self._working:  # or else an earlier attempt has begun it
+                self._working[id] = asyncio.create_task(self._work(session))
+            while work := self._working.get(id):
                 activity.heartbeat()
                 await asyncio.wait([work], timeout=HEARTBEAT_SECONDS / 6)
             if await session.status() != "running":
