@@ -1,11 +1,14 @@
 import asyncio
+import gc
 
 import pytest
 
-from gofer import Agent, Runner, Session, tool
+from gofer import Agent, Context, Denied, Media, Runner, Session, tool, workflow
 from gofer.errors import SessionNotFound, UsageError
+from gofer.events import CallWaiting
 from gofer.stores import MemoryStore
-from gofer.testing import ScriptedModel, call
+from gofer.testing import ScriptedModel, call, skip_time
+from tests.support.chats import until
 
 
 def echo(request):
@@ -133,8 +136,155 @@ async def test_waiting_ends_when_the_session_is_deleted():
         ("support", {}, "not 'support'"),
         ([], {"max_runs": 0}, "max_runs"),
         ([], {"sweep_seconds": 0}, "sweep_seconds"),
+        ([], {"retry_for": -1}, "retry_for"),
+        ([], {"cache_bytes": "1GB"}, "cache_bytes"),
     ],
 )
 def test_a_runner_that_could_not_do_its_work_is_refused(agents, options, problem):
     with pytest.raises(UsageError, match=problem):
         Runner(agents, **options)
+
+
+async def test_a_session_deleted_through_its_object_leaves_nothing_for_the_next_user():
+    async with Runner(Agent(ScriptedModel(echo, repeat=True), name="a")) as runner:
+        await runner.run(await runner.session("s", "a", user="ada"), "Ada's")
+        held = await runner.session("s")
+        held.add_system_context("Ada's secret")
+        await held.delete()
+        await runner.run(await runner.session("s", "a", user="bob"), "Bob's")
+        assert (await runner.store.read("s"))[0].user == "bob"
+        assert "secret" not in runner.agents["a"].model.requests[-1].system
+
+
+class CountingStore(MemoryStore):
+    events_read = 0
+
+    async def read(self, session, after=0):
+        events = await super().read(session, after)
+        self.events_read += len(events)
+        return events
+
+
+async def test_logs_are_kept_between_requests_up_to_so_many_bytes():
+    agent, store = Agent(ScriptedModel("OK", repeat=True), name="a"), CountingStore()
+    for id in "abcde":
+        await Session(agent, id, store).run(["Look", Media("image/png", bytes(100_000))])
+    async with Runner(agent, store, cache_bytes=350_000) as runner:
+        for id in "abcade":
+            await runner.session(id)
+        gc.collect()
+        assert [id for id in "abcde" if runner.cached(id)] == ["a", "d", "e"]
+        store.events_read = 0
+        await runner.session("a")
+        assert store.events_read == 1
+
+
+async def test_after_a_restart_only_the_logs_that_run_are_read():
+    go, store = asyncio.Event(), CountingStore()
+
+    async def slow(request):
+        await go.wait()
+        return "Done"
+
+    agent = Agent(model := ScriptedModel(slow, repeat=True), name="a")
+    ids = [str(n) for n in range(1200)]  # more than one sweep takes
+    for id in ids:
+        await Session(agent, id, store, meta={"runner": "gofer"}).send("Go")
+    async with Runner(agent, store, max_runs=2, sweep_seconds=0.01) as runner:
+        await until(lambda: runner.active > 100 and len(model.requests) == 2)
+        assert sum(runner.cached(id) is not None for id in ids) == 2
+        assert runner.active < 600
+        go.set()
+        await until(lambda: len(model.requests) == 1200 and not runner.active)
+    assert await store.sessions(status="running") == []
+
+
+async def test_an_idle_replica_leaves_a_busy_ones_sessions_alone():
+    go, sweeps = asyncio.Event(), []
+
+    class Swept(MemoryStore):
+        async def sessions(self, **filters):
+            sweeps.append(idle.active)
+            return await super().sessions(**filters)
+
+    async def slow(request):
+        await go.wait()
+        return "Done"
+
+    agent, store = Agent(model := ScriptedModel(slow), name="a"), Swept()
+    idle = Runner(agent, store, sweep_seconds=0.01)
+    async with Runner(agent, store) as busy:
+        run = asyncio.create_task(busy.run(await busy.session("s", "a"), "Go"))
+        await until(lambda: model.requests)
+        async with idle:
+            await until(lambda: len(sweeps) > 5)
+        go.set()
+        assert ((await run).text, set(sweeps), idle.cached("s")) == ("Done", {0}, None)
+
+
+async def test_the_answer_comes_while_a_background_call_runs_on():
+    go = asyncio.Event()
+
+    @tool(background=True)
+    async def research():
+        await go.wait()
+        return "Found"
+
+    model = ScriptedModel(call("research"), "Started", "Still at it", "It is found")
+    async with Runner(Agent(model, name="a", tools=[research])) as runner:
+        session = await runner.session("s", "a")
+        assert (await runner.run(session, "Go")).text == "Started"
+        assert (await runner.run(session, "And?")).text == "Still at it"
+        assert (await runner.wait(session)).background
+        go.set()
+        await until(lambda: not runner.active)
+        assert (await runner.wait(session)).text == "It is found"
+
+
+async def test_a_blocked_message_raises_as_it_does_without_a_runner():
+    agent = Agent(ScriptedModel(), name="a", hooks={"check_input": lambda message: False})
+    async with Runner(agent) as runner:
+        with pytest.raises(Denied):
+            await runner.run(await runner.session("s", "a"), "Hi")
+
+
+@workflow
+async def nap(seconds: float, context: Context) -> str:
+    await context.sleep(seconds)
+    return "Awake"
+
+
+async def test_a_timer_that_ran_out_in_downtime_is_woken_once_by_several_replicas():
+    store, ids = SlowStore(), [str(n) for n in range(20)]
+    async with Runner(nap, store) as runner:
+        for id in ids:
+            assert (await runner.run(await runner.session(id, "nap"), 86400)).status == "waiting"
+    with skip_time(86401):
+        async with Runner(nap, store), Runner(nap, store), Runner(nap, store):
+            while len(await store.sessions(status="done")) < len(ids):
+                await asyncio.sleep(0.01)
+    for id in ids:
+        starts = [event for event in await store.read(id) if event.type == "run_started"]
+        assert [bool(start.model) for start in starts] == [True, False, True]
+
+
+async def test_a_timer_is_not_early_and_a_session_that_cannot_be_woken_holds_up_no_other():
+    store = MemoryStore()
+    async with Runner({"gone": nap}, store) as runner:
+        await runner.run(await runner.session("first", "gone"), 100)
+    with skip_time(101):
+        async with Runner(nap, store) as runner:
+            session = await runner.session("second", "nap")
+            await runner.run(session, 0.2)
+            await until(lambda: session.state.status == "done")
+    [wait] = [event for event in session.state.all(CallWaiting) if event.until]
+    assert session.state.ended.at >= wait.until
+
+
+async def test_a_fork_of_a_sleeping_workflow_is_woken_once_it_is_started():
+    async with Runner(nap, sweep_seconds=0.01) as runner:
+        session = await runner.session("s", "nap")
+        await runner.run(session, 100)
+        await runner.execute(fork := await session.fork())
+        with skip_time(101):
+            await until(lambda: fork.state.status == "done")

@@ -311,7 +311,8 @@ class Runner:
         try:
             session = await self._open(alarm.session)
         except SessionNotFound:
-            return await alarms.remove(alarm)
+            await alarms.remove(alarm)
+            return
         if await inputs.wake(session._journal):
             await alarms.remove(alarm)
             await self.start(session)
@@ -320,18 +321,20 @@ class Runner:
 
     async def _keep_sweeping(self, sweeper: Sweeper) -> None:
         while True:
+            pause = self._sweep_seconds
             self._sessions.release_idle()
             try:
-                while not await self._sweep(sweeper):
-                    while len(self._queue.waiting) > PAGE // 2:
-                        await self._queue.changed()
                 await self._added.trim()
+                if not await self._sweep(sweeper):
+                    pause = min(pause, LONGEST_TICK)
             except Exception as error:  # whatever a user's store raises, the sweeps must go on
                 logger.warning("Cannot look for interrupted sessions: %s", error)
-            await asyncio.sleep(self._sweep_seconds)
+            await asyncio.sleep(pause)
 
     async def _sweep(self, sweeper: Sweeper) -> bool:
         """Returns False if it stopped early, since the queue holds enough for now."""
+        if len(self._queue.waiting) >= PAGE:
+            return False
         async for info in sweeper.stalled():
             if info.id not in self._queue:
                 if len(self._queue.waiting) >= PAGE:

@@ -48,9 +48,11 @@ class KeptAdditions(Extension):
         """Give a new object what was added to the last one of its session."""
         if kept := self._kept.get(session.id):
             opening, added = kept
-            if opening.at and opening.at == session._journal.opening.at:
+            found = session._journal.opening
+            if opening.user == found.user and opening.at in (0, found.at):  # 0: not stored then
                 session._toolbox = added
-            else:  # it was never stored, or its id has passed to another session
+                self._kept[session.id] = found, added
+            else:  # its id has passed to another session
                 del self._kept[session.id]
 
     async def start(self, run: Run) -> None:

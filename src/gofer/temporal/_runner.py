@@ -13,14 +13,14 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from gofer import Agent, GoferError, Runner, Session, Workflow
+from gofer import GoferError, Runner, Session
+from gofer._runner import AgentLike
 from gofer.errors import UsageError
 from gofer.stores import SessionInfo
 from gofer.temporal import _relay as relay
 from gofer.temporal._workflow import SIGNAL, WORKFLOW
 
 logger = logging.getLogger("gofer")
-AgentLike = Agent[Any] | Workflow[..., Any]
 _RPC_TIMEOUT = timedelta(seconds=10)
 _TASK_TIMEOUT = timedelta(seconds=5)  # how long a dead worker may hold a step of the workflow
 _TRUST_SECONDS = 60.0  # Temporal may lose or end a workflow, so a hand-over is made again
