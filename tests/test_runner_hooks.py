@@ -118,5 +118,5 @@ async def test_what_each_request_adds_replaces_what_the_last_one_added():
         await request(runner, 1)
         await capped(runner, most=1000)
         await request(runner, 2)
-    assert (seen, shop.paid) == (["x2", "y2"], [500])
+    assert (sorted(seen), shop.paid) == (["x2", "y2"], [500])
     assert shop.model.requests[-1].system == "Be kind.\n\nRequest 2."

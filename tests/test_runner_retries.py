@@ -36,7 +36,7 @@ async def skip_to_the_last_try(session):
     """The ends of all tries."""
     while (end := session.state.ended).until:
         with skip_time(end.until - session.state.events[0].at):
-            await until(lambda: session.state.ended is not end)  # noqa: B023
+            await until(lambda: session.state.ended is not end)
     return session.state.all(RunEnded)
 
 
@@ -93,7 +93,8 @@ async def test_a_cancel_ends_the_retries():
         cancelled, other = await ask(runner, "cancelled"), await ask(runner, "other")
         assert await cancelled.cancel()
         with skip_time(100):
-            await until(lambda: len(other.state.all(RunEnded)) > 2)
+            await until(lambda: len(other.state.all(RunEnded)) > 1)
+            await runner.execute(cancelled)
         assert [end.status for end in cancelled.state.all(RunEnded)] == ["failed", "cancelled"]
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 from gofer import events as ev
 from gofer._config.settings import settings
 from gofer._core import inputs, step_values
+from gofer._core.additions import Additions
 from gofer._core.codec import dumps, storable
 from gofer._core.direct_replies import arguments_from, arguments_of, final_result
 from gofer._core.driver import Driver, holding
@@ -26,7 +27,6 @@ from gofer._core.state import State, last_start
 from gofer._core.store_cleanup import forget_undo
 from gofer._core.subscribers import Feed, Listener
 from gofer._core.tool import Tool
-from gofer._core.toolbox import Toolbox
 from gofer._core.work import Work
 from gofer._util.threads import in_thread, wait_for
 from gofer._util.validate import expect, names_its_keywords
@@ -115,10 +115,8 @@ class Session(Handle, Generic[Output]):
         self._parent, self._deps = parent, deps
         self._host: Host | None = None  # set by the runner that the session belongs to
         self._drivers: list[Driver] = []
-        self._context: list[str] = []
-        self._hook_names: dict[int, str] = {}  # of what `add_hook` made, by its id
         self._typed: tuple[Any, Any] = None, None
-        self._toolbox = Toolbox(resolve_tool)
+        self._toolbox = Additions(resolve_tool)
         if type(self).on_event is not Session.on_event:
             if "event" in inspect.signature(self.on_event).parameters:
                 self._journal.subscribers.add(self.on_event)
@@ -434,11 +432,11 @@ class Session(Handle, Generic[Output]):
         model = (agent if has_model else first)._require_model()
         run = Run(work, agent, model, workspace=workspace, extensions=extensions, deps=deps)
         run.tools = agent._toolbox.tools | self._toolbox.tools
-        run.system = "\n\n".join(filter(None, [agent._static_instructions, *self._context]))
+        run.system = "\n\n".join(filter(None, [agent._static_instructions, *self._toolbox.context]))
         work.workflow = agent._workflow
         for earlier in agents[:-1]:
             work.earlier_tools |= earlier._toolbox.tools
-        if not (self._context or self._toolbox.tools or self._toolbox.extensions):
+        if not (self._toolbox.context or self._toolbox.tools or self._toolbox.extensions):
             work.loaded = first._loaded if type(self) is Session else None
         return work
 
@@ -460,8 +458,7 @@ class Session(Handle, Generic[Output]):
         """A new session with this one's events up to position `at`. It runs when told to."""
         await self._existing()
         fork = Session(self._agent, id or os.urandom(8).hex(), self.store, deps=self._deps)
-        fork._context, fork._toolbox = self._context.copy(), self._toolbox.copy()
-        fork._host, fork._hook_names = self._host, self._hook_names.copy()
+        fork._toolbox, fork._host = self._toolbox.copy(), self._host
         await fork_log(self._journal, fork.id, at)
         await fork._existing()
         return fork
@@ -503,15 +500,14 @@ class Session(Handle, Generic[Output]):
         """Add a hook for the runs of this object, beside the agent's own."""
         from gofer.extensions._hooks import Hooks
 
-        hooks = Hooks({name: hook})
-        self._hook_names[id(hooks)] = name
-        self.register_tools(hooks)
+        self._toolbox.add_hook(name, hook, Hooks({name: hook}))
+        if self._host:
+            self._host.keep(self)
 
     def add_system_context(self, text: str) -> None:
         """Add a paragraph to the system prompt for the runs of this object."""
         expect(text, str, "System context", "a string")
-        if text not in self._context:
-            self._context.append(text)
+        self._toolbox.add_context(text)
         if self._host:
             self._host.keep(self)
 

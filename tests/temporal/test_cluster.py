@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from gofer import Agent, GoferError, Session
+from gofer import Agent, Context, GoferError, Session
 from gofer import events as ev
-from gofer.errors import SessionNotFound, UsageError
-from gofer.testing import ScriptedModel
+from gofer.errors import Overloaded, SessionNotFound, UsageError
+from gofer.testing import ScriptedModel, call
 from tests.support import needs
+from tests.support.chats import until
 from tests.support.cluster import Workers, temporal_server
 from tests.support.servers import postgres_url
 
@@ -62,6 +63,21 @@ class Talker(Model):
 agent = Agent(Talker())
 """
 
+NAPPER = """
+import os
+from gofer import Context, workflow
+
+def note(name: str) -> None:
+    with open(f"{name}.ledger", "a") as ledger:
+        print(os.getpid(), file=ledger)
+
+@workflow
+async def agent(seconds: float, context: Context) -> str:
+    await context.call(note, name=context.session_id)
+    await context.sleep(seconds)
+    return await context.wait("go")
+"""
+
 
 @pytest.fixture(scope="module")
 def address():
@@ -80,6 +96,8 @@ def workers(address, store, tmp_path):
     Path("agents/payer/agent.py").write_text(AGENT)
     Path("agents/talker").mkdir()
     Path("agents/talker/agent.py").write_text(TALKER)
+    Path("agents/napper").mkdir()
+    Path("agents/napper/agent.py").write_text(NAPPER)
     with Workers(address, store, tmp_path) as workers:
         workers.add()
         yield workers
@@ -220,6 +238,52 @@ async def test_deleting_a_session_stops_its_tool_its_workflow_and_its_waiter(run
     await (await Client.connect(address)).get_workflow_handle(f"gofer/{session.id}").result()
     assert Path(f"{session.id}.left").exists()
     assert await runner.store.heads([session.id]) == {}
+
+
+async def test_a_worker_wakes_a_workflow_that_a_killed_one_left_asleep(address, store, workers):
+    async with TemporalRunner({"napper": Agent.load("napper")}, store, address=address) as runner:
+        session = await runner.session(None, "napper")
+        if (await runner.run(session, 1.5)).pending:
+            await session.approve((await session.pending())[0].id)
+            await runner.run(session)
+    workers.processes[0].kill()
+    await session.signal("go", "Gone")
+    workers.add(wait=False)
+    workers.add(wait=False)
+
+    async def is_done():
+        return await session.status() == "done"
+
+    await until(is_done)
+    assert (session.state.ended.output, len(ledger(session))) == ("Gone", 1)
+    assert len([start for start in session.state.all(ev.RunStarted) if not start.model]) == 1
+
+
+async def test_a_worker_makes_dependencies_hands_off_by_name_and_retries(
+    address, store, monkeypatch
+):
+    def shop(context: Context) -> str:
+        return context.deps
+
+    monkeypatch.setattr("gofer.providers._retry.LONGEST_WAIT", -1)
+    replies = Overloaded("Down"), call("shop"), lambda request: request.messages[-1].text
+    agents = [
+        Agent(ScriptedModel(call("transfer_to_billing")), name="triage", handoffs=["billing"]),
+        Agent(ScriptedModel(*replies), name="billing", tools=[shop]),
+    ]
+    options = {"address": address, "name": "shop"}
+    async with (
+        Worker(agents, store, deps=lambda session: f"The shop of {session.id}", **options),
+        TemporalRunner(agents, store, **options) as runner,
+    ):
+        session = await runner.session("order", "triage")
+        with pytest.raises(Overloaded):
+            await runner.run(session, "Hi")
+        async for event in session.follow():
+            if isinstance(event, ev.RunEnded) and event.status == "done":
+                break
+        result = await runner.run(session)
+    assert (result.agent, result.text) == ("billing", "The shop of order")
 
 
 async def test_a_sweep_hands_a_queued_session_over_once_until_it_moves(address, store, monkeypatch):

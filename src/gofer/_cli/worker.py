@@ -29,12 +29,13 @@ def worker(
     name: str | None,
     trust: bool,
 ) -> None:
-    """Run this folder's agents for a Temporal cluster, until SIGTERM or Ctrl-C."""
+    """Run this folder's agents and workflows for a Temporal cluster, until SIGTERM or Ctrl-C."""
     enter(trust)
     served = section("serve", Serve)
     queue = name or served.name or "gofer"
     if not (server := address or served.temporal or ""):
         raise UsageError("Name the server: --temporal HOST:PORT, or temporal in [serve].")
+    from gofer.channels._preferences import CHOSEN_MODEL
     from gofer.temporal import Worker
 
     log_to_stderr()
@@ -42,9 +43,9 @@ def worker(
 
     async def work() -> None:
         stopped = until_stopped()
-        async with Worker(
-            agents, command_store(store), address=server, name=queue, max_runs=max_runs
-        ):
+        runner = Worker(agents, command_store(store), address=server, name=queue, max_runs=max_runs)
+        runner.extensions.append(CHOSEN_MODEL)  # for /model in a chat that `gofer serve` hosts
+        async with runner:
             click.echo(f'Working for Temporal at {server}, on the queue "{queue}".', err=True)
             await stopped
             click.echo("Stopping. Runs that do not end in time go to other workers.", err=True)
