@@ -123,3 +123,11 @@ async def test_one_unreadable_log_does_not_hide_the_other_sessions(serve, cashie
     api = await serve(cashier, store=store)
     assert [one["id"] for one in await api.get("/api/pending")] == ["good"]
     assert "leaves out the session bad" in caplog.text
+
+
+async def test_repeating_a_message_that_failed_tries_it_again(serve):
+    api = await serve(Agent(ScriptedModel(GoferError("It is down."), "Hello."), name="a"))
+    path = f"{await api.begin('a')}/messages"
+    receipts = [await api.post(path, text="Hi", key="k", wait=True) for _ in range(3)]
+    seen = [(receipt["accepted"], receipt["session"]["status"]) for receipt in receipts]
+    assert seen == [(True, "failed"), (False, "done"), (False, "done")]

@@ -49,7 +49,7 @@ async def test_a_workflow_shows_its_steps_timer_and_signal(serve, browse, echo, 
     page = await browse(api, path := await api.begin("order", "Pears"))
     await expect(page.locator(".steps .state").last).to_contain_text("sleeps until")
     stack.enter_context(skip_time(3 * 86_400))
-    await (await api.runner.session(path.rpartition("/")[2])).resume()
+    await api.post(f"{path}/resume", wait=True)
     await expect(page.locator(".steps .state").last).to_have_text("waits for signed")
     await api.post(f"{path}/signals", name="signed", value="By Ann")
     await expect(page.locator(".turns .prose")).to_have_text("By Ann")

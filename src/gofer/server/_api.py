@@ -10,7 +10,6 @@ from gofer import Event, GoferError, Media, Session
 from gofer import events as ev
 from gofer._config.settings import check
 from gofer._core import codec
-from gofer._core.state import State
 from gofer._util.threads import in_thread
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.server import _bodies as bodies
@@ -124,14 +123,13 @@ async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
     """Store a message and start a run, which outlives this request. A repeated key is dropped."""
     key = _key(visit, body.key)
     session = await visit.open_to_run()
-    if await session.status() != "running":
-        try:
-            visit.check_room()
-        except Refusal:
-            if not await _has_key(session, key):
-                raise
+    if await session.status() != "running" and key not in session.state.message_keys:
+        visit.check_room()
     media = [Media(file.media_type, file.data, name=file.name) for file in body.media]
     accepted = await session.send([body.text, *media], key=key, by=visit.user or body.by)
+    if not accepted and await session.status() == "failed":  # its sender still wants an answer
+        visit.backend.relay(session)
+        await visit.runner.resume(session)
     await visit.start(session, body.wait)
     return bodies.Receipt(accepted, await visit.state(session))
 
@@ -139,11 +137,6 @@ async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
 def _key(visit: Visit, given: str | None) -> str | None:
     header = visit.request.headers.get("idempotency-key")
     return given if header is None else check(header, bodies.Short, "Idempotency-Key")
-
-
-async def _has_key(session: Session[Any], key: str | None) -> bool:
-    events = await session.events() if key else ()
-    return any(type(event) is ev.UserMessage and event.key == key for event in events)
 
 
 async def answer_call(visit: Visit, body: bodies.Answer) -> bodies.Receipt:
@@ -187,31 +180,25 @@ async def send_signal(visit: Visit, body: bodies.Signal) -> bodies.Receipt:
 async def resume_run(visit: Visit, body: bodies.Resume) -> bodies.Receipt:
     """Go on after a failure, a limit or a cancel. With nothing left to do, it is not accepted."""
     session = await visit.open_to_run()
-    status = await session.status()
-    if body.regenerate and status not in ("running", "waiting"):
+    if (status := await session.status()) not in ("running", "waiting"):
         visit.check_room()
-        await _drop_last_answer(session)
-        status = await session.status()
-    if accepted := status in ("failed", "limit", "cancelled") and await _owes_answer(session):
-        visit.check_room()
-        await session.emit(ev.RunStarted(session.agent.name))  # so that any replica finds it due
+        if body.regenerate:
+            await _drop_last_answer(session)
+    visit.backend.relay(session)
+    accepted = await visit.runner.resume(session) and status != "running"
     await visit.start(session, body.wait)
     return bodies.Receipt(accepted, await visit.state(session))
 
 
-async def _owes_answer(session: Session[Any]) -> bool:
-    return State(await session.events()).unfinished
-
-
 async def _drop_last_answer(session: Session[Any]) -> None:
-    state = State(await session.events())
-    if state.reply and (state.reply.interrupted or not state.unfinished):
-        if state.has_input_after(state.reply.seq):
-            return
-        try:
-            await session.rewind(state.reply.seq - 1)
-        except UsageError as error:
-            raise Refusal(409, str(error)) from None
+    """Only an answer that ends the conversation is dropped, never a call or a later message."""
+    state, reply = session.state, session.state.reply
+    if reply and (reply.interrupted or not state.unfinished):
+        if not state.has_input_after(reply.seq):
+            try:
+                await session.rewind(reply.seq - 1)
+            except UsageError as error:
+                raise Refusal(409, str(error)) from None
 
 
 async def cancel_run(visit: Visit, body: bodies.Cancel) -> bodies.Receipt:

@@ -152,11 +152,13 @@ class Visit:
     async def allowed(self, action: Action, sessions: Sequence[SessionInfo]) -> list[SessionInfo]:
         return await allowed(self.backend.authorize, self.user, action, sessions)
 
-    async def begin(self, agent: str, meta: dict[str, Any] | None = None) -> Session[Any]:
-        """A new session of the user's."""
-        session = await self.runner.session(
-            agent=self.known_agent(agent), user=self.user, meta=meta
-        )
+    async def begin(
+        self, agent: str, meta: dict[str, Any] | None = None, id: str | None = None
+    ) -> Session[Any]:
+        """A new session of the user's. If `id` names one already, that is opened to write."""
+        session = await self.runner.session(id, self.known_agent(agent), user=self.user, meta=meta)
+        if id and await self.runner.store.heads([id]):
+            return await self.open_to_run("write", id)
         info = SessionInfo(session.id)
         info.add([ev.SessionStarted(ev.FORMAT, agent, self.user, meta=meta or {})])
         if not await self.allowed("write", [info]):

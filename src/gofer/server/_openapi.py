@@ -1,5 +1,6 @@
 """The OpenAPI document, made from the table of endpoints."""
 
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -56,9 +57,9 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Any]) -> dict[str, Any]:
 
 def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
-    if "{id}" in endpoint.path:
+    for name in re.findall(r"{(\w+)}", endpoint.path):
         schema = msgspec.json.schema(Short)
-        found.append({"name": "id", "in": "path", "required": True, "schema": schema})
+        found.append({"name": name, "in": "path", "required": True, "schema": schema})
     if endpoint.header:
         found.append({"name": endpoint.header, "in": "header", "schema": {"type": "string"}})
     if endpoint.query:
