@@ -6,6 +6,7 @@ from typing import Literal
 
 from gofer import Agent, Compactor, Context, Runner, configure, providers, tool, workflow
 from gofer.channels import ChannelHost
+from gofer.errors import Unreachable
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
 from tests.channels.test_host import Wire, echo, hosting, refund, settled
@@ -134,3 +135,13 @@ async def test_compact_replaces_the_conversation_by_a_summary():
         assert "shortened" in await wire.ask("/compact")
         await wire.ask("And now?")
     assert "They chatted." in str(model.requests[-1].messages)
+
+
+async def test_a_failure_that_the_runner_retries_is_told_once_and_not_as_final():
+    outage = Unreachable("No route.")
+    outage.retryable = False  # as after a provider's own attempts
+    model = ScriptedModel(outage, outage, "Back again.")
+    async with serving(Agent(model, name="bot")) as wire:
+        await wire.say("hi")
+        await until(lambda: wire.sent[1:])
+    assert wire.sent == ["I will try again by myself. For now: No route.", "Back again."]
