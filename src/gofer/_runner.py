@@ -71,7 +71,7 @@ class Runner:
         grace: float = 10.0,
         deps: Callable[[Session[Any]], Any] | None = None,
         retry_for: float = 3600.0,
-        cache_bytes: int = 0,
+        cache_bytes: int = 256 * 2**20,
     ) -> None:
         if type(max_runs) is not int or max_runs < 1:
             raise UsageError(f"max_runs must be a whole number above 0, not {max_runs!r}.")

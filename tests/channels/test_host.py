@@ -394,7 +394,8 @@ async def test_nothing_of_a_finished_or_waiting_conversation_stays_in_memory():
         gc.collect()
         return not sessions
 
-    async with hosting("done", call("refund"), tools=[refund]) as (host, wire):
+    uncached = functools.partial(Runner, cache_bytes=0)
+    async with hosting("done", call("refund"), tools=[refund], runner=uncached) as (host, wire):
         await wire.ask("one", thread="1")
         await wire.ask("two", thread="2")
         infos = await host.runner.store.sessions()

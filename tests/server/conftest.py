@@ -103,8 +103,8 @@ async def listen(stack, connect):
 async def serve(stack, listen):
     from gofer.server import create_app
 
-    async def serve(*agents, store=None, max_runs=1000, **options):
-        runner = Runner(agents, store, max_runs=max_runs, grace=0)
+    async def serve(*agents, store=None, max_runs=1000, cache_bytes=2**28, **options):
+        runner = Runner(agents, store, max_runs=max_runs, grace=0, cache_bytes=cache_bytes)
         await stack.enter_async_context(runner)
         client = await listen(create_app(runner, **(options or {"token": TOKEN})))
         client.runner = runner

@@ -131,7 +131,7 @@ async def test_a_quiet_stream_is_kept_alive_until_its_session_is_gone(serve, ech
 
 
 async def test_a_session_leaves_memory_when_its_readers_have_left(serve, echo):
-    api = await serve(echo)
+    api = await serve(echo, cache_bytes=0)
     path = await api.begin("echo", "Hi")
     async with api.follow(path) as read_until:
         await read_until("run_ended")
