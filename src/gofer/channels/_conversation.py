@@ -84,8 +84,9 @@ class Conversation:
 
     async def _input(self, session: Session[Any]) -> None:
         message, records, notes = self._message, self._outbox.records, self._chat.notes
-        earlier = [e for e in await session.events() if isinstance(e, ev.UserMessage)]
-        if any(event.key == self._key for event in reversed(earlier)):
+        await session.status()
+        is_first = not session.state.message_keys
+        if session.state.has_key(self._key):
             return
         reading = Reading(self._channel, message, session, self._key)
         await reading.read_files()
@@ -102,7 +103,7 @@ class Conversation:
             files = reading.parts if len(reading.spoken) < len(message.files) else reading.spoken
             prompt = [part for part in (message.text, *files) if part]
         else:
-            prompt = [await self._framed(is_first=not earlier), *reading.parts]
+            prompt = [await self._framed(is_first), *reading.parts]
         await self._outbox.expect(self._address, session, self._key, message.id)
         await session.send(prompt, key=self._key, by=self._by)
         await self._outbox.run(self._address, session)

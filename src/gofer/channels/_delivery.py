@@ -16,7 +16,7 @@ from gofer.channels._channel import OutgoingMessage
 from gofer.channels._claim import Claim, describe
 from gofer.channels._draft import Draft
 from gofer.channels._files import FileSent, named
-from gofer.channels._records import UNPLACED, Chat, Due, wakes_at
+from gofer.channels._records import UNPLACED, Chat, Due
 from gofer.errors import SessionNotFound
 
 logger = logging.getLogger("gofer.channels")
@@ -80,14 +80,15 @@ class Delivery:
 
     async def _rest(self, session: Session[Any], position: int) -> None:
         """Remove the record, unless more can follow."""
-        claim, events = self._claim, await session.events()
-        status = await session.status()
-        waits = status == "waiting" or (status == "failed" and wakes_at(events) is not None)
-        keys = {event.key for event in events if isinstance(event, ev.UserMessage)}
+        claim, status, state = self._claim, await session.status(), session.state
+        head, waits = state.seq, status == "waiting" or state.wakes_at is not None
+
+        def is_stored(key: str) -> bool:
+            return state.has_key(key) and state.message_keys[key] <= head
 
         def decide(due: Due) -> Due | None:
-            due.expected = [key for key in due.expected if key not in keys]
-            over = status != "running" and not waits and len(events) == position
+            due.expected = [key for key in due.expected if not is_stored(key)]
+            over = status != "running" and not waits and head == position
             if over and not (due.expected and time.time() < due.hold):
                 return None
             return _released(replace(due, cursor=position, parked=waits))

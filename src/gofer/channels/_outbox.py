@@ -72,7 +72,8 @@ class Outbox:
 
         held = await self.records.due.change(name, hold) or new
         # Only now: an end that was read earlier may lie before an answer that is out by now.
-        head = len(await session.events())
+        await session.status()
+        head = session.state.seq
         if not 0 <= held.cursor <= head:  # it is past the end if the session was deleted
             await self.records.due.change(name, place)
 
