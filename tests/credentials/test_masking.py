@@ -7,8 +7,20 @@ from urllib.parse import quote
 
 import pytest
 
-from gofer import Agent, GoferError, Session, _secrets, configure, credentials
+from gofer import (
+    Agent,
+    Context,
+    GoferError,
+    Model,
+    Reply,
+    Session,
+    _secrets,
+    configure,
+    credentials,
+)
 from gofer._secrets import StreamMasker, mask_message
+from gofer.events import TextDelta, ThinkingDelta, ToolOutputDelta
+from gofer.messages import Thinking
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
 
@@ -163,7 +175,6 @@ async def test_settings_name_the_exceptions(monkeypatch):
     assert await seen("shown-in-every-demo, plain words") == "shown-in-every-demo, [secret]"
 
 
-@pytest.mark.xfail(reason="the settings are not yet read before the first message")
 async def test_a_key_in_dotenv_is_masked_in_the_first_message():
     Path(".env").write_text(f"SHOP_API_KEY={TOKEN}\nMAIL_TOKEN=your-token-here\n")
     model = ScriptedModel("Done")
@@ -178,7 +189,9 @@ async def test_a_users_secret_garbles_nothing_of_another_user():
     text = f"quarterly report {TOKEN}"
     assert await seen(text, "ann") == mask_message(text, "ann") == "[secret] [secret]"
     assert await seen(text, "bob") == str(GoferError(text)) == "quarterly report [secret]"
-    assert mask_message(text, "bob") == text
+    model = ScriptedModel("Done")
+    await Session(Agent(model), user="bob").run(text)
+    assert model.requests[0].messages[0].text == text
 
 
 def test_a_stream_is_masked_wherever_it_is_cut(monkeypatch):
@@ -205,3 +218,32 @@ def test_a_stream_holds_back_only_what_may_be_a_secret(monkeypatch):
         " ",
     ]
     assert masker.flush() == "to"
+
+
+async def test_deltas_and_thinking_are_masked(monkeypatch):
+    monkeypatch.setenv("API_TOKEN", TOKEN)
+    text = f"It is {TOKEN}, not to"
+
+    class Spelling(Model):
+        async def stream(self, prompt):
+            for kind in (ThinkingDelta, TextDelta):
+                for letter in text:
+                    yield kind(letter)
+            yield Reply.of(Thinking(text), text)
+
+    events = [event async for event in Agent(Spelling()).stream("Go")]
+    for kind in (ThinkingDelta, TextDelta):
+        assert "".join(e.text for e in events if type(e) is kind) == "It is [secret], not to"
+    assert TOKEN not in repr(events)
+
+
+async def test_a_tools_streamed_output_is_masked(monkeypatch):
+    monkeypatch.setenv("API_TOKEN", TOKEN)
+
+    async def build(context: Context):
+        for piece in ("Using ", TOKEN[:9], TOKEN[9:], " to"):
+            context.progress(piece)
+
+    agent = Agent(ScriptedModel(call("build"), "Done"), tools=[build])
+    shown = [e.text async for e in agent.stream("Go") if type(e) is ToolOutputDelta]
+    assert "".join(shown) == "Using [secret] to"

@@ -89,6 +89,7 @@ def add_source(
 
 
 def remove_source(name: str = "resolver") -> None:
+    """Take a function that `add_source` put in the chain out of it again, if there is one."""
     _sources.pop(name.lower(), None)
     _plans.clear()
 

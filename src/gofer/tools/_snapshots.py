@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from gofer._core.store_cleanup import forget_undo, undo_file
+from gofer._core.store_cleanup import undo_file
 from gofer._sandbox.paths import is_secret
 from gofer.errors import GoferError
 from gofer.tools._confine import locate, open_file, own_folder
@@ -34,13 +34,13 @@ CREATE TABLE IF NOT EXISTS mirror.contents (root, path, data, UNIQUE (root, path
 """
 
 
-forget, file_of = forget_undo, undo_file
+file_of = undo_file
 
 
 @contextlib.contextmanager
 def database(session: str) -> Iterator[sqlite3.Connection]:
     """One transaction."""
-    file = file_of(session)
+    file = undo_file(session)
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     (mirror := file.with_suffix(".mirror")).touch()
     for other in file.parent.glob("*.mirror"):
