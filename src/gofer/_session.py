@@ -413,6 +413,10 @@ class Session(Handle, Generic[Output]):
             from gofer.extensions._handoffs import extensions_after
 
             extensions += extensions_after(agents, host.agents if host else {})
+        if state.all(ev.ClientToolsOffered):
+            from gofer.extensions._client_tools import ClientTools
+
+            extensions.append(ClientTools())
         if (output := self._output_type(agent, state) if output is None else output) is not None:
             extensions.append(_typed_output(output))
         turns = [each.max_turns for each in (first, agent) if each.max_turns]

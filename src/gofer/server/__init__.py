@@ -9,5 +9,6 @@ except ImportError:
     raise UsageError(missing_extra("serve", "The HTTP API")) from None
 
 from gofer.server._app import create_app
+from gofer.server._front_ends import FrontEnds
 
-__all__ = ["create_app"]
+__all__ = ["FrontEnds", "create_app"]

@@ -21,14 +21,21 @@ from gofer._config.settings import variable
 from gofer._runner import AgentLike
 from gofer._secrets import remember
 from gofer.errors import UsageError
-from gofer.server import _api, _listings, _openai, _openapi
+from gofer.server import _ag_ui, _ai_sdk, _api, _listings, _openai, _openapi
 from gofer.server._access import Authorize
 from gofer.server._backend import Backend, Endpoint, Visit
 from gofer.server._gate import Gate, identify
+from gofer.server._openai_sessions import OpenAiSessions
 from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
 
 MAX_BODY = 10_000_000
-_ENDPOINTS = [*_api.ENDPOINTS, *_listings.ENDPOINTS, *_openai.ENDPOINTS]
+_ENDPOINTS = [
+    *_api.ENDPOINTS,
+    *_listings.ENDPOINTS,
+    *_openai.ENDPOINTS,
+    *_ag_ui.ENDPOINTS,
+    *_ai_sdk.ENDPOINTS,
+]
 # Not left to mimetypes: Windows' registry often calls JavaScript plain text.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
@@ -78,6 +85,8 @@ def create_app(
         remember(token)
     if authorize is not None and user is None:
         raise UsageError("authorize needs to know who asks. Pass user= too.")
+    if not any(isinstance(extension, OpenAiSessions) for extension in runner.extensions):
+        runner.extensions.append(OpenAiSessions())
     site = _Site(Backend(runner, authorize, max_body), runner is not agents, token, user)
     app = Starlette(
         routes=site.routes(),

@@ -1,6 +1,5 @@
 """Chat Completions, as OpenAI's clients speak it. The model's name is an agent's."""
 
-import base64
 import contextlib
 import time
 from collections.abc import AsyncGenerator
@@ -9,25 +8,42 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from gofer import Event, GoferError, Media, Message, Session, Usage
+from gofer import Event, GoferError, Message, Session, Usage
 from gofer import events as ev
 from gofer._core.codec import dumps
 from gofer.errors import UsageError
+from gofer.server._attachments import File, message_parts
 from gofer.server._backend import Endpoint, Visit, log_of
+from gofer.server._chat import KEEP_ALIVE, follow, problem_of
+from gofer.server._draft import Draft, Retraction
+from gofer.server._openai_sessions import SENT_HISTORY, TASK_META
 from gofer.server._wire import EventStream, Refusal, error_body, respond
 
 # These clients repeat a failed request by themselves, which would repeat what its tools did.
 _NO_RETRY = {"x-should-retry": "false"}
+TASKS = ":tasks"  # after an agent's name: answer without its tools
 
 
 class ImageUrl(Struct):
     url: str
 
 
+class InputFile(Struct):
+    file_data: str = ""
+    filename: str = ""
+
+
+class InputAudio(Struct):
+    data: str
+    format: str
+
+
 class ChatPart(Struct):
-    type: Literal["text", "image_url"]
+    type: Literal["text", "refusal", "image_url", "file", "input_audio"]
     text: str = ""
     image_url: ImageUrl | None = None
+    file: InputFile | None = None
+    input_audio: InputAudio | None = None
 
 
 class ChatMessage(Struct):
@@ -56,7 +72,12 @@ async def list_models(visit: Visit) -> dict[str, Any]:
 
 async def read_model(visit: Visit) -> dict[str, Any]:
     """Read one agent as a model."""
-    return _model(visit.known_agent(visit.id))
+    _agent(visit, visit.id)
+    return _model(visit.id)
+
+
+def _agent(visit: Visit, model: str) -> str:
+    return model if model in visit.runner.agents else visit.known_agent(model.removesuffix(TASKS))
 
 
 def _model(name: str) -> dict[str, Any]:
@@ -65,27 +86,15 @@ def _model(name: str) -> dict[str, Any]:
 
 async def complete_chat(visit: Visit, body: ChatRequest) -> Response:
     """Run an agent on a conversation, in a new session. X-Session-Id names it."""
-    if body.messages[-1].role != "user" or not (prompt := _content(body.messages[-1])):
-        raise UsageError("The last message must be the user's, and must not be empty.")
-    # The agent's instructions stay its own, so a client's system message is told as the user's.
-    history = tuple(
-        Message.assistant(*content) if message.role == "assistant" else Message.user(content)
-        for message in body.messages[:-1]
-        if (content := _content(message))
-    )
-    visit.check_room()
-    session = await visit.begin(body.model)
-    if history:
-        await session.emit(ev.Compacted(history, 0, "The client sent the earlier conversation."))
-    await session.send(prompt, by=visit.user)
-    await visit.start(session)
+    session = await _begin(visit, body)
     head = {"id": f"chatcmpl-{session.id}", "created": int(time.time()), "model": body.model}
     headers = {"x-session-id": session.id}
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return EventStream(_chunks(visit, session, head, with_usage), **headers)
     try:
-        await visit.wait(session)
+        async for _ in follow(visit, session, 0):
+            pass
         end, note, usage = await _outcome(session)
     except GoferError as error:
         raise Refusal(502, str(error), _NO_RETRY | headers) from None
@@ -95,31 +104,65 @@ async def complete_chat(visit: Visit, body: ChatRequest) -> Response:
     return respond(reply, 200, headers)
 
 
-def _content(message: ChatMessage) -> list[str | Media]:
+async def _begin(visit: Visit, body: ChatRequest) -> Session[Any]:
+    *earlier, last = body.messages
+    if last.role != "user" or not (prompt := message_parts(_parts(last))):
+        raise UsageError("The last message must be the user's, and must not be empty.")
+    # The agent's instructions stay its own, so a client's system message is told as the user's.
+    history = tuple(
+        Message.assistant(*content) if message.role == "assistant" else Message.user(content)
+        for message in earlier
+        if (content := message_parts(_parts(message), is_new=False))
+    )
+    agent = _agent(visit, body.model)
+    is_task = agent != body.model or _is_open_webui_task(body)
+    if is_task and visit.runner.agents[agent].workflow:
+        raise UsageError(f'"{agent}" is a workflow, so it writes no titles. Name another agent.')
+    visit.check_room()
+    session = await visit.begin(agent, TASK_META if is_task else None)
+    if history:
+        await session.emit(ev.Compacted(history, 0, SENT_HISTORY))
+    await session.send(prompt, by=visit.user)
+    await visit.start(session)
+    return session
+
+
+def _is_open_webui_task(body: ChatRequest) -> bool:
+    """Its own prompts for titles, tags and the like. Nothing else in a request marks them."""
+    text = body.messages[-1].content
+    if body.stream or not isinstance(text, str):
+        return False
+    return text.startswith("### Task:") and "</chat_history>" in text
+
+
+def _parts(message: ChatMessage) -> list[str | File]:
     content = message.content or ""
-    parts = [ChatPart("text", content)] if isinstance(content, str) else content
-    found = [_image(part.image_url.url) if part.image_url else part.text for part in parts]
-    return [part for part in found if isinstance(part, Media) or part.strip()]
+    return [content] if isinstance(content, str) else [_part(part) for part in content]
 
 
-def _image(url: str) -> Media:
-    head, _, data = url.partition(";base64,")
-    if head.startswith("data:image/") and data:
-        with contextlib.suppress(ValueError):
-            return Media(head.removeprefix("data:"), base64.b64decode(data, validate=True))
-    raise UsageError("Send an image inside the request, as data:image/png;base64,...")
+def _part(part: ChatPart) -> str | File:
+    if part.image_url:
+        return File(part.image_url.url)
+    if part.file:
+        return File(part.file.file_data, name=part.file.filename)
+    if audio := part.input_audio:
+        return File(audio.data, "audio/mpeg" if audio.format == "mp3" else f"audio/{audio.format}")
+    return part.text if part.type in ("text", "refusal") else File("")
 
 
 async def _outcome(session: Session[Any]) -> tuple[ev.RunEnded, str, dict[str, Any]]:
     """How the run ended, what to tell a person whose client knows only text, and its usage."""
     events = await log_of(session)
     end = next(event for event in reversed(events) if isinstance(event, ev.RunEnded))
-    if end.status == "failed":
-        raise GoferError(end.reason)
-    note = {"limit": end.reason, "cancelled": "The run was cancelled."}.get(end.status, "")
+    if end.status == "failed" and end.error != "Denied":
+        raise GoferError(problem_of(end))
+    note = "The run was cancelled." if end.status == "cancelled" else end.reason
     if end.status == "waiting":
-        names = ", ".join(asked.name for asked in await session.pending())
-        note = f"{names} waits for a person. Answer in gofer's inbox (session {session.id})."
+        note = f"The work goes on later. Its result will be in gofer (session {session.id})."
+        if names := ", ".join(asked.name for asked in await session.pending()):
+            note = f"{names} waits for a person. Answer in gofer's inbox (session {session.id})."
+    elif end.status == "done":
+        note = ""
     used = sum((e.usage for e in events if isinstance(e, ev.ModelReplied | ev.Spent)), Usage())
     usage = {
         "prompt_tokens": used.input_tokens,
@@ -132,7 +175,7 @@ async def _outcome(session: Session[Any]) -> tuple[ev.RunEnded, str, dict[str, A
 
 
 def _finish(end: ev.RunEnded) -> str:
-    return "length" if end.status == "limit" else "stop"
+    return {"limit": "length", "failed": "content_filter"}.get(end.status, "stop")
 
 
 async def _chunks(
@@ -147,12 +190,12 @@ async def _chunks(
     yield chunk(role="assistant", content="")
     writer = _Writer()
     try:
-        async with contextlib.aclosing(visit.until_rest(session, 0)) as batches:
+        async with contextlib.aclosing(follow(visit, session, 0)) as batches:
             async for batch in batches:
                 if text := "".join(map(writer.take, batch)):
                     yield chunk(content=text)
                 elif not batch:
-                    yield b": still here\n\n"
+                    yield KEEP_ALIVE
         end, note, usage = await _outcome(session)
     except GoferError as error:
         yield b"data: %s\n\n" % dumps(error_body(502, str(error)))
@@ -171,38 +214,28 @@ class _Writer:
 
     def __init__(self) -> None:
         self.last = ""  # the text of the last stored reply
-        self._sent: list[str] = []  # of the reply being written
-        self._again: str | None = None  # its text since it began anew, while that is nothing new
-        self._begun = False
+        self._draft = Draft()
+        self._begun = self._in_paragraph = False
 
     def paragraph(self, text: str) -> str:
-        gap, self._begun, self._sent = "\n\n" if self._begun else "", True, [text]
+        gap = "\n\n" if self._begun else ""
+        self._begun = self._in_paragraph = True
         return gap + text
 
     def take(self, event: Event) -> str:
-        text = ""
-        if isinstance(event, ev.ReplyDiscarded):
-            self._again = ""
-        elif isinstance(event, ev.ModelReplied):
+        texts = []
+        if isinstance(event, ev.ModelReplied):
             self.last = event.text
-            text = self._catch_up(event.text)
-            self._sent, self._again = [], None
-        elif isinstance(event, ev.TextDelta):
-            if self._again is not None or not self._sent:
-                return self._catch_up((self._again or "") + event.text)
-            self._sent.append(text := event.text)
-        return text
-
-    def _catch_up(self, whole: str) -> str:
-        sent = "".join(self._sent)
-        if sent.startswith(whole):
-            self._again = whole
+        elif isinstance(event, ev.ThinkingDelta):
             return ""
-        self._again = None
-        if sent and whole.startswith(sent):
-            self._sent = [whole]
-            return whole[len(sent) :]
-        return self.paragraph(whole)
+        for change in self._draft.take(event):
+            if isinstance(change, Retraction):
+                self._in_paragraph = False
+            elif change.kind == "text":
+                texts.append(change.text if self._in_paragraph else self.paragraph(change.text))
+        if isinstance(event, ev.ModelReplied):
+            self._in_paragraph = False
+        return "".join(texts)
 
 
 _OBJECT = dict[str, Any]

@@ -1,0 +1,46 @@
+"""What sets the sessions of the OpenAI-compatible endpoint apart. Their logs say which they are."""
+
+from collections.abc import Awaitable, Callable
+
+from gofer import Denied, Extension, Message, Reply, Request, Run
+from gofer import events as ev
+
+SENT_HISTORY = "The client sent the earlier conversation."
+TASK_META = {"openai": "task"}
+
+
+class OpenAiSessions(Extension):
+    order = 2000  # after every extension that adds tools
+
+    async def start(self, run: Run) -> None:
+        state = run.state
+        opening = state.events[0]
+        if isinstance(opening, ev.SessionStarted) and TASK_META.items() <= opening.meta.items():
+            run.tools.clear()
+            run.extensions.append(_NoTools())
+        changes = state.all(ev.Compacted)
+        if changes and changes[-1].reason == SENT_HISTORY and not state.all(ev.ModelReplied):
+            await _check_history(run)
+
+
+async def _check_history(run: Run) -> None:
+    """A client sends a blocked or redacted message again, as it was, with every later one."""
+    kept = []
+    for message in run.state.history:
+        try:
+            for extension in run.extensions if message.role == "user" else ():
+                message = await extension.check_input(run, message) or message
+        except Denied:
+            message = Message.user("[A guardrail blocked this message.]")
+        kept.append(message)
+    if kept != run.state.history:
+        await run.emit(ev.Compacted(tuple(kept), 0, "The guardrails changed the client's history."))
+
+
+class _NoTools(Extension):
+    async def around_model(
+        self, run: Run, request: Request, proceed: Callable[[Request], Awaitable[Reply]]
+    ) -> Reply:
+        run.tools.clear()
+        options = {key: value for key, value in request.options.items() if key != "tool_choice"}
+        return await proceed(request.replace(tools=[], options=options))
