@@ -180,7 +180,8 @@ async def test_an_awkward_conversation_is_valid_for_every_maker(bedrock, name):
     first = bedrock.seen[0]
     assert first.raw.count(b'"cachePoint"') == (2 if re.search("claude|nova", name) else 0)
     assert ("outputConfig" in first.body) == ("claude" in name)
-    assert re.search("thinking|reasoning", json.dumps(first.body["additionalModelRequestFields"]))
+    thinks = re.search("thinking|reasoning", json.dumps(first.body["additionalModelRequestFields"]))
+    assert bool(thinks) == ("llama" not in name)
 
 
 async def test_an_agent_streams_parallel_calls_whose_input_comes_in_pieces_or_not_at_all(bedrock):
@@ -282,3 +283,27 @@ async def test_a_bearer_token_needs_no_botocore(server, monkeypatch):
     server.script(stream(delta(0, text="Hi."), frame("messageStop", {"stopReason": "end_turn"})))
     model = gofer.model("bedrock:", api_key="made-up-bearer")
     assert [item.text async for item in model.stream("Hi")] == ["Hi.", "Hi."]
+
+
+@pytest.mark.parametrize(
+    ("thinking", "level", "inference"),
+    [("minimal", "low", {"maxTokens": 900, "temperature": 0.2}), ("max", "high", {})],
+)
+async def test_nova_thinks_at_its_own_levels_and_at_the_highest_takes_no_limits(
+    bedrock, thinking, level, inference
+):
+    options = {"thinking": thinking, "max_tokens": 900, "temperature": 0.2}
+    model = gofer.model("bedrock:amazon.nova-2-lite-v1:0")
+    await model.complete(Request([Message.user("Hi")], options=options))
+    [body] = [seen.body for seen in bedrock.seen]
+    config = {"type": "enabled", "maxReasoningEffort": level}
+    assert body["additionalModelRequestFields"] == {"reasoningConfig": config}
+    assert body["inferenceConfig"] == inference
+    assert await model.context_window() == 1_000_000
+
+
+@pytest.mark.parametrize("name", ["us.deepseek.r1-v1:0", "us.meta.llama4-scout-17b-instruct-v1:0"])
+async def test_a_model_with_no_setting_for_thinking_is_sent_none(bedrock, name):
+    request = Request([Message.user("Hi")], options={"thinking": True})
+    await gofer.model(f"bedrock:{name}").complete(request)
+    assert "additionalModelRequestFields" not in bedrock.seen[0].body

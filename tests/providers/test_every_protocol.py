@@ -118,6 +118,7 @@ async def test_signatures_that_the_vendor_no_longer_accepts_are_left_out(vendors
         await ask(history)
 
 
+@pytest.mark.parametrize("protocol", ["anthropic", "chat", "gemini"])  # GPT-5 is known to take none
 async def test_a_temperature_that_the_model_does_not_take_is_left_out(vendors, ask, caplog):
     request = Request([Message.user("Hi")], options={"temperature": 0})
     vendors.script(HttpError(400, "`temperature` is deprecated for this model."), "OK", "OK")
@@ -256,12 +257,11 @@ async def test_neutral_options_get_each_vendors_names(vendors, model, protocol):
     expected = {
         "chat": {**common, "max_tokens": 9000},  # this model does not think
         "responses": {
-            **common,
+            "tool_choice": "required",
             "max_output_tokens": 9000,
             "reasoning": {"effort": "low", "summary": "auto"},
         },
         "anthropic": {
-            "temperature": 0.5,
             "max_tokens": 9000,
             "thinking": {"type": "enabled", "budget_tokens": 2048},
             "tool_choice": {"type": "any"},

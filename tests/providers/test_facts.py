@@ -121,6 +121,11 @@ def effort(body):
         ("zai:glm-5.3", False, "low"),
         ("deepseek:", "low", "low"),
         ("deepseek:", False, None),
+        ("gpt-5.5", "2000", "low"),
+        ("gpt-5.5", "Disabled", "none"),
+        ("openrouter:anthropic/claude-sonnet-5.5", False, "low"),
+        ("groq:meta-llama/llama-4-scout-17b-16e-instruct", True, None),
+        ("together:google/gemma-3n-E4B-it", True, None),
     ],
 )
 async def test_thinking_becomes_the_nearest_level_at_once(server, name, thinking, level):
@@ -156,6 +161,7 @@ async def test_claude_thinks_in_its_own_way_with_room_to_answer(
         ("gemini-3.5-flash-lite", {"thinkingLevel": "MINIMAL"}),
         ("gemini-3.8-flash", {"thinkingLevel": "LOW"}),
         ("gemini-2.5-flash-lite", {"thinkingBudget": 0}),
+        ("gemini:gemma-4-31b-it", {"thinkingLevel": "MINIMAL"}),
     ],
 )
 async def test_gemini_thinks_as_little_as_it_can_when_told_not_to(server, name, amount):
@@ -203,6 +209,69 @@ async def test_a_users_own_limit_is_never_changed(server):
 async def test_sampling_is_left_out_where_it_would_be_refused(server, caplog):
     await ask("sonnet", temperature=0)
     assert "temperature" not in server.seen[0].body and "takes no temperature" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking", "sent"),
+    [
+        ("claude-haiku-4-5", True, False),
+        ("claude-opus-4-6", "low", False),
+        ("claude-opus-4-6", None, True),
+        ("gpt-5.5", "low", False),
+        ("gpt-5.5", False, True),
+        ("gpt-6.2-sol", None, False),
+        ("gpt-4.1", True, True),
+        ("moonshot:kimi-k2.6", None, False),
+        ("together:moonshotai/Kimi-K2.6", None, True),
+    ],
+)
+async def test_a_temperature_goes_only_where_it_fits_the_thinking(server, name, thinking, sent):
+    await ask(name, temperature=0.2, thinking=thinking)
+    assert ["temperature" in seen.body for seen in server.seen] == [sent]
+
+
+async def test_a_temperature_is_back_when_thinking_is_off_again(server, caplog):
+    model = gofer.model("claude-haiku-4-5")
+    for thinking in (True, True, False):
+        await ask(model, temperature=0.2, thinking=thinking)
+    assert [seen.body.get("temperature") for seen in server.seen] == [None, None, 0.2]
+    assert caplog.text.count("takes no temperature while it thinks") == 1
+
+
+async def test_a_misspelt_level_does_not_become_the_largest_budget(server):
+    with pytest.raises(UsageError, match='No thinking level "lwo"'):
+        await ask("claude-haiku-4-5", thinking="lwo")
+
+
+async def test_geminis_budget_leaves_room_for_the_answer(server):
+    await ask("gemini-2.5-flash-lite", thinking="high", max_tokens=4000)
+    assert server.seen[0].body["generationConfig"]["thinkingConfig"]["thinkingBudget"] == 3500
+
+
+async def test_instructions_lead_the_input_where_the_cache_would_miss_them(server):
+    for name in ("gpt-6.2-sol", "gpt-5.5"):
+        await gofer.model(name).complete(Request([Message.user("Hi")], system="Be brief."))
+    newer, older = [seen.body for seen in server.seen]
+    assert newer["input"][0] == {"role": "developer", "content": "Be brief."}
+    assert "instructions" not in newer and older["instructions"] == "Be brief."
+
+
+async def test_the_cache_can_be_turned_off_from_toml(server):
+    await ask("sonnet", cache_control=False)
+    assert b"cache_control" not in server.seen[0].raw
+
+
+@pytest.mark.parametrize(
+    ("name", "default_provider", "found"),
+    [
+        ("bedrock:Sonnet", None, "bedrock:global.anthropic.claude-sonnet-5-5"),
+        ("haiku", "vertex", "vertex:claude-haiku-5-5"),
+        ("opus", "ollama", "anthropic:claude-opus-5-5"),
+    ],
+)
+def test_claudes_aliases_work_in_the_clouds(server, name, default_provider, found):
+    gofer.configure(default_provider=default_provider)
+    assert gofer.model(name).name == found and prices.is_known(found)
 
 
 async def test_a_row_in_the_settings_beats_the_table(server):

@@ -53,6 +53,14 @@ def calls(reply):
         ("<think>\nHm <b>.</think>\n\nFour.", "Hm <b>.", "Four."),
         ("\n<think>\n\n</think>\n\nFour.", "", "Four."),
         ("[THINK]Hm.[/THINK]Four.", "Hm.", "Four."),
+        ("<|channel>thought\nHm.<channel|>Four.", "Hm.", "Four."),
+        (
+            "<|channel|>analysis<|message|>Hm.<|end|>"
+            "<|start|>assistant<|channel|>final<|message|> Four.",
+            "Hm.",
+            "Four.",
+        ),
+        ("<think>Hm.</think><|st", "Hm.", "<|st"),
         ("<think>Never closed </th", "Never closed </th", ""),
     ],
 )
@@ -86,6 +94,10 @@ CALL = '{"name": "find", "arguments": {"text": "7", "limit": 2}}'
         "<tool_call>\n<function=find>\n<parameter=text>\n7\n</parameter>\n"
         "<parameter=limit>\n2\n</parameter>\n</function>\n</tool_call>",
         CALL,
+        f"<tools>\n{CALL}\n</tools>",
+        f"<TOOLCALL>[{CALL}]</TOOLCALL>",
+        f"functools[{CALL}]",
+        '<seed:tool_call><function=find>{"text": "7", "limit": 2}</function></seed:tool_call>',
         f"```json\n{CALL}\n```",
     ],
 )
@@ -103,6 +115,8 @@ async def test_a_call_written_as_text_is_a_call(server, text):
         "<tool_call>find\n<arg_key>text</arg_key><arg_value>7</arg_value></tool_call>",
         "<function=find><parameter=text>7",
         '[find(text="7")]',
+        '```tool_code\nprint(find(text="7"))\n```',
+        '<function_calls><invoke name="find"></invoke></function_calls>',
         "<|channel|>commentary to=functions.find <|message|>{}",
     ],
 )
@@ -121,6 +135,12 @@ async def test_a_call_that_cannot_be_read_is_asked_for_again(server, text):
         '{"name": "find", "age": 7}',
         '{"name": "Ada", "arguments": {}}',
         "[1, 2]",
+        "functools is a module.",
+        "<tools><hammer/></tools>",
+        "```tool_code\nprint(1)\n```",
+        f"It looks like this:\n```json\n{CALL}\n```",
+        f"It looks like this:\n{CALL}\nThat is all.",
+        'She is:\n{"name": "Ada", "arguments": {}}',
         "<thin",
         "  indented <tool",
     ],
@@ -139,3 +159,14 @@ async def test_an_agent_runs_written_calls_and_keeps_the_words_before_them(serve
     assert (await Agent("together:qwen3", tools=[find]).run("Hi")).text == "OK"
     _, said, *results = server.seen[1].body["messages"]
     assert (said["content"], [r["content"] for r in results]) == ("I look.\n", ["'7' 2"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "said"), [("I look.\n", "I look.\n"), ("Hm.\n</think>\n\n", "")]
+)
+@pytest.mark.parametrize("answer", [whole, streamed])
+async def test_a_call_with_no_mark_that_ends_the_reply_is_a_call(server, before, said, answer):
+    server.script(answer(before + CALL))
+    request = Request([Message.user("Hi")], tools=[find])
+    *_, reply = [item async for item in gofer.model("new", base_url=server.url).stream(request)]
+    assert (reply.text, calls(reply)) == (said, [("find", {"text": "7", "limit": 2}, False)])

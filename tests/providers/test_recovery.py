@@ -59,6 +59,7 @@ async def test_an_outage_costs_no_image(server, status):
         ("openai-chat:gpt-audio", '"input_audio":{"data":"c291bmQ=","format":"mp3"}'),
         ("mistral:voxtral-small-latest", '"input_audio":"c291bmQ="'),
         ("gemini:", '"inlineData":{"mimeType":"audio/mpeg","data":"c291bmQ="}'),
+        ("gpt-6.3-astra", '"input_audio":{"data":"c291bmQ=","format":"mp3"}'),
         ("sonnet", "takes no audio"),
         ("openai:", "openai-chat:gpt-audio"),
     ],
@@ -85,6 +86,37 @@ async def test_the_tools_and_the_cache_key_stay_the_same_through_a_session(vendo
     assert all(body["tools"] == bodies[0]["tools"] for body in bodies)
     keys = [body.get("prompt_cache_key") for body in bodies]
     assert len(set(keys[:3])) == 1 and (keys[0] != keys[3]) == ("gpt" in model.name)
+
+
+async def test_the_tools_stay_the_same_for_a_model_of_ones_own():
+    script = ScriptedModel(call("logs"), "Long.")
+
+    class Own(gofer.Model):
+        async def complete(self, prompt):
+            return await script.complete(prompt)
+
+    await Agent(Own(), tools=[logs]).run("Why?")
+    listed = [[spec.name for spec in request.tools] for request in script.requests]
+    assert listed == [["logs", "read_result"]] * 2
+
+
+async def test_an_agent_with_no_tools_gains_none_by_compacting(server):
+    gofer.configure(providers={"together": {"context_window": 2000}})
+    session = Session(Agent("together:plain"))
+    for _ in range(8):
+        await session.run("Words. " * 200)
+    assert any(event.type == "compacted" for event in await session.events())
+    assert not any("tools" in seen.body for seen in server.seen)
+
+
+@pytest.mark.parametrize(
+    ("name", "header"), [("xai:", "x-grok-conv-id"), ("fireworks:any", "x-session-affinity")]
+)
+async def test_the_cache_key_is_a_header_where_the_vendor_wants_one(server, name, header):
+    for id in ("first", "Zoë:1"):
+        await Session(Agent(name), id).run("Hi")
+    first, second = [seen.headers[header] for seen in server.seen]
+    assert first == "first" and second.isalnum() and second.isascii()
 
 
 async def test_a_server_that_refuses_the_cache_key_gets_none(server):

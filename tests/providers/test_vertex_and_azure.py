@@ -88,10 +88,19 @@ async def test_gemini_on_vertex_gets_neither_ids_nor_the_flag_for_search(google)
     assert b'"c1"' not in seen.raw and "toolConfig" not in seen.body and b"googleSearch" in seen.raw
 
 
+async def test_geminis_embeddings_have_a_method_of_their_own_on_vertex(server):
+    server.rule = lambda seen: {"embedding": {"values": [len(server.seen)]}}
+    address = f"{server.url}/v1/projects/p/locations/eu"
+    model = gofer.model("vertex:gemini-embedding-2", api_key="ya29.made-up", base_url=address)
+    assert await model.embed(["a", "b"]) == [[1], [2]]
+    assert server.seen[1].path.endswith("/models/gemini-embedding-2:embedContent")
+    assert server.seen[1].body == {"content": {"role": "user", "parts": [{"text": "b"}]}}
+
+
 async def test_vertex_embeds_with_a_given_token_and_address(server):
     server.rule = lambda seen: {"predictions": [{"embeddings": {"values": [len(server.seen)]}}]}
     address = f"{server.url}/v1/projects/p/locations/eu"
-    model = gofer.model("vertex:gemini-embedding-001", api_key="ya29.made-up", base_url=address)
+    model = gofer.model("vertex:text-embedding-005", api_key="ya29.made-up", base_url=address)
     assert await model.embed(["a", "b"]) == [[1], [2]]
     assert server.seen[0].headers["authorization"] == "Bearer ya29.made-up"
 

@@ -48,7 +48,8 @@ async def test_slack_alerts_made_of_blocks_are_read_and_found(apis):
 
 
 async def test_a_notion_row_is_added_by_its_tables_address(apis):
-    await Notion().create_page(f"https://notion.so/{DATABASE}?v=1", "T", parent_kind="data_source")
+    with_an_open_row = f"https://notion.so/{DATABASE}?v=1&p={'e' * 32}"
+    await Notion().create_page(with_an_open_row, "T", parent_kind="data_source")
     assert apis["notion"].seen[-1].body["parent"] == {"data_source_id": PAGE}
 
 

@@ -248,6 +248,8 @@ def _responses(asked, body):
     if "format" in body.get("text", {}):
         _strict(asked, body["text"]["format"]["schema"])
     asked.system, waiting, items = body.get("instructions", ""), [], body["input"]
+    if items and items[0].get("role") == "developer":
+        asked.system, items = items[0]["content"], items[1:]
     for item, following in zip(items, [*items[1:], {}], strict=True):
         kind = item.get("type", "message")
         if kind == "reasoning":

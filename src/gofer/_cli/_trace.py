@@ -219,7 +219,9 @@ class Trace(View):
             else:
                 self.write(result.text.removesuffix("\n") + "\n")
         for cited in result.citations:
-            self.source(f"{brief(cited.title)} {plain(' '.join(mask(cited.url).split()))}".strip())
+            self.source(
+                f"{brief(cited.title)} {plain('%20'.join(mask(cited.url).split()))}".strip()
+            )
         tag = {"cancelled": "stop"}.get(result.status, result.status)
         self.line(tag, " ".join(filter(None, (result.reason, self.summary(result)))))
 

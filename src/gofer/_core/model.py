@@ -53,7 +53,7 @@ class Model:
     name: str = "custom"  # "provider:model"
     small: bool = False  # it copes only with a short prompt and few tools
     native_output: bool = False  # it enforces `Request.output_schema`, also beside tools
-    caches_prompts: bool = False  # so its list of tools must not change during a session
+    caches_prompts: bool = True  # so its list of tools must not change during a session
     _retries: int = 4  # further attempts after a failure that may pass
 
     async def complete(self, prompt: Prompt) -> Reply:

@@ -28,6 +28,7 @@ _PATIENCE = 3600.0  # a busy CPU reads only a few tokens a second
 class LocalModel(Model):
     small = True
     native_output = True
+    caches_prompts = False  # every tool that is listed distracts it
 
     def __init__(self, source: str) -> None:
         self.name = f"local:{source}" if source else "local"
@@ -38,7 +39,9 @@ class LocalModel(Model):
     async def stream(self, prompt: Prompt) -> AsyncIterator[TextDelta | ThinkingDelta | Reply]:
         request, spent, opening = Request.of(prompt), Usage(), ""
         if any(isinstance(part, Media) for message in request.messages for part in message.parts):
-            raise BadRequest(f"{self.name} reads no image, PDF or audio. Name another model.", status=400)
+            raise BadRequest(
+                f"{self.name} reads no image, PDF or audio. Name another model.", status=400
+            )
         engine, client = await self._serving()
         room = _MAX_TOKENS * (2 if request.options.get("thinking") else 1)
         options = {"max_tokens": room, **request.options}

@@ -9,7 +9,7 @@ from gofer._config.settings import settings
 from gofer._core.extension import NextModel
 from gofer._util import threads
 from gofer.errors import ContextTooLong
-from gofer.events import Compacted, ModelReplied
+from gofer.events import Compacted, ModelReplied, ToolEnded
 from gofer.extensions._checks import model_or_name, positive
 from gofer.extensions._models import resolve
 from gofer.extensions._results import READ_RESULT
@@ -99,7 +99,8 @@ class Compactor(Extension):
             return None
         await run.replace_history(history, "compacted")
         tools = list(request.tools)
-        if READ_RESULT.name not in run.tools:
+        # An agent that has no tools may be on a server that refuses any.
+        if READ_RESULT.name not in run.tools and run.state.all(ToolEnded):
             run.add_tools(READ_RESULT)
             tools.append(READ_RESULT)
         return request.replace(messages=history, tools=tools)

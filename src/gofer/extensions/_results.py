@@ -14,7 +14,9 @@ class BigResults(Extension):
     order = -50  # outside the hooks, so that what is kept is what they let through
 
     async def start(self, run: Run) -> None:
-        if len(run.state.all(ResultKept)) + len(run.state.all(Compacted)):
+        was_cut, was_compacted = run.state.all(ResultKept), run.state.all(Compacted)
+        results = run.state.all(ToolEnded)
+        if was_cut or (was_compacted and results):
             run.add_tools(READ_RESULT)  # a resumed run may begin with a call of it
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:

@@ -13,6 +13,7 @@ from gofer._core.model import Model
 from gofer._util.hints import did_you_mean, missing_extra
 from gofer.errors import UsageError
 from gofer.providers._vendors import (
+    ALIAS_PREFIXES,
     ALIASES,
     VENDORS,
     Vendor,
@@ -79,7 +80,8 @@ def model(
         name = "" if in_force.default_model == "default" else in_force.default_model or ""
         provider = "" if name else in_force.default_provider or _available()
     provider, name = _locate(in_force.aliases.get(name, name), provider, bool(base_url))
-    name = ALIASES.get(name.lower(), name) if provider == "anthropic" else name
+    if name.lower() in ALIASES and provider in ALIAS_PREFIXES:
+        name = ALIAS_PREFIXES[provider] + ALIASES[name.lower()]
     if not has_arguments:
         return _made(provider, name)
     is_built_in = provider in VENDORS or provider in in_force.providers
@@ -120,7 +122,9 @@ def _locate(name: str, provider: str, has_address: bool) -> tuple[str, str]:
     if has_address:
         return family if family in _EXCLUSIVE else _CUSTOM, name
     chosen = (settings().default_provider or "").lower()
-    if family and (name.lower() in ALIASES or (family in _EXCLUSIVE and chosen in _OWN_MODELS)):
+    if name.lower() in ALIASES:
+        return chosen if chosen in ALIAS_PREFIXES else "anthropic", name
+    if family in _EXCLUSIVE and chosen in _OWN_MODELS:
         return family, name
     if chosen := chosen or family or "":
         return chosen, name

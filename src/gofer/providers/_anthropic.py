@@ -141,7 +141,7 @@ def claude_limits(writer: Writer, options: Json) -> Json:
     elif effort:
         if limit <= _LEAST_BUDGET:
             raise UsageError(f"To think, {writer.origin} needs max_tokens above {_LEAST_BUDGET}.")
-        budget = max(min(effort.budget, limit * 7 // 8), _LEAST_BUDGET)
+        budget = effort.budget_within(limit, _LEAST_BUDGET)
         fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
     return fields
 

@@ -75,7 +75,10 @@ class _Writer(Writer):
             body["system"] = [{"text": system}, *point]
         body["messages"] = messages
         extra = self._thinking(options)
-        inference = {field: options.pop(name, None) for name, field in _INFERENCE.items()}
+        given = {name: options.pop(name, None) for name in _INFERENCE}
+        if extra.get("reasoningConfig", {}).get("maxReasoningEffort") == "high":
+            given = self.without(given, _INFERENCE, 'at the thinking level "high"')
+        inference = {_INFERENCE[name]: value for name, value in given.items()}
         inference["stopSequences"] = stops(options.pop("stop", None))
         body["inferenceConfig"] = {key: n for key, n in inference.items() if n is not None}
         # Converse hands the fields that it does not know to the model.

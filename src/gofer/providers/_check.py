@@ -1,5 +1,6 @@
 """Tries a model for real, at the cost of seven short requests."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 from zlib import compress, crc32
@@ -90,7 +91,8 @@ async def _image(model: Model) -> str | None:
         _red_square(),
     ]
     reply = await model.complete([Message.user(question)])
-    return None if "red" in reply.text.lower() else "The model did not see that the image is red."
+    is_red = re.search(r"\bred\b", reply.text, re.I)
+    return None if is_red else "The model did not see that the image is red."
 
 
 async def _typed_answer(model: Model) -> str | None:

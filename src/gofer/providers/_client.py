@@ -57,7 +57,6 @@ class Client(Model):
     stream_type: ClassVar[str] = "text/event-stream"
     events: ClassVar[type[EventParser]] = Events
     has_cloud_login: ClassVar[bool] = False  # without a key, `_cloud_headers` signs in
-    caches_prompts = True
     embedding_batch: ClassVar[int] = 0  # the most texts in one request, if it embeds at all
 
     def __init__(
@@ -126,8 +125,10 @@ class Client(Model):
         options = {**self._vendor.options, **request.options}
         if not isinstance(limit := options.get("max_tokens"), int | None):
             raise UsageError(f"The option max_tokens is a whole number, not {limit!r}.")
+        if options.get("cache_control") is False:  # TOML has no None
+            options["cache_control"] = None
         if not isinstance(options.get("cache_control"), dict | None):
-            raise UsageError('The option cache_control is a table, such as {"ttl": "1h"}.')
+            raise UsageError('The option cache_control is false, or a table such as {"ttl": "1h"}.')
         return options
 
     async def _write(self, request: Request, options: _json.Json, stream: bool) -> bytes:
@@ -144,7 +145,7 @@ class Client(Model):
             body = await self._write(request, options, stream)
             reader = self.reader(self._writer, request)
             try:
-                async with await self._send(self._urls[stream], body, stream) as response:
+                async with await self._ask(request, body, stream) as response:
                     if response.content_type == self.stream_type:
                         async for _ in self._events(response, reader):
                             pass
@@ -163,7 +164,7 @@ class Client(Model):
             body = await self._write(request, options, True)
             reader, shown = self.reader(self._writer, request), False
             try:
-                async with await self._send(self._urls[True], body, True) as response:
+                async with await self._ask(request, body, True) as response:
                     if response.content_type == self.stream_type:
                         async for deltas in self._events(response, reader):
                             shown = True
@@ -205,7 +206,7 @@ class Client(Model):
     async def _exchange(self, url: URL, body: bytes | None, decoder: Any, kind: str = _JSON) -> Any:
         for attempt in count():
             try:
-                async with await self._send(url, body, False, kind) as response:
+                async with await self._send(url, body, False, {"Content-Type": kind}) as response:
                     return _json.decode(decoder, await _read(response))
             except _FAILURES as error:
                 await self._wait(error, attempt)
@@ -217,11 +218,15 @@ class Client(Model):
         whole = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
         return whole.update_query(query)
 
+    async def _ask(self, request: Request, body: bytes, stream: bool) -> aiohttp.ClientResponse:
+        headers = {"Content-Type": _JSON, **self._writer.headers(request)}
+        return await self._send(self._urls[stream], body, stream, headers)
+
     async def _send(
-        self, url: URL, body: bytes | None, stream: bool, kind: str = _JSON
+        self, url: URL, body: bytes | None, stream: bool, headers: dict[str, str]
     ) -> aiohttp.ClientResponse:
         access = await self._access(url := await self._resolved(url), body)
-        headers = {"Content-Type": kind, **access.headers}
+        kind, headers = headers["Content-Type"], {**headers, **access.headers}
         if own := self._vendor.headers:
             given = {name.lower() for name in own}
             headers = {name: text for name, text in headers.items() if name.lower() not in given}

@@ -29,10 +29,13 @@ class Facts(Struct, frozen=True, forbid_unknown_fields=True):
     thinks_unasked: bool = False  # and so needs the whole of `max_output`
     think_tag_in_prompt: bool = False  # the template opens the tag, so the reply only closes it
     sampling: bool = True  # it takes temperature, top_p and top_k
+    sampling_while_thinking: bool = True
     native_output: bool = False  # it enforces an answer's schema, also beside tools
     max_completion_tokens: bool = False  # Chat Completions wants this field, not max_tokens
     system_role: str = "system"
     needs_responses: bool = False  # Chat Completions does not serve it, or not with tools
+    instructions_in_input: bool = False  # Responses would put `instructions` outside the cache
+    audio_in_responses: bool = False
     signed_calls: bool = False  # Gemini wants a signature on each turn's first call
     cache_points: bool = False  # Bedrock caches its prompts, where they are marked
     retired: bool = False
@@ -49,7 +52,8 @@ _ALL = "low medium high xhigh max"
 _TABLE = {
     "claude-": [
         _row("", _ALL, context_window=1_000_000, max_output=128_000, thinks_unasked=True),
-        _row("", sampling=False, native_output=True, cache_points=True),
+        _row("", sampling=False, sampling_while_thinking=False),
+        _row("", native_output=True, cache_points=True),
         _row(r"haiku-5|(opus|sonnet)-5(?!-\d\b)", f"none {_ALL}"),
         _row(r"sonnet-5-5", f"none {_ALL}", thinking_off="between_tools"),
         _row(r"\w+-4|[2-4]|v\d|instant", f"none {_ALL}", thinks_unasked=False),
@@ -72,6 +76,9 @@ _TABLE = {
         _row(r"4o|4-[15]\b|[5-9]", native_output=True),
         _row(r"[5-9]", _ALL, context_window=400_000, reply_reserve=128_000),
         _row(r"[5-9]", max_completion_tokens=True, needs_responses=True),
+        _row(r"[5-9]", sampling_while_thinking=False),
+        _row(r"6-[2-9]\b|[7-9]", instructions_in_input=True),
+        _row(r"6-[3-9]\b|[7-9]", audio_in_responses=True),
         _row(r"5-[1-6]\b|6-(sol|luna)|6-1-terra", f"none {_BASIC} xhigh"),
         _row(r"6-(sol|luna)|6-1-terra", f"none {_ALL}"),
         _row(r"5-1\b", f"none {_BASIC}"),
@@ -85,6 +92,7 @@ _TABLE = {
     ],
     "o": [
         _row(r"\d\b", _BASIC, context_window=200_000, max_completion_tokens=True),
+        _row(r"\d\b", sampling=False),
         _row(r"[134]\b", retired=True),
         _row(r"[3-9]\b", native_output=True),
         _row(r"1-(mini|preview)", "", system_role="user"),
@@ -97,6 +105,7 @@ _TABLE = {
         _row(r"[12]-", "", native_output=False, signed_calls=False),
         _row(r"2-5", f"none {_BASIC}", thinking_style="budget"),
         _row(r"2-5-pro", f"minimal {_BASIC}"),
+        _row(r"2-5-flash-image", ""),
         _row(r"1-|2-0|2-5-(pro|flash$)", retired=True),
     ],
     "grok-": [
@@ -124,8 +133,21 @@ _TABLE = {
         _row(r"5-[3-9]\b|[6-9]", "low high max", thinking_style="level", context_window=1_000_000),
     ],
     "qw": [_row(r"q|en.*-thinking", think_tag_in_prompt=True)],
-    "llama": [_row(r"-?3-[1-3]\b", "", context_window=128_000)],
-    "nova-": [_row("", cache_points=True), _row(r"micro|lite|pro|premier", "")],
+    "llama": [_row(r"-?[2-4]\b", ""), _row(r"-?3-[1-3]\b", context_window=128_000)],
+    "gemma": [_row(r"-?[23]n?\b", "")],
+    "nova-": [
+        _row("", _BASIC, context_window=1_000_000, cache_points=True),
+        _row(r"micro|lite|pro|premier", ""),
+        _row(r"micro", context_window=128_000),
+        _row(r"lite|pro", context_window=300_000),
+    ],
+}
+# Where a host serves a model in its own way: by provider, then by a pattern for the whole name.
+_AT_HOST = {
+    "gemini": [_row(r"gemma-4", "minimal high")],
+    "openrouter": [_row(r"claude-sonnet-5-5", _ALL)],
+    "moonshot": [_row(r"kimi-k(2-[5-9]\b|[3-9])", sampling=False)],
+    "bedrock": [_row(r"r1-", "")],  # DeepSeek R1 always thinks, and has no setting for it
 }
 
 
@@ -140,6 +162,8 @@ def facts_of(provider: str, model: str) -> Facts:
         if name.startswith(start):
             for pattern, facts in rows:
                 found.update(facts if re.match(pattern, name[len(start) :]) else ())
+    for pattern, facts in _AT_HOST.get(provider, ()):
+        found.update(facts if re.match(pattern, name) else ())
     if listed := prices.listing(provider, model):
         found.update({"context_window": listed.window} if listed.window else ())
         found.update({"retired": True} if listed.retired else ())

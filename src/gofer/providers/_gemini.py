@@ -31,6 +31,7 @@ from gofer.providers._request_body import Writer, base64, stops, wire_name
 
 # Gemini 3 refuses a call without a signature. Google gives this one for calls of other models.
 _UNSIGNED = "skip_thought_signature_validator"
+_LEAST_BUDGET = 512  # that every model takes
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _GENERATION = {
     "temperature": "temperature",
@@ -82,6 +83,8 @@ class GeminiWriter(Writer):
         if effort := self.effort(options):
             by_level = effort.budget and self.facts.thinking_style == "level"
             level, budget = effort.level.upper(), effort.budget
+            if budget and (limit := config.get("maxOutputTokens")):
+                budget = effort.budget_within(limit, _LEAST_BUDGET)
             amount = {"thinkingLevel": level} if by_level else {"thinkingBudget": budget}
             config["thinkingConfig"] = {"includeThoughts": effort.wanted, **amount}
         elif own := options.pop("thinking", None):

@@ -17,12 +17,18 @@ _THINK_TAGS = {
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|end|>",  # gpt-oss
 }
+_ANSWER_HEADERS = ("<|start|>assistant", "<|channel|>final<|message|>")  # gpt-oss
 _CALL_MARKS = (
     "<tool_call>",  # Qwen, Hermes, GLM
     "<tool_calls>",
     "<function=",  # Qwen Coder, Llama
     "<function_call>",
+    "<function_calls>",
+    "<seed:tool_call>",
+    "<TOOLCALL>",  # Nemotron
     "<minimax:tool_call>",
     "<|tool_call",  # Kimi, Granite, Gemma, Phi
     "<|python_tag|>",  # Llama
@@ -36,7 +42,7 @@ _LONGEST_MARK = max(map(len, _CALL_MARKS))
 _LONGEST_OPENING = 200
 _CALL_KEYS = {"name", "arguments", "parameters", "type", "id"}
 _WRAPPERS = (
-    r"</?(tool_calls?|function_call)>|<\|(python_tag|tool_call|eom_id)\|>"
+    r"</?((seed:)?tool_calls?|function_calls?|TOOLCALL)>|<\|(python_tag|tool_call|eom_id)\|>"
     r"|\[(TOOL_CALLS|TOOL_REQUEST|END_TOOL_REQUEST)\]"
 )
 UNREADABLE_CALL = (
@@ -88,6 +94,8 @@ class Content:
             self._say(rest, deltas)
         if not self.thinking:
             self._split_at_closing_tag()
+        if self._tools and not self.calls:
+            self._take_last_call()
 
     def _start(self, piece: str, deltas: Deltas) -> None:
         start = piece.lstrip()
@@ -112,14 +120,19 @@ class Content:
             self._think(self._hold_end(piece, (self._closing,)), deltas)
 
     def _gap(self, piece: str, deltas: Deltas) -> None:
-        if piece := piece.lstrip():
+        piece = piece.lstrip()
+        for header in _ANSWER_HEADERS:
+            piece = piece.removeprefix(header).lstrip()
+        if any(header.startswith(piece) for header in _ANSWER_HEADERS):
+            self._held = piece
+        else:
             self._read = self._opening
             self._opening(piece, deltas)
 
     def _opening(self, piece: str, deltas: Deltas) -> None:
         """A whole reply can be a call with no mark: bare JSON, or a line of Python."""
         start = "".join(piece[:_LONGEST_OPENING].split())
-        if self._tools and start[:1] in ("{", "[", "`", ""):
+        if self._tools and start[:1] in ("{", "[", "`", "<", "f", ""):
             openings = _bare_openings(self._tools)
             if start.startswith(openings):
                 self._read = self._call
@@ -171,13 +184,23 @@ class Content:
         if closed and "<think>" not in thought and thought.count("`") % 2 == 0:
             self.thinking, self.text = [thought.lstrip()], [answer.lstrip()]
 
+    def _take_last_call(self) -> None:
+        """A call with no mark may also end the reply, on lines of its own after some words."""
+        text = "".join(self.text)
+        start = re.search(r'(?m)^\[?\{\s*"name"', text) if '"name"' in text else None
+        if start and text.count("`", 0, start.start()) % 2 == 0:
+            calls = _json_calls(text[start.start() :])
+            if calls and {call.name for call in calls} <= {wire_name(t.name) for t in self._tools}:
+                self.calls, self.text = calls, [text[: start.start()]]
+
 
 def _bare_openings(tools: Sequence[ToolSpec]) -> tuple[str, ...]:
     """How a call without a mark begins, once white space is taken out."""
     names = [wire_name(tool.name) for tool in tools]
     objects = ['{"type":"function"', '{"arguments":', *[f'{{"name":"{name}"' for name in names]]
-    leads = ("", "[", "```", "```[", "```json", "```json[")
-    return (*[lead + start for lead in leads for start in objects], *[f"[{n}(" for n in names])
+    leads = ("", "[", "```", "```[", "```json", "```json[", "<tools>", "functools[")
+    in_json = [lead + start for lead in leads for start in objects]
+    return (*in_json, *[f"[{name}(" for name in names], "```tool_code")
 
 
 def _calls_in(text: str, tools: Sequence[ToolSpec]) -> list[Written]:
@@ -187,20 +210,29 @@ def _calls_in(text: str, tools: Sequence[ToolSpec]) -> list[Written]:
     if not text.startswith(_CALL_MARKS):
         if python := re.fullmatch(r"\[([\w-]+)\(.*\)\]", text, re.S):
             return [Written(python[1], None)]
-        if calls := _json_calls(text.strip("`").removeprefix("json")):
+        if text.startswith("```tool_code"):  # Gemma
+            named = _tool_named(text, schemas)
+            return [Written(named, None)] if named else []
+        if calls := _json_calls(
+            re.sub(r"^(json|<tools>|functools)|</tools>$", "", text.strip("`"))
+        ):
             return calls if all(call.name in schemas for call in calls) else []
         broken = re.match(r'[^{]*\{\s*"name":\s*"([\w-]+)",\s*"(arguments|parameters)"', text)
         return [Written(broken[1], None)] if broken else []
-    if text.startswith("<function=") or re.match(r"<tool_call>\s*<function=", text):
+    if text.startswith("<function=") or re.match(r"<(seed:)?tool_call>\s*<function=", text):
         return [_tagged_call(part, schemas) for part in text.split("<function=")[1:]]
     pieces = [piece for piece in re.sub(_WRAPPERS, "\0", text).split("\0") if piece.strip()]
     read = [_json_calls(piece) for piece in pieces]
     if read and all(read):
         return [call for calls in read for call in calls]
-    named = next((word for word in re.findall(r"[\w-]+", text) if word in schemas), None)
+    named = _tool_named(text, schemas)
     if named is None and re.match(r"\S+ [A-Za-z]", text):
         return []  # as in "the <tool_call> tag"
     return [Written(named or "unknown", None)]
+
+
+def _tool_named(text: str, schemas: dict[str, Json]) -> str | None:
+    return next((word for word in re.findall(r"[\w-]+", text) if word in schemas), None)
 
 
 def _json_calls(text: str) -> list[Written]:

@@ -3,7 +3,7 @@
 import logging
 import re
 from binascii import b2a_base64, crc32
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from gofer._core.model import Request, ToolSpec
 from gofer.errors import BadRequest, UsageError
 from gofer.messages import Media, Message, Part, Text, Thinking, ToolOutput
-from gofer.providers._facts import Facts
+from gofer.providers._facts import LEVELS, Facts
 from gofer.providers._json import Json, array, encode
 from gofer.providers._thinking import Effort, effort_for
-from gofer.providers._vendors import CACHE_KEYS
+from gofer.providers._vendors import CACHE_KEY_HEADERS, CACHE_KEYS
 
 _MOST_TOOLS_KEPT = 2048
 _SHORT_HISTORY = 8
@@ -66,6 +66,7 @@ class Writer:
         self.real_names: dict[str, str] = {}  # of the tools whose names had to change
         self.refused: set[str] = set()  # options and extras
         self._refused_levels: set[str] = set()  # of thinking
+        self._warned: set[str] = set()
         self._key = f"{type(self).__name__} {self.origin}"
         self._progress = f"{self._key} written"
         self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
@@ -95,8 +96,10 @@ class Writer:
             request = request.replace(messages=messages)
         if messages and messages[-1].paused and not self._is_own(messages[-1]):
             request = request.replace(messages=[*messages, _GO_ON])  # others cannot take it up
-        if options and not self.facts.sampling:
-            self._leave_out(options.keys() & _SAMPLING)
+        if (sampling := options.keys() & _SAMPLING) and not self.facts.sampling:
+            self._leave_out(sampling)
+        elif sampling and not self.facts.sampling_while_thinking and self._thinks(options):
+            options = self.without(options, sampling, "while it thinks")
         enforced = None
         if (schema := request.output_schema) is not None:
             enforced = self.output_format(schema) if native_output else None
@@ -114,6 +117,12 @@ class Writer:
             if extra:
                 body = _merged(body, extra)
         return encode(body)
+
+    def headers(self, request: Request) -> dict[str, str]:
+        """The cache key, for the vendors that take it outside the body."""
+        if request.cache_key and (name := CACHE_KEY_HEADERS.get(self.provider)):
+            return {name: wire_id(request.cache_key, _PLAIN_KEY)}
+        return {}
 
     def give_way(self, request: Request, options: Json, refusal: str) -> bool:
         """From now on leave out what was refused, if it can be done without. True if it can."""
@@ -137,7 +146,26 @@ class Writer:
         if isinstance(options.get("thinking"), dict | None):
             return None
         value = options.pop("thinking")
-        return effort_for(value, self.facts.thinking_levels, self._refused_levels)
+        effort = effort_for(value, self.facts.thinking_levels, self._refused_levels)
+        # A level that is sent by name may be the vendor's own word, which the vendor checks.
+        if effort and effort.level not in LEVELS and self.facts.thinking_style != "level":
+            raise UsageError(f'No thinking level "{effort.level}". Use {", ".join(LEVELS)}.')
+        return effort
+
+    def without(self, options: Json, names: Iterable[str], when: str) -> Json:
+        """The options without those that this request cannot have. Each is warned about once."""
+        given = {name for name in names if options.get(name) is not None}
+        if new := given - self._warned:
+            self._warned |= new
+            _log.warning(
+                "%s takes no %s %s: left out.", self.origin, " or ".join(sorted(new)), when
+            )
+        return {name: value for name, value in options.items() if name not in given}
+
+    def _thinks(self, options: Json) -> bool:
+        if effort := self.effort(dict(options)):
+            return effort.budget > 0
+        return "none" not in (self.facts.thinking_levels or ("none",))
 
     def refuse_effort(self, effort: Effort, refusal: str) -> None:
         self._refused_levels.add(effort.level)

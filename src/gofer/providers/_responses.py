@@ -27,7 +27,10 @@ from gofer.providers._openai import OpenAIClient
 from gofer.providers._reply_parts import FILTERED, Deltas, Reader, unfinished, vendor_block
 from gofer.providers._request_body import (
     Writer,
+    audio_format,
+    base64,
     content_of,
+    is_audio,
     is_image,
     media_url,
     wire_id,
@@ -47,9 +50,12 @@ class _Writer(Writer):
         others = self.vendor_tools(options, {"type": "web_search"}) if options else []
         if request.tools or others:
             body["tools"] = self.tools(request.tools, others)
-        if system:
+        first = None
+        if system and self.facts.instructions_in_input:
+            first = {"role": "developer", "content": system}
+        elif system:
             body["instructions"] = system
-        body["input"] = self.history(request.messages)
+        body["input"] = self.history(request.messages, first)
         body["store"] = False
         if self.facts.thinking_levels != ():
             body["include"] = ["reasoning.encrypted_content"]
@@ -91,7 +97,8 @@ class _Writer(Writer):
     def message(self, role: str, parts: list[Part]) -> list[Json]:
         if role == "assistant":
             return _assistant(parts)
-        self.refuse_audio(parts, 'For audio, name a model such as "openai-chat:gpt-audio-1.5".')
+        if role == "tool" or not self.facts.audio_in_responses:
+            self.refuse_audio(parts, 'For audio, name a model such as "openai-chat:gpt-audio-1.5".')
         if role == "tool":
             return [_output(part) for part in parts if type(part) is ToolOutput]
         return [{"role": role, "content": content_of(parts, _block)}]
@@ -136,6 +143,9 @@ def _block(part: Text | Media) -> Json:
         return {"type": "input_image", "image_url": media_url(part), "detail": "auto"}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
+    if is_audio(part):
+        audio = {"data": base64(part), "format": audio_format(part)}
+        return {"type": "input_audio", "input_audio": audio}
     return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": media_url(part)}
 
 

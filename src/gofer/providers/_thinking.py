@@ -6,6 +6,10 @@ from gofer.errors import UsageError
 from gofer.providers._facts import LEVELS
 
 _BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16384}
+_OTHER_WORDS = {
+    **dict.fromkeys(["off", "false", "no", "disabled"], "none"),
+    **dict.fromkeys(["on", "true", "yes", "enabled"], "medium"),
+}
 
 
 class Effort(NamedTuple):
@@ -14,6 +18,10 @@ class Effort(NamedTuple):
     level: str
     budget: int  # tokens; 0 for the level "none"
     wanted: bool  # False where the user turned thinking off, even if the model cannot
+
+    def budget_within(self, limit: int, least: int) -> int:
+        """Thinking counts against a reply's limit, so some of that is left for the answer."""
+        return max(min(self.budget, limit * 7 // 8), least)
 
 
 def effort_for(value: Any, levels: tuple[str, ...] | None, refused: set[str]) -> Effort | None:
@@ -43,9 +51,11 @@ def effort_for(value: Any, levels: tuple[str, ...] | None, refused: set[str]) ->
 def _asked(value: Any) -> Effort:
     if isinstance(value, bool):
         value = "medium" if value else "none"
+    if isinstance(value, str) and value.strip().isdecimal():  # as a variable or a flag gives it
+        value = int(value)
     if isinstance(value, str):
         level = value.strip().lower()
-        level = {"off": "none", "false": "none", "on": "medium", "true": "medium"}.get(level, level)
+        level = _OTHER_WORDS.get(level, level)
         return Effort(level, _budget(level), level != "none")
     if not isinstance(value, int) or value < 0:
         raise UsageError('The option thinking is true, false, "low", "medium", "high" or a number.')

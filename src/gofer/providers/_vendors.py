@@ -74,11 +74,14 @@ CACHE_KEYS = {
     **dict.fromkeys(["openai", "openai-chat", "azure", "mistral"], "prompt_cache_key"),
     "openrouter": "session_id",
 }
+CACHE_KEY_HEADERS = {"xai": "x-grok-conv-id", "fireworks": "x-session-affinity"}
 ALIASES = {
     "opus": "claude-opus-5-5",
     "sonnet": "claude-sonnet-5-5",
     "haiku": "claude-haiku-5-5",
 }
+# The providers at which the aliases work, and what each puts before Anthropic's name.
+ALIAS_PREFIXES = {"anthropic": "", "vertex": "", "bedrock": "global.anthropic."}
 _FAMILIES = {
     "anthropic": r"claude-",
     "openai": r"gpt-(?!oss)|chatgpt-|o\d(-|$)|codex-|text-embedding-(3|ada)|ft:",

@@ -120,15 +120,24 @@ class _Predictions(Struct):
     predictions: list[_Prediction]
 
 
+class _Embedded(Struct):
+    embedding: Vector
+
+
 class _Gemini(_Vertex, Gemini):
     writer = _GeminiWriter
     version = "v1beta1"
     publisher = "google"
-    embedding_batch = 1  # all that gemini-embedding takes here
+    embedding_batch = 1  # all that embedContent takes
 
     async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
-        body = {"instances": [{"content": text} for text in texts]}
-        url = self._url(f"/{self._resource}:predict")
+        [text] = texts
+        if re.search("gemini|maas", self._model):  # only the older models have `predict`
+            url = self._url(f"/{self._resource}:embedContent")
+            content = {"role": "user", "parts": [{"text": text}]}
+            embedded: _Embedded = await self._fetch(url, {"content": content}, Decoder(_Embedded))
+            return [embedded.embedding.values]
+        url, body = self._url(f"/{self._resource}:predict"), {"instances": [{"content": text}]}
         found: _Predictions = await self._fetch(url, body, Decoder(_Predictions))
         return [prediction.embeddings.values for prediction in found.predictions]
 

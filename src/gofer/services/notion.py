@@ -138,6 +138,7 @@ class Notion(Service):
 
     async def _in_table(self, table: str, use: Callable[[str], Awaitable[T]]) -> T:
         """Call `use` with a data source's id. A table's address holds that of its database."""
+        table = table.partition("?")[0]  # the query names a view, or a row that is open in it
         try:
             return await use(_id(table))
         except ServiceError as error:

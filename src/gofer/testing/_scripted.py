@@ -22,6 +22,7 @@ class ScriptedModel(Model):
     """
 
     name = "scripted"
+    caches_prompts = False  # so a request lists only the tools that the test gave
 
     def __init__(self, *steps: Any, repeat: bool = False) -> None:
         self.requests: list[Request] = []
