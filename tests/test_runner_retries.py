@@ -176,3 +176,25 @@ async def test_a_run_that_crashes_the_process_outside_any_tool_is_given_up_alone
     assert [await session.status() for session in sessions] == ["done", "failed"]
     with pytest.raises(GoferError, match="given up"):
         await sessions[1].resume(retry=False)
+
+
+async def test_a_workflow_is_not_blamed_for_restarts_while_its_agent_works():
+    go, store = asyncio.Event(), MemoryStore()
+
+    async def slow(request):
+        await go.wait()
+        return "Hello"
+
+    helper = agent_with(slow, repeat=True)
+
+    @workflow
+    async def order(text: str, context: Context) -> str:
+        return await context.call(helper, text)
+
+    await Session(order, "s", store, meta={"runner": "gofer"}).send("Hi")
+    for starts in range(1, 6):
+        async with Runner(order, store, grace=0):
+            await until(lambda n=starts: len(helper.model.requests) == n, seconds=10)
+    go.set()
+    async with Runner(order, store) as runner:
+        assert (await runner.wait(await runner.session("s"))).output == "Hello"

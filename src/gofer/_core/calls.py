@@ -96,7 +96,9 @@ class OpenCalls:
 
     def restarted(self, event: ev.CallRestarted) -> None:
         if call := self.by_id.get(event.call_id):
-            call.restarts += 1
+            # A step that was under way is the likelier cause, and has a count of its own.
+            if not any(step.started and not step.ended for step in call.steps.values()):
+                call.restarts += 1
             call.wait = None
             self._note_progress(call)
 
