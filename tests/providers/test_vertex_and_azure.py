@@ -169,3 +169,17 @@ async def test_with_no_login_azure_names_both_ways_in(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "azure.identity", None)
     with pytest.raises(UsageError, match='the extra "azure"'):
         await gofer.model("azure:prod").complete("Hi")
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "path"),
+    [
+        ("gpt-5.5", "/openai/deployments/gpt-5.5/chat/completions", "/openai/v1/responses"),
+        ("gpt-5.5", "/openai/responses", "/openai/v1/responses"),
+        ("prod", "/openai/responses", "/openai/v1/chat/completions"),
+    ],
+)
+async def test_the_portals_dated_target_uri_works_as_the_endpoint(server, name, target, path):
+    address = f"{server.url}{target}?api-version=2025-04-01-preview"
+    await gofer.model(f"azure:{name}", api_key="made-up-key", base_url=address).complete("Hi")
+    assert [seen.path for seen in server.seen] == [path]

@@ -86,3 +86,9 @@ async def test_sentry_shows_an_exception_in_either_form(apis, data):
     apis["sentry"].next += [reply({"title": "T"}), reply(event)]
     text = await Sentry().read_issue("5", "acme")
     assert "disk.py" in text and text.endswith("OSError: full")
+
+
+async def test_a_slack_alert_keeps_its_footer(apis):
+    alert = {"ts": "1.0", "attachments": [{"fallback": "Disk full", "footer": "prod-eu"}]}
+    apis["slack"].next.append(reply({"ok": True, "messages": [alert]}))
+    assert (await Slack().read_thread("C0000002", "1.0"))[0]["text"] == "Disk full\nprod-eu"

@@ -33,7 +33,7 @@ def attachment_text(attachment: dict[str, Any]) -> str:
         own_text(shared.get("message") or {}) for shared in attachment.get("message_blocks") or ()
     )
     shown = _lines([attachment.get("pretext") or "", title, body, *fields])
-    return shown or attachment.get("fallback") or ""
+    return _lines([shown or attachment.get("fallback") or "", attachment.get("footer") or ""])
 
 
 def _shown(node: Any) -> str:

@@ -1,5 +1,6 @@
 """Azure OpenAI: either of OpenAI's protocols, with a key or with Microsoft Entra ID."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -59,6 +60,18 @@ class Azure(ChatCompletions):
         if not given or "openai/" in given.partition("//")[2].partition("/")[2]:
             return given
         return f"{given.removesuffix('/openai')}/openai/v1"  # Azure's variable names only the host
+
+    def _url(self, path: str) -> URL:
+        """The portal shows addresses of the dated API, whose deployments have no Responses."""
+        url = super()._url(path)
+        in_v1 = re.sub(
+            r"/openai/deployments/[^/]+/responses$", "/openai/v1/responses", url.raw_path
+        )
+        url = url.with_path(in_v1, encoded=True, keep_query=True)
+        is_dated = re.match(r"\d{4}-", url.query.get("api-version", ""))
+        return (
+            url.without_query_params("api-version") if is_dated and "/openai/v1/" in in_v1 else url
+        )
 
     def _headers(self, key: Key | None) -> dict[str, str]:
         if key is None or callable(self._key) or key.value.startswith("eyJ"):  # an Entra token
