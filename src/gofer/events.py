@@ -290,6 +290,7 @@ class Pending(Struct, frozen=True, omit_defaults=True):
     expires: float | None = None  # when it stops waiting, in seconds since the epoch
     grants: tuple[str, ...] = ()  # the rules that "always" may grant, narrowest first
     agent: str = ""  # the sub-agent that asks, if one does
+    input_schema: dict[str, Any] | None = None  # for edits, if the log's tools may not have it
 
 
 class CallWaiting(Event):

@@ -623,3 +623,42 @@ async def test_a_message_moves_a_timer_to_the_background_but_declines_a_question
     result = await session.run("No.")
     assert (result.status, result.pending) == ("done", [])
     check_pairs(await session.events())
+
+
+@pytest.mark.parametrize("place", ["step", "background", "sub-agent"])
+async def test_a_slip_in_edited_arguments_leaves_the_approval_open(place, done, url):
+    @tool(approval=True, background=place == "background")
+    def pay(cents: int) -> None:
+        done.append(cents)
+
+    @workflow
+    async def paying(task: str, context: Context) -> None:
+        await context.call(pay, 1)
+
+    payer = Agent(ScriptedModel(call("pay", cents=1), "Ok.", repeat=True), name="payer")
+    agent = {
+        "step": paying,
+        "background": payer.replace(tools=[pay]),
+        "sub-agent": Agent(
+            ScriptedModel(call("payer", task="Pay."), "Ok."), tools=[payer.replace(tools=[pay])]
+        ),
+    }[place]
+    (asked,) = (await Session(agent, "s", url).run("Pay.")).pending
+    with pytest.raises(UsageError, match="still waits"):
+        await Session(None, "s", url).approve(asked.id, arguments={"cents": "many"})
+    await Session(None, "s", url).approve(asked.id, arguments={"cents": 2})
+    assert (await Session(agent, "s", url).resume()).status == "done"
+    assert done == [2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"), [(bool, "Yes", True), (bool, "no ", False), (str, "yes", "yes")]
+)
+async def test_a_person_may_answer_yes_or_no(kind, text, value):
+    @workflow
+    async def asking(context: Context):
+        return await context.ask("Go on?", output=kind)
+
+    session = Session(asking)
+    await session.answer((await session.run({})).pending[0].id, text)
+    assert (await session.resume()).output == value

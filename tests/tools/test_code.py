@@ -118,3 +118,18 @@ async def test_a_program_cannot_do_what_the_policy_refuses(coder, paid):
     source = "try:\n  await shop_refund(order='a')\nexcept PermissionError as e:\n  print(e)"
     assert "read-only" in (await coder(source, approval="read_only").run("Go.")).text
     assert paid == []
+
+
+@pytest.mark.parametrize(
+    ("source", "told"),
+    [
+        ("```python\nlen(await orders(customer='a'))\n```", "3"),
+        ("    x = 1\n    x + 1", "2"),
+        ("class A:\n    def __init__(self):\n        self.x = 1\n[A()]", '[{"x":1}]'),
+        ("type(1)", "<class 'int'>"),
+        ("async def main():\n    await orders(customer='a')\nmain()", "never ran. Await it."),
+        ("from tools import orders", "There are no packages, and tools need no import."),
+    ],
+)
+async def test_a_model_s_usual_slips_are_understood_or_explained(coder, source, told):
+    assert (await coder(source).run("Go.")).text.endswith(told)

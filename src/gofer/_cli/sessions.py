@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 from gofer import Event, Media, Session, Store, run_sync
 from gofer import events as ev
 from gofer._cli._session_filters import age, meta_option
-from gofer._cli._trace import brief, call_text, dollars
+from gofer._cli._trace import brief, call_text, dollars, moment
 from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
 from gofer._config.prices import cost_of
 from gofer._config.settings import settings
@@ -122,11 +122,12 @@ def _describe(event: Event) -> tuple[str, str]:
             return "see", brief(f"{event.outcome}: {event.text}")
         case ev.CallWaiting():
             asked = (f"{q.kind} of {q.id}: {call_text(q.name, q.arguments)}" for q in event.pending)
-            return "wait", brief("; ".join(asked))
+            signals = (f'for the signal "{name}"' for name in event.signals)
+            until = [f"until {moment(event.until)}"] if event.until else []
+            return "wait", brief("; ".join([*asked, *signals, *until]) or "for its steps")
         case ev.CallAnswered():
-            return "approved" if event.approved else "rejected", brief(
-                f"{event.id}{by} {event.text}"
-            )
+            label = "answered" if event.id.endswith("?") else "approved"
+            return label if event.approved else "rejected", brief(f"{event.id}{by} {event.text}")
         case ev.RunEnded():
             return event.status, brief(event.reason)
     data = {k: v for k, v in codec.to_data(event).items() if k not in ("type", "seq", "at")}

@@ -11,7 +11,7 @@ from gofer._core.model import Model, Request
 from gofer._core.run import Run
 from gofer._core.state import NO_MODEL, State
 from gofer._core.tool import Tool, ToolResult
-from gofer.errors import Denied, GoferError, StepFailed
+from gofer.errors import Denied, GoferError, LimitReached, StepFailed
 from gofer.messages import Message, Part, Reply, Text, ToolCall
 
 
@@ -25,8 +25,18 @@ class FinalResults(Extension):
     order = -150  # inside the output checks, and outside all that concerns a real model
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        if (end := run.state.final) and request.messages[-1].role == "tool":
-            return _answer(run, end)
+        state = run.state
+        if end := state.final:
+            # Feedback from before the call is no news. A validator's is only in the request.
+            old = [
+                message
+                for event, message in state.inbox
+                if isinstance(event, ev.Feedback) and event.seq < end.seq
+            ]
+            if request.messages[-1].role == "tool" or request.messages[-1] in old:
+                return _answer(run, end)
+            if state.turns >= (most := run._work.max_turns):
+                raise LimitReached(f"The limit of {most} turns was reached (max_turns).")
         return await proceed(request)
 
     async def review(self, run: Run) -> None:

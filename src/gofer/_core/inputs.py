@@ -23,6 +23,7 @@ from gofer.messages import Input, Media, Message, Text
 from gofer.schema import Shape
 
 MAX_SIGNAL_BYTES = 1_000_000
+_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
 async def send(
@@ -67,7 +68,7 @@ async def answer(journal: Journal, event: ev.CallAnswered, kind: str | None) -> 
                     verb = "answer" if question.kind == "input" else "approve"
                     raise UsageError(f'"{event.id}" needs {question.kind}: {verb} or reject it.')
                 if kind:
-                    _check_edit(state, event)
+                    _check_edit(state, question, event)
                     _check_grant(question, event)
                     if question.schema is not None:
                         event.text = _as_json(event.text, question.schema)
@@ -89,10 +90,12 @@ def _check_grant(question: ev.Pending, answer: ev.CallAnswered) -> None:
 
 
 def _as_json(text: str, schema: dict[str, Any]) -> str:
-    """An answer as JSON that fits the schema. A person may leave the quotes off a text."""
+    """An answer as JSON that fits the schema. A person may leave off quotes, or say "yes"."""
     readings: list[Any] = [text]
     with contextlib.suppress(ValueError, RecursionError):
         readings.insert(0, loads(text))
+    if (word := text.strip().lower()) in _YES_OR_NO:
+        readings.append(_YES_OR_NO[word])
     problems = []
     for reading in readings:
         try:
@@ -102,19 +105,16 @@ def _as_json(text: str, schema: dict[str, Any]) -> str:
     raise UsageError(f"This answer does not fit: {problems[0]}\nThe question still waits.")
 
 
-def _check_edit(state: State, answer: ev.CallAnswered) -> None:
+def _check_edit(state: State, question: ev.Pending, answer: ev.CallAnswered) -> None:
     """A slip in edited arguments must not use up the approval."""
-    call = state.calls.get(answer.id)
-    if answer.arguments is not None and call and (tool := state.tools.get(call.request.name)):
-        try:
-            (shape := Shape(tool["input_schema"])).parse(to_builtins(call.request.arguments))
-        except InvalidValue:
-            return  # the call was made to another tool of that name, such as a session's own
-        try:
-            shape.parse(to_builtins(answer.arguments))
-        except InvalidValue as error:
-            fix = "Give all of its arguments; the call still waits."
-            raise UsageError(f"Bad arguments for {call.request.name}: {error}\n{fix}") from None
+    schema = question.input_schema or state.tools.get(question.name, {}).get("input_schema")
+    if answer.arguments is None or schema is None:
+        return
+    if not question.input_schema and misfit(to_builtins(question.arguments), schema):
+        return  # the call was made to another tool of that name, such as a session's own
+    if problem := misfit(to_builtins(answer.arguments), schema):
+        fix = "Give all of its arguments; the call still waits."
+        raise UsageError(f"Bad arguments for {question.name}: {problem}\n{fix}")
 
 
 async def signal(journal: Journal, name: str, value: Any, key: str | None, by: str | None) -> bool:

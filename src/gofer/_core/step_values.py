@@ -19,6 +19,10 @@ _SHOWN = 2000
 _cached_shape = lru_cache(256)(Shape)
 
 
+class _StepStopped(StepFailed, TimeoutError):
+    """A step ran out of time. A replay raises it where an `asyncio.timeout` once cut the step."""
+
+
 def shape_of(kind: Any) -> Shape:
     try:
         return _cached_shape(kind)
@@ -73,8 +77,8 @@ def _plain_data(result: ToolResult) -> Any:
 def _typed_data(tool: Tool, result: ToolResult) -> Any:
     if tool.returns is None and result.value is not UNSET and not _is_plain(result.value):
         raise UsageError(
-            "its result cannot be stored in its own type. Return JSON data, or annotate the "
-            "return type with a dataclass or a pydantic model."
+            f"its result cannot be stored in its own type ({type(result.value).__name__}). Return "
+            "JSON data, or call it from a function with an annotated return type, such as -> UUID."
         )
     data = result.text if result.value is UNSET else loads(json_text(result.value))
     if tool.returns is None:
@@ -112,7 +116,8 @@ def value_of(end: ToolEnded, kind: Any) -> Any:
             'effect. Check, or mark it @tool(effect="idempotent") if it may run again.'
         )
     if end.outcome != "completed":
-        raise StepFailed(f"The step {end.name} {end.outcome.replace('_', ' ')}: {end.text}")
+        failure = _StepStopped if end.outcome in ("timed_out", "cancelled") else StepFailed
+        raise failure(f"The step {end.name} {end.outcome.replace('_', ' ')}: {end.text}")
     if end.media:
         return (
             [*filter(None, [end.text]), *end.media] if end.text or end.media[1:] else end.media[0]

@@ -28,6 +28,7 @@ MAX_STEPS = 100_000
 MAX_DEPTH = 16
 _PATIENCE = 2.0  # seconds for which a body may do other things before it asks for a stored step
 _TICKS_TO_REST = 60  # turns of the event loop in which nested gathers and task groups settle
+_TIME_TO_REST = 0.001  # seconds that those turns take at most
 
 
 class _Claim(NamedTuple):
@@ -66,6 +67,7 @@ class Steps:
     ) -> ev.ToolEnded:
         """Wait for a step's end, whether the log has it already or not."""
         if self._closed or self._work.is_stopping():
+            await asyncio.sleep(0)  # a retry loop with a bare `except` must not block the host
             raise asyncio.CancelledError  # as in a `finally` that runs because the call is parked
         self._check_limits()
         identity = json.dumps([name, mask_all(arguments)], sort_keys=True)
@@ -111,7 +113,9 @@ class Steps:
         self._closed = True
         self._work.journal.subscribers.remove(self._subscription)
         self._supervisor.cancel()
-        for claim in self._claims.values():
+        for id, claim in self._claims.items():
+            if claim.result.cancelled() and id in self._running:  # dropped as the body ended
+                self._running[id].cancel()
             claim.result.cancel()
         tasks = [*self._running.values()]
         try:
@@ -135,13 +139,18 @@ class Steps:
         self._body.reschedule(0)
 
     async def _replay(self) -> None:
+        last_end = None  # unless the body has asked for a step since
         for entry in self._call.step_log.copy():
             if isinstance(entry, str):
                 await self._until_asked(entry)
-            else:
-                self._deliver(entry)
-                for _ in range(3):  # the body sees each result before the next, as it did then
-                    await asyncio.sleep(0)
+                last_end = None
+                continue
+            # The body had time to act on the result before this one, such as to end a race.
+            had_time = last_end is not None and entry.at - last_end.at > _TIME_TO_REST
+            if had_time or entry.outcome == "cancelled":
+                await _ticks(_TICKS_TO_REST)
+            self._deliver(last_end := entry)
+            await _ticks(3)
 
     async def _until_asked(self, id: str) -> None:
         while id not in self._asked:
@@ -234,6 +243,11 @@ class Steps:
 
     def was_asked(self, id: str) -> bool:
         return id in self._asked
+
+
+async def _ticks(count: int) -> None:
+    for _ in range(count):
+        await asyncio.sleep(0)
 
 
 def mismatch(call: Call, step: Call, now: str) -> RunFailure:

@@ -1,7 +1,9 @@
 """Runs a tool's own code, and turns whatever happens into a result."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import AsyncIterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -36,13 +38,25 @@ async def execute(work: Work | None, use: ToolUse) -> ToolResult:
         work.journal.timed_out if work and use.effect != "read" else []
     )
     try:
-        async with asyncio.timeout(seconds):
+        async with _time_limit(work, seconds):
             return await _attempt(work, use)
     except TimeoutError:
         note = "" if use.effect == "read" else " It may still have taken effect."
         return ToolResult("timed_out", f"{use.name} timed out after {seconds:g} s.{note}")
     finally:
         threads.left_running.reset(token)
+
+
+@contextlib.asynccontextmanager
+async def _time_limit(work: Work | None, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:
+    """`asyncio.timeout`, mended: before Python 3.13 it misreads a failed TaskGroup as a cancel."""
+    try:
+        async with asyncio.timeout(seconds) as scope:
+            yield scope
+    except asyncio.CancelledError:
+        if scope.expired() and work is not None and not work.is_stopping():
+            raise TimeoutError from None
+        raise
 
 
 async def _earlier_ones_end(work: Work) -> bool:
@@ -64,7 +78,7 @@ async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
     context._resumable = tool.resumable
     result: ToolResult | None = None
     try:
-        async with asyncio.timeout(None) as context._body:
+        async with _time_limit(work, None) as context._body:
             result = await _run_tool(use)
     except TimeoutError:  # its steps have stopped the body
         pass

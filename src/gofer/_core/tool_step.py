@@ -185,6 +185,7 @@ class _Passage:
         if answer or not asks:
             return None
         seconds = min((ask.expires for ask in asks if ask.expires), default=None)
+        is_listed = not (use.parent or self._call.background or self._work.parent)
         return ev.Pending(
             use.id,
             "approval",
@@ -195,6 +196,7 @@ class _Passage:
             expires=clock.now() + seconds if seconds else None,
             # A grant does nothing while another guard asks anyway.
             grants=tuple(map(mask, asks[-1].grants)) if all(ask.grants for ask in asks) else (),
+            input_schema=None if is_listed else use.tool.input_schema,
         )
 
     async def _restore(self, started: ev.ToolStarted, use: ToolUse) -> None:

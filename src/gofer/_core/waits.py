@@ -55,6 +55,8 @@ def wait_events(state: State, parent: Call, request: ToolCall, wait: Wait) -> li
             in_time = until is None or (signal.sent_at or signal.at) <= until
             if signal.name == wait.subject and in_time:
                 problem = misfit(signal.value, wait.schema)
+                if problem and _fits_a_wait(state, signal):
+                    continue
                 events.append(ev.SignalTaken(signal.seq, request.id, problem))
                 if not problem:
                     return end("completed", dumps(signal.value).decode(), is_json=True)
@@ -63,6 +65,11 @@ def wait_events(state: State, parent: Call, request: ToolCall, wait: Wait) -> li
     if not (step and step.wait):
         events.append(_pause(request, parent, wait, until))
     return events
+
+
+def _fits_a_wait(state: State, signal: ev.SignalReceived) -> bool:
+    waits = [wait for wait in state.open.waits() if signal.name in wait.signals]
+    return any(not misfit(signal.value, wait.signals[signal.name]) for wait in waits)
 
 
 def _pause(request: ToolCall, parent: Call, wait: Wait, until: float | None) -> ev.CallWaiting:

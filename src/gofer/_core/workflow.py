@@ -1,7 +1,9 @@
 """An `async def` whose steps and waits are kept in the log."""
 
 import inspect
+import traceback
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, overload
 
 from gofer._core.context import Context
@@ -12,6 +14,7 @@ from gofer.errors import GoferError, StepFailed, UsageError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_PACKAGE = Path(__file__).parents[1]
 
 
 class Workflow(FunctionTool[P, Awaitable[R]]):
@@ -25,7 +28,17 @@ class Workflow(FunctionTool[P, Awaitable[R]]):
         except GoferError:
             raise
         except Exception as error:  # the same steps would give the same error, so no retry
-            raise StepFailed(f"{self.name} raised {type(error).__name__}: {error}") from error
+            raise StepFailed(f"{self.name} raised {_described(error)}") from error
+
+
+def _described(error: BaseException) -> str:
+    """An exception with the place that raised it, or the members of a TaskGroup's."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(_described, error.exceptions))
+    text = f"{type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
+    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
 
 
 @overload

@@ -1,9 +1,14 @@
 """`code`: the model writes one program that calls its other tools. Each call is a step."""
 
 import asyncio
+import atexit
 import contextlib
+import re
+import textwrap
+import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -32,10 +37,10 @@ class Code(Tool):
     name = "code"
     description = (
         "Run a Python program that calls your other tools as async functions. You get what it "
-        "prints and the value of its last expression. Top-level await and asyncio.gather work. "
-        "It has no files, network or packages, only a subset of the standard library (json, re, "
-        "math, datetime, asyncio), and keeps nothing between programs. A failed call raises "
-        "RuntimeError and a refused one PermissionError."
+        "prints and the value of its last expression. Top-level await and asyncio.gather (without "
+        "return_exceptions) work. It has no files, network or packages, but may import a subset of "
+        "the standard library (json, re, math, datetime, asyncio). It keeps nothing between "
+        "programs. A failed call raises RuntimeError and a refused one PermissionError."
     )
     input_schema = {
         "type": "object",
@@ -51,15 +56,43 @@ class Code(Tool):
             raise UsageError("The tool code calls an agent's other tools, so it needs an agent.")
         import pydantic_monty
 
+        _pause_at_exit()
         program = _Program(context, context.run)
         try:
-            value = await program.run(input["source"])
+            value = await program.run(_without_markdown(input["source"]))
+            if isinstance(value, str) and value.startswith("<coroutine object "):
+                raise InvalidValue(f"The last expression, {value}, never ran. Await it.")
+            text = "".join(program.printed) + ToolResult.success(_as_data(value)).text
         except (pydantic_monty.MontySyntaxError, pydantic_monty.MontyRuntimeError) as error:
             return program.failure(error.display())
         except (pydantic_monty.MontyError, InvalidValue) as error:
             return program.failure(str(error))
-        text = "".join(program.printed) + ToolResult.success(value).text
         return ToolResult.success(text or "The program ended, with no output and no last value.")
+
+
+@cache
+def _pause_at_exit() -> None:
+    """Monty's threads abort the process if Python ends while they still hand over a result."""
+    atexit.register(time.sleep, 0.05)
+
+
+def _without_markdown(source: str) -> str:
+    fenced = re.fullmatch(r"```\w*\n(.*)```", source.strip(), re.DOTALL)
+    source = fenced[1] if fenced else source
+    return textwrap.dedent(source) if source.lstrip("\n").startswith((" ", "\t")) else source
+
+
+def _as_data(value: Any) -> Any:
+    """A program's value, with the objects of its own classes as their attributes."""
+    from pydantic_monty import MontyClassProxy
+
+    if isinstance(value, MontyClassProxy):
+        value = value.attributes
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_data, value)]
+    return repr(value) if isinstance(value, type) else value
 
 
 class _Program:
@@ -92,7 +125,7 @@ class _Program:
                         state.resume(value=_named(name)) if name in self._tools else state.resume()
                     )
                 elif state.is_os_function:
-                    answer = state.resume({"exception": PermissionError("Use a tool for that.")})
+                    answer = state.resume({"exception": _refusal(state)})
                 else:
                     answer = state.resume(self._begin_call(state))
                 with steps.busy():
@@ -174,6 +207,14 @@ class _Program:
             lines.append(f"These {len(changes)} calls had begun, and their effects stay:")
             lines += [f"{call.name} {call.arguments!r:.200}" for call in changes]
         return ToolResult.failure("\n".join(filter(None, lines)))
+
+
+def _refusal(state: Any) -> Exception:
+    if state.function_name == "import":
+        return ModuleNotFoundError(
+            f"No module named {state.args[0]!r}. There are no packages, and tools need no import."
+        )
+    return PermissionError("Use a tool for that.")
 
 
 def _named(name: str) -> Any:

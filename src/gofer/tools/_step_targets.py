@@ -1,5 +1,6 @@
 """Turns what `context.call` is given into a tool and its arguments."""
 
+import inspect
 from collections.abc import Hashable
 from typing import Any
 
@@ -47,6 +48,12 @@ def _tool_for(run: Run, target: Any) -> Tool:
     made: dict[int, tuple[Any, Tool]] = run.data.setdefault(make_step, {})
     key = hash(target) if isinstance(target, Hashable) else id(target)
     if key not in made or made[key][0] != target:  # deriving a schema costs more than a step
+        try:
+            inspect.signature(target)
+        except ValueError:
+            raise UsageError(
+                f"{target!r:.80} has no signature. Call it from a function of your own."
+            ) from None
         (tool,) = Toolbox(resolve_tool, [target]).tools.values()
         made[key] = target, tool
     return made[key][1]
