@@ -204,6 +204,8 @@ def test_cited_pages_follow_the_answer_with_their_whole_address():
     done = gofer("run", "birds", "Which colour?", "--trust")
     assert done.stdout == "Grey.\n"
     assert f"[source] Herons \\x1b[2J https://example.com/{'a' * 300}\n" in done.stderr
+    session = gofer("sessions", "list").stdout.splitlines()[-1].split()[0]
+    assert "[source] Herons \\x1b[2J https://example" in gofer("sessions", "show", session).stdout
 
 
 def test_web_search_turns_on_the_vendors_own_tool(vendors):

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -7,7 +8,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from gofer import Agent, Budget, Context, Reply, Runner, Session, Usage, tool, workflow
+from gofer import Agent, Budget, Context, Reply, Runner, Session, Usage, run_sync, tool, workflow
 from gofer import events as ev
 from gofer.errors import (
     GoferError,
@@ -643,7 +644,9 @@ async def test_a_slip_in_edited_arguments_leaves_the_approval_open(place, done, 
             ScriptedModel(call("payer", task="Pay."), "Ok."), tools=[payer.replace(tools=[pay])]
         ),
     }[place]
-    (asked,) = (await Session(agent, "s", url).run("Pay.")).pending
+    session = Session(agent, "s", url)
+    await session.run("Pay.")
+    (asked,) = (await session.resume()).pending
     with pytest.raises(UsageError, match="still waits"):
         await Session(None, "s", url).approve(asked.id, arguments={"cents": "many"})
     await Session(None, "s", url).approve(asked.id, arguments={"cents": 2})
@@ -662,3 +665,17 @@ async def test_a_person_may_answer_yes_or_no(kind, text, value):
     session = Session(asking)
     await session.answer((await session.run({})).pending[0].id, text)
     assert (await session.resume()).output == value
+
+
+def test_blocking_code_can_resume_with_the_steps_on_its_own_thread():
+    @tool(approval=True)
+    def thread() -> int:
+        return threading.get_ident()
+
+    @workflow
+    async def where(context: Context) -> int:
+        return await context.call(thread)
+
+    session = Session(where)
+    run_sync(session.approve(session.run_sync({}).pending[0].id))
+    assert run_sync(session.resume(), inline_tools=True).output == threading.get_ident()

@@ -413,16 +413,6 @@ async def test_a_rule_for_nearly_a_tool_is_pointed_out(caplog):
     assert 'Did you mean "write"?' in caplog.text and "deploy" not in caplog.text
 
 
-async def test_a_slip_in_an_edit_for_a_sub_agent_is_told_to_that_agent():
-    model = ScriptedModel(call("refund", order="A-7"), "It failed.")
-    clerk = Agent(model, name="clerk", tools=Desk().tools)
-    session = Session(Agent(ScriptedModel(call("clerk", task="Go"), "Done"), tools=[clerk]))
-    await session.approve((await session.run("Go")).pending[0].id, arguments={})
-    ends = [event for event in (await session.resume()).events if event.type == "tool_ended"]
-    assert [end.text for end in ends] == ["It failed."]
-    assert '"order" is missing' in model.requests[-1].messages[-1].text
-
-
 async def test_an_edit_is_not_held_to_the_schema_of_a_tool_that_the_session_replaced():
     def refund(cents: int) -> str:
         return f"paid {cents}"

@@ -115,7 +115,9 @@ def _describe(event: Event) -> tuple[str, str]:
             return "run", brief(event.model)
         case ev.ModelReplied():
             wishes = ", ".join(call.name for call in event.message.tool_calls)
-            return "model", plain(f"{event.text}\n{wishes and f'(calls {wishes})'}".strip())
+            sources = [f"[source] {page.title} {page.url}" for page in event.message.citations]
+            lines = [event.text, *sources, wishes and f"(calls {wishes})"]
+            return "model", plain("\n".join(lines).strip())
         case ev.ToolStarted():
             return "act", brief(call_text(event.name, event.arguments))
         case ev.ToolEnded():

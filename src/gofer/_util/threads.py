@@ -102,14 +102,16 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await value if inspect.isawaitable(value) else value
 
 
-def run_sync(work: Awaitable[T]) -> T:
+def run_sync(work: Awaitable[T], *, inline_tools: bool = False) -> T:
     """Wait for any of gofer's coroutines from blocking code, on one shared background loop.
 
     If an exception such as a time limit interrupts the wait, the work is cancelled.
 
         pending = run_sync(session.pending())
+
+    With `inline_tools`, sync tools and hooks run on this thread and so share its transaction.
     """
-    return wait_for(work, inline=False)
+    return wait_for(work, inline=inline_tools)
 
 
 def wait_for(work: Awaitable[T], *, inline: bool) -> T:
