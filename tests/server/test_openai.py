@@ -1,10 +1,12 @@
 import asyncio
+import base64
 
 import pytest
 
-from gofer import Agent, tool
+from gofer import Agent, Denied, tool
 from gofer.errors import Overloaded
 from gofer.testing import ScriptedModel, call
+from tests.server import front_ends
 from tests.support import needs
 
 needs.module("openai")
@@ -134,3 +136,91 @@ async def test_a_failed_run_is_an_error_that_the_client_does_not_repeat(client_f
 async def test_a_conversation_that_cannot_be_answered_is_refused(client_for, echo, last):
     with pytest.raises(openai.BadRequestError):
         await ask(await client_for(echo), "echo", False, [last])
+
+
+def with_file(name, media_type, data):
+    url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+    file = {"type": "file", "file": {"filename": name, "file_data": url}}
+    return {"role": "user", "content": [file]}
+
+
+async def test_files_reach_the_model_and_an_old_bad_one_ends_no_chat(client_for, echo):
+    archive = with_file("a.zip", "application/zip", b"PK\3\4\0\xff")
+    client = await client_for(echo)
+    with pytest.raises(openai.BadRequestError, match=r"a\.zip"):
+        await ask(client, "echo", False, [archive])
+    sound = {"type": "input_audio", "input_audio": {"data": "AAEC", "format": "mp3"}}
+    messages = [
+        archive,
+        with_file("Bill.PDF", "application/octet-stream", b"%PDF-1.4"),
+        {"role": "user", "content": [sound]},
+        with_file("a.csv", "application/vnd.ms-excel", "by,sum\r\nTromsø,4".encode("utf-16")),
+    ]
+    await ask(client, "echo", False, messages)
+    note, bill, audio, table = [message.parts[0] for message in echo.model.requests[0].messages]
+    assert "Left out" in note.text
+    assert (bill.media_type, bill.name, bill.data) == ("application/pdf", "Bill.PDF", b"%PDF-1.4")
+    assert (audio.media_type, audio.data) == ("audio/mpeg", b"\0\1\2")
+    assert "Tromsø,4" in table.text
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "tools"),
+    [
+        ("a", "### Task:\nName this chat.\n<chat_history>\nUSER: Pay.\n</chat_history>", []),
+        ("a:tasks", "Name this chat: Pay.", []),
+        ("a", "### Task:\nAnswer from <context>Order 7</context>", ["refund"]),
+    ],
+)
+async def test_a_request_for_a_title_gets_no_tools(client_for, cashier, model, text, tools):
+    agent = cashier.replace(name="a", model=ScriptedModel("A refund"))
+    reply = await ask(await client_for(agent), model, False, [{"role": "user", "content": text}])
+    assert reply.choices[0].message.content == "A refund"
+    assert [each.name for each in agent.model.requests[0].tools] == tools
+
+
+async def test_a_title_request_runs_no_tool_that_the_model_calls_anyway(client_for, cashier):
+    reply = await ask(await client_for(cashier), "cashier:tasks", False)
+    assert 'There is no tool "refund"' in reply.choices[0].message.content
+
+
+@both
+async def test_a_blocked_answer_is_filtered_content(client_for, stream):
+    [choice] = (await ask(await client_for(front_ends.guarded()), "guarded", stream)).choices
+    assert (choice.message.content, choice.finish_reason) == (
+        "That stays private.",
+        "content_filter",
+    )
+
+
+async def test_the_guardrails_see_the_history_that_a_client_sends(client_for, echo):
+    def check_input(text: str):
+        if "attack" in text:
+            raise Denied("No.")
+        return text.replace("4417", "####")
+
+    messages = [{"role": "user", "content": text} for text in ("An attack", "PIN 4417", "Hi")]
+    await ask(
+        await client_for(echo.replace(hooks={"check_input": check_input})), "echo", False, messages
+    )
+    seen = [message.text for message in echo.model.requests[0].messages]
+    assert seen == ["[A guardrail blocked this message.]", "PIN ####", "Hi"]
+
+
+@both
+async def test_the_answer_waits_for_the_runner_s_retry(client_for, stream):
+    reply = await ask(await client_for(front_ends.flaky()), "flaky", stream)
+    assert reply.choices[0].message.content == "Back again."
+
+
+@both
+async def test_a_handoff_gives_the_second_agent_s_answer(client_for, stream):
+    reply = await ask(await client_for(front_ends.triage()), "triage", stream)
+    assert reply.choices[0].message.content == "Billing here."
+
+
+@both
+async def test_work_that_goes_on_in_the_background_is_named(client_for, stream):
+    agent, _ = front_ends.with_background_call()
+    reply = await ask(await client_for(agent), "exporter", stream)
+    assert reply.choices[0].message.content.startswith("Started.\n\nThe work goes on later.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gofer import Context, Extension, Pending, Run, Tool, ToolResult
+from gofer.errors import InvalidValue
 from gofer.events import ClientToolsOffered
 
 
@@ -27,6 +28,14 @@ class _ClientTool(Tool):
         self.name = name
         self.description = definition["description"]
         self.input_schema = definition["input_schema"]
+
+    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The client checks the rest. A pattern in its schema could keep this process busy."""
+        if missing := [
+            key for key in self.input_schema.get("required", ()) if key not in arguments
+        ]:
+            raise InvalidValue(f"Missing: {', '.join(missing)}.")
+        return arguments
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         assert context.run

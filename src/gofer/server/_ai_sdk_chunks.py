@@ -224,13 +224,8 @@ def _output(id: str, text: str) -> Json:
 
 def history(chat: Chat) -> list[Json]:
     """The conversation as the messages that `useChat` starts from."""
-    turns: list[tuple[ev.UserMessage, list[Event]]] = []
-    for event in chat.log():
-        if isinstance(event, ev.UserMessage):
-            turns.append((event, []))
-        elif turns:
-            turns[-1][1].append(event)
-    messages = []
+    turns = _turns(chat.log())
+    messages: list[Json] = []
     for asked, events in turns:
         said = [_user_part(part) for part in asked.message.parts if isinstance(part, Text | Media)]
         messages.append({"id": message_id(asked), "role": "user", "parts": said})
@@ -240,8 +235,28 @@ def history(chat: Chat) -> list[Json]:
             chunks += translator.ask(chat.questions())
         if parts := _fold(chunks):
             reply = {"id": translator.message_id, "role": "assistant", "parts": parts}
-            messages.append({**reply, "metadata": {"gofer": {"position": events[-1].seq}}})
+            position = events[-1].seq if events else asked.seq
+            messages.append({**reply, "metadata": {"gofer": {"position": position}}})
     return messages
+
+
+def _turns(log: Sequence[Event]) -> list[tuple[ev.UserMessage, list[Event]]]:
+    """Each message with what followed it. A call stays in its turn, however late it ends."""
+    turns: list[tuple[ev.UserMessage, list[Event]]] = []
+    of_call: dict[str, list[Event]] = {}
+    for event in log:
+        if isinstance(event, ev.UserMessage):
+            turns.append((event, []))
+        elif turns:
+            events = turns[-1][1]
+            if isinstance(event, ev.ModelReplied):
+                of_call.update({call.id: events for call in event.message.tool_calls})
+            elif isinstance(event, ev.ToolStarted | ev.ToolEnded):
+                events = of_call.setdefault(event.call_id, of_call.get(event.parent, events))
+            elif isinstance(event, ev.CallBackgrounded):
+                events = of_call.get(event.call_id, events)
+            events.append(event)
+    return turns
 
 
 def _user_part(part: Text | Media) -> Json:

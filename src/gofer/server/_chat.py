@@ -7,8 +7,9 @@ messages that the log lacks, and answers to questions that the log shows to be o
 import contextlib
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -17,10 +18,9 @@ from gofer import events as ev
 from gofer._core.codec import dumps
 from gofer._core.state import without_rewound
 from gofer._util import clock
-from gofer.errors import InvalidValue, SessionNotFound, UsageError
+from gofer.errors import SessionNotFound, UsageError
 from gofer.extensions._client_tools import question_id
 from gofer.messages import ToolCall
-from gofer.schema import Shape
 from gofer.server._backend import Visit
 from gofer.server._wire import Refusal
 
@@ -35,6 +35,12 @@ class ClientTool(Struct):
     name: str = ""
     description: str = ""
     parameters: dict[str, Any] | None = None
+
+
+class _ObjectSchema(Struct):
+    type: Literal["object"] = "object"
+    properties: dict[str, dict[str, Any] | bool] = {}
+    required: list[str] = []
 
 
 class Question(Struct):
@@ -130,6 +136,8 @@ class Chat:
         """Store a message. If the log has one with this id, go back to before it first."""
         if not parts:
             raise UsageError("The message is empty. Give it some text or a file.")
+        if not id.isprintable():
+            raise UsageError("A message's id must be printable characters.")
         session = await self.writable()
         if earlier := self.said().get(id):
             await self._rewind(session, earlier.seq - 1)
@@ -203,14 +211,11 @@ def check_tools(tools: Sequence[ClientTool]) -> None:
             raise UsageError(
                 f'"{tool.name[:80]}" cannot name a tool. Use 1 to 64 letters, digits, _ and -.'
             )
-        schema = tool.parameters or {}
-        if schema.get("type", "object") != "object":
-            raise UsageError(f'The parameters of {tool.name} must be a schema of type "object".')
         try:
-            with contextlib.suppress(InvalidValue):
-                Shape(schema).parse({})
-        except UsageError as error:
-            raise UsageError(f"The parameters of {tool.name}: {error}") from None
+            msgspec.convert(tool.parameters or {}, _ObjectSchema)
+        except msgspec.ValidationError as error:
+            problem = f"The parameters of {tool.name} must be the JSON Schema of an object"
+            raise UsageError(f"{problem}: {error!s:.200}.") from None
 
 
 async def _store(session: Session[Any], answer: Answer, by: str | None) -> None:
