@@ -260,6 +260,10 @@ def _goes_on_soon(session: Session[Any], seen: int) -> bool:
     state = session.state
     if state.seq > seen:
         return True
+    # A call that has just moved to the background may be about to ask for approval.
+    has_begun = (call.started or call.wait for call in state.open.background.values())
+    if state.status == "running" and not all(has_begun):
+        return True
     if state.wakes_at is None or state.wakes_at > clock.now() + PATIENCE_SECONDS:
         return False
     return state.status == "failed" or (bool(state.calls) and not state.pending)
