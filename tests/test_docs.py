@@ -65,7 +65,8 @@ async def run_block(language, title, code, namespace):
             if line.startswith("$ "):
                 check_command(line[2:])
     else:
-        assert language in ("text", "toml", "json", "ini", "yaml", "markdown", "mermaid"), code
+        unrun = ("text", "toml", "json", "ini", "yaml", "markdown", "mermaid", "js")
+        assert language in unrun, code
 
 
 @pages

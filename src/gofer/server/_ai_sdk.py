@@ -193,5 +193,5 @@ async def _stream(chat: Chat, translator: Translator, start: int) -> AsyncGenera
 ENDPOINTS = [
     Endpoint("POST", "/ai-sdk/{agent}", run_ai_sdk, body=UiRequest, streams=True),
     Endpoint("GET", "/ai-sdk/{agent}/{id}", read_ai_sdk, list[dict[str, Any]]),
-    Endpoint("GET", "/ai-sdk/{agent}/{id}/stream", resume_ai_sdk, streams=True),
+    Endpoint("GET", "/ai-sdk/{agent}/{id}/stream", resume_ai_sdk, status=204, streams=True),
 ]

@@ -43,11 +43,14 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Any]) -> dict[str, Any]:
     if content := json(endpoint.gives) | stream:
         success["content"] = content
     failure = {"description": "The message names the cause.", "content": json(Error)}
+    successes = {str(endpoint.status): success}
+    if endpoint.streams and endpoint.status == 204:
+        successes = {"200": success, "204": {"description": "There is nothing to stream."}}
     operation = {
         "operationId": endpoint.handler.__name__,
         "summary": endpoint.handler.__doc__ or "",
         "parameters": _parameters(endpoint),
-        "responses": {str(endpoint.status): success, "4XX": failure, "5XX": failure},
+        "responses": {**successes, "4XX": failure, "5XX": failure},
     }
     if endpoint.body:
         required = any(field.required for field in msgspec.structs.fields(endpoint.body))
