@@ -57,7 +57,18 @@ RICH = [
     {"type": "mathematical_expression", "expression": "e^x"},
     {"type": "pullquote", "text": "Go", "credit": "Bob"},
 ]
+MARKED = [
+    {"type": "blockquote", "offset": 0, "length": 9},
+    {"type": "strikethrough", "offset": 8, "length": 1},
+    {"type": "pre", "offset": 10, "length": 2, "language": "sh"},
+]
 TELEGRAM = [
+    ("😀 a\nat 5\nls", {"entities": MARKED}, "> 😀 a\n> at ~~5~~\n```sh\nls\n```"),
+    (
+        "Sale",
+        {"reply_markup": {"inline_keyboard": [[{"text": "Buy", "url": "https://a.test/"}]]}},
+        "Sale\n\n[Button: Buy (https://a.test/)]",
+    ),
     (
         "😀 read this now",
         {"entities": [{"type": "text_link", "offset": 8, "length": 4, "url": "https://a.test/"}]},
@@ -405,3 +416,32 @@ async def test_emphasis_does_not_touch_a_bare_address(platform, serve):
 async def test_a_bare_mention_is_answered(platform, serve):
     async with serve(pytest.fail):
         assert "empty" in (await ask(platform, "", group=True, mention=True)).text
+
+
+@only("slack")
+async def test_a_file_that_slack_only_links_is_given_as_its_address(platform, serve, model):
+    file = {"name": "Plan", "is_external": True, "url_private": "https://docs.test/1"}
+    async with serve(model=model):
+        message = await heard(model, platform.say, "", subtype="file_share", files=[file])
+    assert unstamped(message) == "[A link to the file Plan: https://docs.test/1]"
+
+
+@only("discord")
+async def test_discords_codes_for_channels_and_times_are_spelled_out(platform, serve, model):
+    text = f"See <#{platform.group}> at <t:1800000000:F>"
+    async with serve(model=model):
+        message = await heard(model, platform.say, text, group=True, mention=True)
+    assert message.text.endswith("See #general at Fri 2027-01-15 08:00 UTC")
+
+
+@only("discord")
+async def test_a_missed_message_that_cannot_be_parsed_does_not_cost_the_others(
+    platform, serve, model
+):
+    async with serve(model=model):
+        await ask(platform, "before")
+    platform.say("missed")
+    platform.say("", poll={"question": {"text": "Tea?"}, "answers": [], "expiry": None})
+    platform.lose_events()
+    async with serve(model=model):
+        await until(lambda: model.requests[-1].messages[-1].text.endswith("missed"))

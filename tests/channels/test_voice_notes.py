@@ -1,6 +1,7 @@
 """Voice notes become text, at a provider's endpoint or with Whisper on real speech."""
 
 import asyncio
+import contextlib
 import io
 import subprocess
 import wave
@@ -10,11 +11,11 @@ import pytest
 from aiohttp import web
 
 import gofer
-from gofer import Media, Model, configure
-from gofer.channels import Attachment, ChannelError, configured_channels
+from gofer import Agent, Media, Model, Runner, configure
+from gofer.channels import Attachment, ChannelError, ChannelHost, configured_channels
 from gofer.errors import UsageError
 from gofer.stores import MemoryStore
-from gofer.testing import call
+from gofer.testing import ScriptedModel, call
 from tests.channels.test_every_platform import ask, echo
 from tests.channels.test_host import Wire, hosting, which
 from tests.channels.test_one_platform import only
@@ -130,7 +131,6 @@ async def test_a_voice_note_answers_a_tools_question():
     assert answer.endswith("The answer: red")
 
 
-@pytest.mark.parametrize("platform", ["slack", "telegram"], indirect=True)
 async def test_slow_messages_are_acknowledged_and_outlast_the_host(platform, serve):
     ears, store = Ears(), MemoryStore()
     gofer.providers.register("ears", lambda _: ears)
@@ -139,20 +139,49 @@ async def test_slow_messages_are_acknowledged_and_outlast_the_host(platform, ser
     def history(request):
         return "|".join(m.text.split()[-1] for m in request.messages if m.role == "user")
 
+    async def waiting(count):
+        return len(await store.records("channels.inbox.gofer")) == count
+
     async with serve(history, **settings):
         events = [platform.say("", file=NOTE)]
         await ears.asked.wait()
         events.append(platform.say("please"))
-        await until(lambda: all(event in platform.acknowledged for event in events))
+        if platform.name != "discord":  # which takes no acknowledgement of a message
+            await until(lambda: all(event in platform.acknowledged for event in events))
+        await until(lambda: waiting(2))
     assert platform.posted == []
     ears.go.set()
     async with serve(history, **settings):
         await until(lambda: "red|please" in platform.texts())
+        await until(lambda: waiting(0))
 
-        async def emptied():
-            return not await store.records("channels.inbox.gofer")
 
-        await until(emptied)
+@only("slack")
+async def test_a_running_host_takes_over_the_messages_of_one_that_is_gone(platform):
+    from gofer.channels.slack import Slack
+
+    stuck, ears, store = Ears(), Ears(), MemoryStore()
+    ears.go.set()
+
+    class Deaf(Slack):
+        async def start(self, handler):
+            """Slack sends each message to one host alone."""
+
+    @contextlib.asynccontextmanager
+    async def host(kind, ears):
+        channel = kind(**platform.settings, transcription_model=ears)
+        agent = Agent(ScriptedModel(echo, repeat=True), name="bot")
+        async with (
+            Runner([agent], store, grace=0) as runner,
+            ChannelHost(runner, [channel], sweep_seconds=0.1),
+        ):
+            yield
+
+    async with host(Deaf, ears):
+        async with host(Slack, stuck):
+            event = platform.say("", file=NOTE)
+            await until(lambda: event in platform.acknowledged)
+        await until(lambda: any(text.endswith("red") for text in platform.texts()))
 
 
 @only("discord")

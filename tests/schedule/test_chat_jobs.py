@@ -84,6 +84,7 @@ async def test_a_rejected_job_is_not_set_and_no_rule_skips_the_question(world):
     ("arguments", "problem"),
     [
         ({"when": "now and then"}, "Cannot read the time"),
+        ({"when": "2020-01-01 10:00"}, "is past"),
         ({"when": "every 5 seconds"}, "at most once a minute"),
         ({"when": "daily", "timezone": "Mars"}, "Unknown time zone"),
     ],

@@ -15,7 +15,7 @@ FRIDAY = datetime(2027, 1, 8, 10, 2, tzinfo=BERLIN).timestamp()
 def times(phrase, now, count, zone="Europe/Berlin", form="%d %H:%M"):
     found, shown = rule(phrase, zone), []
     for _ in range(count):
-        now = found.after(now)
+        now = found.after(now, now if shown else None)
         shown.append(datetime.fromtimestamp(now, ZoneInfo(zone)).strftime(form))
     return ", ".join(shown)
 
@@ -61,6 +61,18 @@ def times(phrase, now, count, zone="Europe/Berlin", form="%d %H:%M"):
         ("every month on the 15", "15 00:00, 15 00:00"),
         ("first monday of every month at 9", "01 09:00, 01 09:00"),
         ("last friday of the month at 17:00", "29 17:00, 26 17:00"),
+        ("every other tuesday", "12 00:00, 26 00:00"),
+        ("every other week on Friday at 5pm", "08 17:00, 22 17:00"),
+        ("every 3 weeks on monday 9am", "11 09:00, 01 09:00"),
+        ("every 2 days at 9", "09 09:00, 11 09:00"),
+        ("every other day at noon", "08 12:00, 10 12:00"),
+        ("every other hour", "08 12:00, 08 14:00"),
+        ("every business day at midday!", "08 12:00, 11 12:00"),
+        ("every Mon/Wed 9am", "11 09:00, 13 09:00"),
+        ("every day except weekends at 9", "11 09:00, 12 09:00"),
+        ("every 4 hours from 9am to 5pm", "08 13:00, 08 17:00"),
+        ("every 30 min between 9:30 and 10:30 on weekdays", "08 10:30, 11 09:30"),
+        ("hourly on weekends", "09 00:00, 09 01:00"),
         ("30 7 * * MON-FRI", "11 07:30, 12 07:30"),
     ],
 )
@@ -112,11 +124,14 @@ def test_a_short_interval_goes_on_through_a_repeated_hour():
         ("monday at 9", "Cannot read"),
         ("every 0 minutes", "shortest"),
         ("every 5 ms", "Cannot read"),
-        ("every 2 days at 9", "Cannot read"),
+        ("every 0 days at 9", "Cannot read"),
+        ("every hour from 9 to 5", "must end later"),
+        ("every friday night at 12", "after midnight"),
+        ("every day at 9am EST", "give that as the timezone"),
         ("every day at 25:00", "No clock shows 25:00"),
         ("every year on February 30", "day-of-month"),
         ("every 5", "a length or a time of day"),
-        ("every other tuesday", "Cannot read"),
+        ("every other weekday", "Cannot read"),
         ({"when": "daily", "timezone": "GMT+88"}, "Write it like"),
         ("0 0 31 2 *", "day-of-month"),
         ("0 0 0 * * *", "five fields"),
@@ -154,6 +169,10 @@ def test_what_cannot_be_followed_is_refused(value, message):
         ("this evening", "08 18:00"),
         ("next monday 8:15", "11 08:15"),
         ("in half an hour", "08 10:32"),
+        ("in an hour and a half", "08 11:32"),
+        ("in 3 days at 9am", "11 09:00"),
+        ("the day after tomorrow at 8", "10 08:00"),
+        ("on the 15th at 9", "15 09:00"),
         ("2 hours from now", "08 12:02"),
         ("on January 20 at 8", "20 08:00"),
         ("20th of Jan 2027 8pm", "20 20:00"),
@@ -173,7 +192,8 @@ def test_a_time_that_is_past_is_refused_with_the_present_one():
 
 WORDS = """every each at on in and to , - day days weekday month week the last 1st 31 0 5 1.5 60 ² ٣
 9999999 07:30 24:00 pm noon mon fri minutes h a tomorrow daily @daily * */0 */7 1-5 L LW 5#2 5L
-2027-02-30 9999-12-31 0001-01-01T00:00+23:00 2028-02-29 march night other of year"""
+2027-02-30 9999-12-31 0001-01-01T00:00+23:00 2028-02-29 march night other of year
+from between except months weeks hours 3 quarterly"""
 CRON = st.sampled_from(
     ["*", "0", "2", "30", "31", "*/7", "1-5", "L", "5#5", "²L", "L,1/2", "9" * 30]
 )
@@ -198,3 +218,15 @@ def test_any_text_gives_a_time_ahead_or_a_clear_error(phrase):
             assert read() > FRIDAY
         except UsageError as error:
             assert phrase in str(error)
+
+
+def test_every_other_week_keeps_its_weeks_through_missed_runs_and_daylight_saving():
+    found = rule("every other tuesday at 9", "Europe/Berlin")
+    last = datetime(2027, 3, 2, 9, tzinfo=BERLIN).timestamp()
+    back = datetime(2027, 3, 31, tzinfo=BERLIN).timestamp()
+    assert found.after(back, last) == datetime(2027, 4, 13, 9, tzinfo=BERLIN).timestamp()
+
+
+@pytest.mark.parametrize("phrase", ["quarterly at 9", "every 3 months on the 1st at 9"])
+def test_months_that_divide_a_year_keep_to_the_calendar(phrase):
+    assert times(phrase, FRIDAY, 2, form="%m-%d %H") == "04-01 09, 07-01 09"

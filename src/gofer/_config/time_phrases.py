@@ -3,7 +3,7 @@
 import re
 import time
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ _HORIZON = 50 * 365 * 86400
 _REPEATING = '"every 5 minutes", "every weekday at 07:30" or five fields of cron'
 _SINGLE = '"in 20 minutes", "tomorrow at 9:00", "2030-01-31 17:00" or "every monday at 8:00"'
 _DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
-_DAY_SETS = {"day": "*", "weekday": "1-5", "workday": "1-5", "weekend": "0,6", "week": "1"}
+_DAY_SETS = {"day": "*", "weekday": "12345", "workday": "12345", "weekend": "06", "week": "1"}
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _SHORT_UNITS = {"sec": 1, "min": 60, "hr": 3600, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _ADVERBS = {"hourly": "hour", "daily": "day", "nightly": "night", "weekly": "week"}
@@ -42,6 +42,24 @@ _PART_OF_DAY = re.compile(rf"(?: in the| at)? ({'|'.join(_PARTS_OF_DAY)})(s?)\b"
 _REPEATS = re.compile(
     rf"\b(every|each|{'|'.join(_ADVERBS)}|\w+days|weekends|\w+ings|nights|of the month)\b|\*|^@"
 )
+_SYNONYMS = {
+    r"\beveryday\b": "every day",
+    r"\bonce (an?|per) ": "every ",
+    r"\b(business|working|work|week) day": "weekday",
+    r"\bmidday\b": "noon",
+    r"\b(every|each) quarter\b(?! )|\bquarterly\b": "every 3 months",
+    r"\bfortnightly\b|\b(every|each) fortnight\b": "every 2 weeks",
+    r"\ban hour and a half\b": "90 minutes",
+    r"\b(the )?day after tomorrow\b": "in 2 days",
+    r"([ap])\.m\b\.?": r"\1m",
+}
+_EVERY_FEW = re.compile(r"([0-9]{1,3}) (?:days|(?:weeks(?: on)? )?([a-z]{3,}))")
+_PART_OF_WEEK = re.compile(
+    rf"(?:every|each) (?P<length>.*?(?:minute|min|hour|hr)s?)(?:,? on (?P<before>.+?))?"
+    rf"(?:,? (?:from|between) (?P<first>{_CLOCK})(?: to | and | until | ?- ?)(?P<last>{_CLOCK}))?"
+    r"(?:,? on (?P<after>.+))?"
+)
+_NAMES_A_ZONE = re.compile(r"\b(utc|gmt|[ecmp][sd]?t|ces?t|[bij]st|[a-z]{4,}/[a-z]{4,})\b", re.I)
 _LENGTH = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?|an?(?= )) ?([a-z]+)")
 
 
@@ -72,6 +90,7 @@ class Recurrence(Struct, frozen=True):
     zone: tzinfo
     crons: tuple[str, ...] = ()
     seconds: float = 0
+    days_apart: int = 1  # of the days that `crons` name, only those this far apart count
 
     @classmethod
     def never(cls, zone: tzinfo) -> Self:
@@ -83,9 +102,15 @@ class Recurrence(Struct, frozen=True):
         if self.seconds:
             return now + self.seconds - (0 if last is None else (now - last) % self.seconds)
         start = datetime.fromtimestamp(now, self.zone)
+        ahead = (self._times(cron, start, last) for cron in self.crons)
         # In a repeated hour cronsim may name its first pass, which is over.
-        ahead = ((at.timestamp() for at in CronSim(cron, start)) for cron in self.crons)
         return min(next((at for at in times if at > now), now + _HORIZON) for times in ahead)
+
+    def _times(self, cron: str, start: datetime, last: float | None) -> Iterator[float]:
+        last_day = None if last is None else datetime.fromtimestamp(last, self.zone).date()
+        for at in CronSim(cron, start):
+            if last_day is None or (at.date() - last_day).days % self.days_apart == 0:
+                yield at.timestamp()
 
 
 def check_schedule(value: Any) -> Schedule:
@@ -138,6 +163,8 @@ def read_time(phrase: str, timezone: str | None, now: float) -> tuple[float, Rec
 
 def _unreadable(phrase: str, error: Exception, examples: str) -> UsageError:
     why = f" {error}." if isinstance(error, CronSimError) else ""
+    if _NAMES_A_ZONE.search(phrase[:_LONGEST]):
+        why = " Leave the zone out of it, and give that as the timezone."
     return UsageError(f'Cannot read the time "{phrase[:_LONGEST]}".{why} Write, say, {examples}.')
 
 
@@ -145,8 +172,10 @@ def _tidy(phrase: str) -> str:
     if len(phrase) > _LONGEST:
         raise CronSimError(f"It has more than {_LONGEST} characters")
     text = unicodedata.normalize("NFKC", phrase).lower().replace("–", "-")
-    text = re.sub(r"\bonce (an?|per) ", "every ", text.replace("everyday", "every day"))
-    return " ".join(re.sub(r"([ap])\.m\b\.?", r"\1m", text).split()).rstrip(".")
+    text = " ".join(text.split())
+    for pattern, plain in _SYNONYMS.items():
+        text = re.sub(pattern, plain, text)
+    return text.rstrip(".!")
 
 
 def _repeating(text: str, place: tzinfo) -> Recurrence:
@@ -157,6 +186,9 @@ def _repeating(text: str, place: tzinfo) -> Recurrence:
         return Recurrence(place, (text,))
     if re.fullmatch(r"(every|each) [0-9:.]+", text):
         raise CronSimError("That could be a length or a time of day")
+    limited = _PART_OF_WEEK.fullmatch(re.sub(r"^hourly\b", "every hour", text))
+    if limited and (limited["before"] or limited["first"] or limited["after"]):
+        return _limited_interval(limited, place)
     days, times = _days_and_times(text)
     first, space, rest = days.partition(" ")
     if noun := _ADVERBS.get(first.removeprefix("@")):
@@ -169,11 +201,53 @@ def _repeating(text: str, place: tzinfo) -> Recurrence:
     if not found or not (found[1] or found[2] or times):
         raise ValueError
     days = found[1] or found[2] or "day"
-    length = re.sub(r"^other ", "2 ", {"half hour": "30 minutes"}.get(days, days))
-    if not times and (days in ("second", "minute", "hour") or _is_length(length)):
-        return _interval(_seconds(length if length[0].isdigit() else f"1 {length}"), place)
-    tail = _dates(days)
-    return Recurrence(place, tuple(f"{minute} {hour} {tail}" for hour, minute in times or [(0, 0)]))
+    days = re.sub(r"^other (day|week|month)\b", r"2 \1s", days)
+    days = re.sub(r"^other ", "2 ", days)
+    if not times and (seconds := _period(days)) is not None:
+        return _interval(seconds, place)
+    days, days_apart = _spaced_days(days)
+    crons = tuple(f"{minute} {hour} {_dates(days)}" for hour, minute in times or [(0, 0)])
+    return Recurrence(place, crons, days_apart=days_apart)
+
+
+def _period(text: str) -> float | None:
+    """The seconds of what follows "every", if that is a length of time."""
+    if text in ("second", "minute", "hour"):
+        return _UNITS[text]
+    if text == "half hour":
+        return 1800
+    try:
+        return _seconds(text) if text[0].isdigit() else None
+    except ValueError:
+        return None
+
+
+def _spaced_days(text: str) -> tuple[str, int]:
+    """The days and their distance in "3 days", "2 weeks on monday" or "2 tuesdays"."""
+    found = _EVERY_FEW.fullmatch(text)
+    if not found or not int(found[1]) or found[2] == "months" or _date(text):
+        return text, 1
+    if not found[2]:
+        return "day", int(found[1])
+    return "week" if found[2] == "weeks" else _DAYS[_weekday(found[2])], 7 * int(found[1])
+
+
+def _limited_interval(found: re.Match[str], place: tzinfo) -> Recurrence:
+    """Such as "every 30 minutes from 9am to 5pm on weekdays". Both ends count."""
+    seconds = _period(found["length"])
+    if not seconds or seconds % 60:
+        raise ValueError
+    first, last = 0, 24 * 60 - 1
+    if found["first"]:
+        first, last = (h * 60 + m for h, m in (_clock(found[end], "") for end in ("first", "last")))
+    if last <= first:
+        raise CronSimError("It must end later in the day than it begins, as in 9am to 5pm")
+    hours_by_minute: dict[int, list[str]] = {}
+    for hour, minute in (divmod(at, 60) for at in range(first, last + 1, int(seconds) // 60)):
+        hours_by_minute.setdefault(minute, []).append(str(hour))
+    days = _dates(found["before"] or found["after"] or "day")
+    crons = (f"{minute} {','.join(hours)} {days}" for minute, hours in hours_by_minute.items())
+    return Recurrence(place, tuple(crons))
 
 
 def _days_and_times(text: str) -> tuple[str, list[tuple[int, int]]]:
@@ -188,7 +262,11 @@ def _days_and_times(text: str) -> tuple[str, list[tuple[int, int]]]:
     days, clocks = _split_off_clocks(text)
     if not (clocks := clocks or _PARTS_OF_DAY.get(part, "")):
         return days, []
-    return days, [_clock(each.removeprefix("at "), part) for each in _AND.split(clocks)]
+    times = [_clock(each.removeprefix("at "), part) for each in _AND.split(clocks)]
+    names_a_day = days not in ("", "today", "tomorrow", "every", "each", "every day", "daily")
+    if part == "night" and names_a_day and any(hour < 5 for hour, _ in times):
+        raise CronSimError('That is after midnight. Name the day that has begun, without "night"')
+    return days, times
 
 
 def _split_off_clocks(text: str) -> tuple[str, str]:
@@ -204,10 +282,6 @@ def _split_off_clocks(text: str) -> tuple[str, str]:
     if found and not (found[1].isdigit() and _DATE.fullmatch(text) and _date(text)):
         return found[2], found[1]
     return text, ""
-
-
-def _is_length(text: str) -> bool:
-    return text[0].isdigit() and not _date(text)
 
 
 def _interval(seconds: float, place: tzinfo) -> Recurrence:
@@ -241,14 +315,23 @@ def _dates(text: str) -> str:
         return f"{date[2]} {date[1]} *"
     if found := re.fullmatch(r"month(?: on (.+))?", text):
         return _days_of_month(found[1] or "1")
+    if found := re.fullmatch(r"([2346]) months(?: on (.+))?", text):  # these fit into a year
+        day, _, weekday = _days_of_month(found[2] or "1").split()
+        return f"{day} */{found[1]} {weekday}"
+    if found := re.fullmatch(r"day,? (?:except|but) (?:on )?(.+)", text):
+        return f"* * {','.join(sorted(set('0123456') - set(_weekdays(found[1]))))}"
+    return f"* * {','.join(_weekdays(text.removeprefix('week on ')))}"
+
+
+def _weekdays(text: str) -> list[str]:
     days: list[str] = []
-    for item in _AND.split(text.removeprefix("week on ")):
+    for item in _AND.split(text.replace("/", ",")):
         if span := re.fullmatch(r"(\w+)(?: ?- ?| to | through )(\w+)", item):
             first, last = _weekday(span[1]), _weekday(span[2])
             days += [str((first + step) % 7) for step in range((last - first) % 7 + 1)]
         else:
-            days.append(_DAY_SETS.get(item.removesuffix("s")) or str(_weekday(item)))
-    return f"* * {','.join(days)}"
+            days += _DAY_SETS.get(item.removesuffix("s")) or str(_weekday(item))
+    return days
 
 
 def _days_of_month(text: str) -> str:
@@ -299,7 +382,8 @@ def _clock(text: str, part_of_day: str) -> tuple[int, int]:
 
 
 def _single(text: str, place: tzinfo, now: float) -> float:
-    if found := re.fullmatch(r"in (.+)|(.+) from now", text):
+    found = re.fullmatch(r"in (.+)|(.+) from now", text)
+    if found and not re.search(rf" at |:|[0-9] ?[ap]m\b|{_PART_OF_DAY.pattern}", text):
         return now + _seconds((found[1] or found[2]).replace("half an hour", "30 minutes"))
     if re.fullmatch(r"(on )?[0-9-]{10}[t ][0-9]{2}:[0-9:.]+(z|[+-][0-9:]+)?", text):
         exact = datetime.fromisoformat(text.removeprefix("on ").upper())
@@ -312,11 +396,21 @@ def _single(text: str, place: tzinfo, now: float) -> float:
         after_midnight = "night" in text and hour < 5  # "tonight at 1" is tomorrow's date
         ahead = timedelta(days=(day == "tomorrow") + after_midnight)
         date = datetime.fromtimestamp(now, place) + ahead
+    elif found := re.fullmatch(r"in ([0-9]+ (?:day|week)s?|a week)", day):
+        date = datetime.fromtimestamp(now, place) + timedelta(seconds=_seconds(found[1]))
     elif re.fullmatch(r"[0-9-]{10}", day):
         date = datetime.fromisoformat(day)
     elif (named := _date(day)) and named[0]:
         date = datetime(named[0], named[1], named[2])
     else:
-        tail = f"{named[2]} {named[1]} *" if named else f"* * {_weekday(day) if day else '*'}"
-        return Recurrence(place, (f"{minute} {hour} {tail}",)).after(now)
+        return Recurrence(place, (f"{minute} {hour} {_next_date(day)}",)).after(now)
     return datetime(date.year, date.month, date.day, hour, minute, tzinfo=place).timestamp()
+
+
+def _next_date(text: str) -> str:
+    """The last three fields of cron for "March 3", "the 15th", "friday" or any day."""
+    if date := _date(text):
+        return f"{date[2]} {date[1]} *"
+    if text.startswith("the "):
+        return _days_of_month(text)
+    return f"* * {_weekday(text) if text else '*'}"

@@ -14,6 +14,7 @@ from gofer.errors import InvalidValue, UsageError
 from gofer.events import SessionStarted, UserMessage
 
 _MOST, _LONGEST = 25, 4000
+_WIDEST_OFFSET = 26 * 3600  # between two time zones
 _NO_CHAT = "Jobs need a chat to answer in. Elsewhere, add [schedules.NAME] to gofer.toml."
 
 
@@ -37,7 +38,8 @@ class _ScheduleJob(Tool):
             "when": {
                 "type": "string",
                 "description": 'Such as "every morning", "every tuesday 8am", "every 2 hours", '
-                '"tomorrow at 9:00", "in 20 minutes" or "now".',
+                '"every other friday at 17:00", "every hour from 9am to 5pm on weekdays", '
+                '"tomorrow at 9:00", "in 20 minutes", "now", or five fields of cron.',
             },
             "timezone": {
                 "type": "string",
@@ -75,7 +77,9 @@ class _ScheduleJob(Tool):
 def _check_time(when: str, timezone: str | None) -> None:
     zone(timezone)
     if not _is_now(when):
-        rule = read_time(when, timezone, clock.now())[1]
+        at, rule = read_time(when, timezone, clock.now())
+        if at < clock.now() - _WIDEST_OFFSET:  # the chat's own zone is not known here
+            raise UsageError(f'"{when}" is past.')
         if rule and 0 < rule.seconds < 60:
             raise UsageError("A job repeats at most once a minute.")
 

@@ -1,10 +1,13 @@
 """What a Discord message holds, as text."""
 
+import re
 from collections.abc import Iterable, Iterator
+from datetime import UTC
 from typing import Any
 
 import discord
 
+from gofer._config.zones import spelled
 from gofer.channels import _quoting
 
 
@@ -12,9 +15,11 @@ def text_of(message: discord.Message) -> str:
     """A message with what it forwards, but without what it replies to."""
     forwards = (_quoting.forwarded("", _shown(each)) for each in message.message_snapshots)
     text = _quoting.paragraphs(*forwards, _shown(message), _poll(message.poll))
-    for user in message.mentions:
-        text = text.replace(f"<@{user.id}>", f"@{user.display_name}")
-    return text
+    names = {f"<@{user.id}>": f"@{user.display_name}" for user in message.mentions}
+    names |= {role.mention: f"@{role.name}" for role in message.role_mentions}
+    names |= {channel.mention: f"#{channel.name}" for channel in message.channel_mentions}
+    text = re.sub(r"<(?:@&?|#)[0-9]+>", lambda found: names.get(found[0], found[0]), text)
+    return re.sub(r"<t:([0-9]{1,10})(?::\w)?>", lambda found: spelled(int(found[1]), UTC), text)
 
 
 def files_of(message: discord.Message) -> list[discord.Attachment]:

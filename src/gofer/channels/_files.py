@@ -13,7 +13,7 @@ from gofer._secrets import mask
 from gofer._util.atomic import write_atomically
 from gofer._util.textfile import to_text
 from gofer._util.threads import in_thread
-from gofer.channels._channel import Attachment
+from gofer.channels._channel import Attachment, ChannelError
 from gofer.channels._claim import describe
 from gofer.channels._records import digest
 from gofer.errors import UsageError
@@ -46,7 +46,8 @@ async def fetch(file: Attachment) -> Media:
     try:
         data = await asyncio.wait_for(file.read(), _DOWNLOAD_SECONDS)
     except Exception as error:
-        raise GoferError(f"Cannot fetch {name}. Send it again. ({describe(error)})") from None
+        advice = "" if isinstance(error, ChannelError) and error.permanent else " Send it again."
+        raise GoferError(f"Cannot fetch {name}.{advice} ({describe(error)})") from None
     _check_size(name, len(data))
     return Media(file.media_type, data, name=name)
 

@@ -62,7 +62,7 @@ class ChannelHost:
         self._sweep_seconds = sweep_seconds
         self._grace = grace
         self._outbox = Outbox(runner, self.channels)
-        self._inbox = Inbox(runner, self._take_in)
+        self._inbox = Inbox(runner, self.channels, self._take_in, sweep_seconds)
         if CHOSEN_MODEL not in runner.extensions:
             runner.extensions.append(CHOSEN_MODEL)
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
@@ -76,9 +76,7 @@ class ChannelHost:
                 stack.push_async_callback(channel.stop)
             stack.push_async_callback(self._outbox.close, self._grace)
             stack.push_async_callback(self._inbox.close)
-            for channel in self.channels.values():
-                if isinstance(channel, Platform):
-                    await self._inbox.resume(channel)
+            await self._inbox.open()
             work = [self._listen(channel) for channel in self.channels.values()]
             if work:
                 work.append(self._outbox.keep_sweeping(self._sweep_seconds))

@@ -21,10 +21,20 @@ def text_of(message: Json) -> str:
             previews.append(text)
         else:
             previews.append(_quoting.previewed(text))
-    return _quoting.paragraphs(*forwards, _plain(own_text(message)), *previews)
+    links = (
+        f"[A link to the file {file.get('name', '')}: {file.get('url_private', '')}]"
+        for file in _all_files(message)
+        if file.get("is_external")  # such as a Google document
+    )
+    return _quoting.paragraphs(*forwards, _plain(own_text(message)), *previews, *links)
 
 
 def files_of(message: Json) -> list[Json]:
+    """Those that Slack keeps."""
+    return [file for file in _all_files(message) if not file.get("is_external")]
+
+
+def _all_files(message: Json) -> list[Json]:
     holders = [message, *(message.get("attachments") or ())]
     return [file for holder in holders for file in holder.get("files") or ()]
 

@@ -5,6 +5,7 @@ noticed.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _FILES = {
     "document": "application/octet-stream",
     "live_photo": "video/mp4",
 }
+_QUOTES = ("blockquote", "expandable_blockquote")
 _UNREADABLE = {"story": "a story", "paid_media": "paid media", "passport_data": "passport data"}
 # What Telegram reports about a chat, which nobody wrote to the bot.
 _NOTICE = re.compile(
@@ -57,10 +59,11 @@ def _content(message: Json) -> Content:
     files = [*_files(message)][:1]
     kind = next((kind for kind in _DESCRIBED if kind in message), None)
     text = _quoting.paragraphs(
-        _with_links(message.get("text", ""), message.get("entities", [])),
-        _with_links(message.get("caption", ""), message.get("caption_entities", [])),
+        _formatted(message.get("text", ""), message.get("entities", [])),
+        _formatted(message.get("caption", ""), message.get("caption_entities", [])),
         _blocks(message.get("rich_message", {}).get("blocks", []), files),
         _DESCRIBED[kind](message[kind]) if kind else "",
+        _link_buttons(message.get("reply_markup", {}).get("inline_keyboard", [])),
     )
     unreadable = next((name for key, name in _UNREADABLE.items() if key in message), "")
     if not (text or files or unreadable):
@@ -79,7 +82,7 @@ def read_quoted(message: Json, bot: int) -> Content:
         return Content("", [], "")
     text, files, _ = read(above)
     if part := message.get("quote"):
-        marked = _with_links(part["text"], part.get("entities", []))
+        marked = _formatted(part["text"], part.get("entities", []))
         text = f"{text}\n[The part that the sender marked:] {marked}" if text else marked
     if above.get("from", {}).get("id") == bot:
         return Content(_quoting.replied_to("your message", text), files, "")
@@ -105,13 +108,38 @@ def _files(holder: Json) -> Iterator[Json]:
             yield {"mime_type": media_type, **(found[-1] if kind == "photo" else found)}
 
 
-def _with_links(text: str, entities: list[Json]) -> str:
-    """Puts each address after its linked words. Telegram counts in UTF-16."""
+def _formatted(text: str, entities: list[Json]) -> str:
+    """Adds the formatting that changes what a text means. Telegram counts in UTF-16."""
     units = text.encode("utf-16-le", "surrogatepass")
-    links = [(2 * (e["offset"] + e["length"]), e["url"]) for e in entities if e.get("url")]
-    for end, url in sorted(links, reverse=True):
-        units = units[:end] + f" ({url})".encode("utf-16-le", "surrogatepass") + units[end:]
+    marks: defaultdict[int, str] = defaultdict(str)  # by position
+    for entity in sorted(entities, key=lambda entity: (entity["offset"], -entity["length"])):
+        start, end = entity["offset"], entity["offset"] + entity["length"]
+        opening, closing = _marks(entity)
+        marks[start] += opening
+        marks[end] = closing + marks[end]
+        if entity["type"] in _QUOTES:
+            for position in range(start + 1, end):
+                if units[2 * position - 2 : 2 * position] == b"\n\0":
+                    marks[position] += opening
+    for position, mark in sorted(marks.items(), reverse=True):
+        units = units[: 2 * position] + mark.encode("utf-16-le", "replace") + units[2 * position :]
     return units.decode("utf-16-le", "replace")
+
+
+def _marks(entity: Json) -> tuple[str, str]:
+    """What goes before and after an entity's words."""
+    if entity["type"] in _QUOTES:
+        return "> ", ""
+    if entity["type"] == "strikethrough":
+        return "~~", "~~"
+    if entity["type"] == "pre":
+        return f"```{entity.get('language', '')}\n", "\n```"
+    return "", f" ({entity['url']})" if entity.get("url") else ""
+
+
+def _link_buttons(rows: list[list[Json]]) -> str:
+    links = (button for row in rows for button in row if button.get("url"))
+    return "\n".join(f"[Button: {link['text']} ({link['url']})]" for link in links)
 
 
 def _blocks(blocks: list[Json], files: list[Json]) -> str:
@@ -183,7 +211,7 @@ def _poll(poll: Json) -> str:
 def _checklist(checklist: Json) -> str:
     tasks = (
         f"- [{'x' if task.get('completion_date') else ' '}] "
-        + _with_links(task["text"], task.get("text_entities", []))
+        + _formatted(task["text"], task.get("text_entities", []))
         for task in checklist["tasks"]
     )
     return "\n".join([f"[Checklist: {checklist['title']}]", *tasks])

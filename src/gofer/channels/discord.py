@@ -22,6 +22,7 @@ from gofer.channels._channel import (
     IncomingMessage,
     OutgoingMessage,
 )
+from gofer.channels._claim import describe
 from gofer.channels._platform import (
     CatchingUp,
     check_settings,
@@ -97,25 +98,34 @@ class Discord(CatchingUp):
         async with self._signing_in:
             if self._client and not self._client.is_closed():
                 return self._client
-            Route.BASE = self._base_url
-            # Direct messages and mentions come with their text without the privileged intent.
-            content = self.groups == "always" or self._granted
-            client = discord.Client(
-                intents=discord.Intents(guilds=True, messages=True, message_content=content),
-                allowed_mentions=discord.AllowedMentions.none(),
-                max_messages=None,
-                connector=connector(),
-                proxy=proxy_for(self._base_url),
-            )
-            try:
-                await client.login(self._token)
-                own = self._base_url != _API
-                gateway = URL((await client.http.get_bot_gateway())[1]) if own else _GATEWAY
-            except BaseException:
+            client = await self._new_client()
+            # Settled before anyone uses the client, since a change of intents needs a new one.
+            self._granted = _may_read_content(client.application_flags)
+            if client.intents.message_content != self._granted:
                 await client.close()
-                raise
-            DiscordWebSocket.DEFAULT_GATEWAY, self._client = gateway, client
+                client = await self._new_client()
+            self._client = client
             return client
+
+    async def _new_client(self) -> discord.Client:
+        Route.BASE = self._base_url
+        client = discord.Client(
+            # Direct messages and mentions come with their text without the privileged intent.
+            intents=discord.Intents(guilds=True, messages=True, message_content=self._granted),
+            allowed_mentions=discord.AllowedMentions.none(),
+            max_messages=None,
+            connector=connector(),
+            proxy=proxy_for(self._base_url),
+        )
+        try:
+            await client.login(self._token)
+            own = self._base_url != _API
+            gateway = URL((await client.http.get_bot_gateway())[1]) if own else _GATEWAY
+        except BaseException:
+            await client.close()
+            raise
+        DiscordWebSocket.DEFAULT_GATEWAY = gateway
+        return client
 
     async def _ready_to_connect(self) -> discord.Client:
         """A client that asks for the Message Content intent only if the application has it.
@@ -227,13 +237,16 @@ class Discord(CatchingUp):
     async def _missed(self, mark: Bookmark) -> list[discord.Message]:
         oldest = discord.utils.time_snowflake(datetime.now(UTC) - _OLDEST_MISSED)
         after = discord.Object(max(int(mark.id), oldest))
+        missed = []
         try:
             with _translated():
                 place = await self._place(mark.chat, mark.thread)
-                return [message async for message in place.history(limit=_MOST_MISSED, after=after)]
-        except ChannelError as error:
-            logger.warning("Cannot read what was missed in %s:%s. %s", self.name, mark.chat, error)
-            return []
+                async for message in place.history(limit=_MOST_MISSED, after=after):
+                    missed.append(message)
+        except Exception as error:  # one message that discord.py cannot parse must not cost all
+            where = f"{self.name}:{mark.chat}"
+            logger.warning("Cannot read what was missed in %s. %s", where, describe(error))
+        return missed
 
     async def _place(self, chat: str, thread: str) -> discord.PartialMessageable:
         if not (thread or chat).isdecimal():

@@ -188,7 +188,7 @@ class Slack(Platform):
         api, place = urlsplit(self._base_url), urlsplit(url)
         # A file that is only linked lies on another's server, which must not get the token.
         if place.scheme != api.scheme or place.netloc not in (api.netloc, f"files.{api.netloc}"):
-            raise ChannelError("The file is not kept by Slack.")
+            raise ChannelError("The file is not kept by Slack.", permanent=True)
         headers, client = {"Authorization": f"Bearer {self._web.token}"}, await http.client()
         async with client.get(url, headers=headers, proxy=self._web.proxy) as reply:
             if reply.status != 200 or (reply.content_type == "text/html" != media_type):
