@@ -82,12 +82,8 @@ def cost(model: str, usage: Usage, at: float | None = None) -> float | None:
     """US dollars for one reply of "provider:name" at that time, or None if that is unknown."""
     if not (rates := _rates(model, at or time.time())):
         return None
-
-    def rate(name: str, otherwise: float = 0.0) -> float:
-        tiers = reversed(rates.get(name, ()))
-        return next((price for above, price in tiers if usage.input_tokens > above), otherwise)
-
-    input, output = rate("input"), rate("output")
+    rate = _rates_at_size(rates, usage.input_tokens).get
+    input, output = rate("input", 0.0), rate("output", 0.0)
     fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
     millionths = (
         fresh * input
@@ -97,8 +93,13 @@ def cost(model: str, usage: Usage, at: float | None = None) -> float | None:
         + usage.output_tokens * output
         + usage.reasoning_tokens * (rate("reasoning", output) - output)
     )
-    thousandths = rate("requests") + usage.web_searches * rate("web_searches", _SEARCHES)
+    thousandths = rate("requests", 0.0) + usage.web_searches * rate("web_searches", _SEARCHES)
     return millionths / 1e6 + thousandths / 1000
+
+
+def _rates_at_size(rates: Rates, tokens: int) -> dict[str, float]:
+    """Of each rate, the last tier that an input of this size is above."""
+    return {name: price for name in rates for above, price in rates[name] if tokens > above}
 
 
 def cost_of(events: Iterable[Event]) -> float | None:
@@ -122,7 +123,8 @@ def listing(provider: str, name: str) -> Listing | None:
 
 def _rates(model: str, at: float) -> Rates | None:
     provider, _, name = model.lower().partition(":")
-    for key, table in settings().prices.items():
+    given = settings()
+    for key, table in given.prices.items():
         if isinstance(table, dict) and any(isinstance(item, dict) for item in table.values()):
             raise UsageError(f'[prices]: put the name that begins with "{key}." in quotes.')
         if key.strip().lower() in (model.lower(), name):
@@ -131,7 +133,7 @@ def _rates(model: str, at: float) -> Rates | None:
     on_this_machine = provider == "local" or (provider == "ollama" and not name.endswith("cloud"))
     if on_this_machine or (provider == "openrouter" and name.endswith(":free")):
         return _FREE
-    like = model_table(provider, name)[1].get("like")
+    like = model_table(provider, name)[1].get("like") if given.models else None
     if not (row := listing(provider, str(like or name))):
         return None
     periods = row.periods

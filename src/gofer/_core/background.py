@@ -21,6 +21,8 @@ class Background:
 
     def start_due(self) -> None:
         """Start the calls that can go on, and raise what a finished one has raised."""
+        if not self._tasks and not self._work.state.open.background:
+            return
         for id, task in [*self._tasks.items()]:
             if task.done():
                 del self._tasks[id]

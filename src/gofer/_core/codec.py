@@ -32,7 +32,10 @@ def dumps(value: Any, unknown: Callable[[Any], Any] | None = None) -> bytes:
 
 def loads(record: bytes | str) -> Any:
     """Takes lone surrogates. NaN and infinity, which are not JSON, are null as in `_encode`."""
-    return json.loads(record, parse_constant=_finite, parse_float=_finite)
+    try:
+        return msgspec.json.decode(record)
+    except ValueError:  # it takes neither, but is ten times as fast for a small value
+        return json.loads(record, parse_constant=_finite, parse_float=_finite)
 
 
 def _finite(text: str) -> float | None:

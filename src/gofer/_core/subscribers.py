@@ -30,8 +30,6 @@ class Subscription:
         self._queue: deque[Event]  # made when needed, since even an empty one takes 760 bytes
 
     def deliver(self, event: Event) -> None:
-        if self.kinds and not isinstance(event, self.kinds):
-            return
         if self.busy and not self.busy.done():
             self._queue.append(event)
             return
@@ -85,7 +83,8 @@ class Subscribers:
 
     def publish(self, event: Event) -> None:
         for subscription in self._all if event.seq else self._with_deltas:
-            subscription.deliver(event)
+            if not subscription.kinds or isinstance(event, subscription.kinds):
+                subscription.deliver(event)
 
     async def settle(self, only: Iterable[Subscription] | None = None) -> None:
         """Give async listeners a moment to catch up; a slow one goes on in the background."""

@@ -7,7 +7,7 @@ from gofer import Extension, GoferError, Reply, Request, Run, ToolResult, ToolUs
 from gofer._config.settings import settings
 from gofer._core.extension import NextModel, NextTool
 from gofer.errors import NothingHappened, ProviderError
-from gofer.events import Feedback, ModelReplied, ModelRetrying
+from gofer.events import Feedback, ModelReplied
 from gofer.extensions._models import with_retries
 from gofer.providers._retry import on_retry
 
@@ -20,7 +20,7 @@ class Retries(Extension):
     order = 90
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        token = on_retry.set(lambda reason, seconds: run.emit(ModelRetrying(reason, seconds)))
+        token = on_retry.set(run.emit)
         try:
             return await with_retries(proceed, request)
         finally:

@@ -110,14 +110,14 @@ class ChatReader(Reader):
     _reason: str | None = None
     _usage: _Usage | None = None
     _refused = False
-    _has_text = False
+    _content: Content | None = None  # made when text comes: most replies with calls have none
     _flushed = False
 
     def __init__(self, writer: Writer, request: Request) -> None:
         super().__init__(writer, request)
         self._states_cost = writer.provider == "openrouter"
-        tools = () if request.options.get("tool_choice") == "none" else request.tools
-        self._content = Content(tools, writer.facts.think_tag_in_prompt)
+        self._tools = () if request.options.get("tool_choice") == "none" else request.tools
+        self._starts_in_thought = writer.facts.think_tag_in_prompt
         self._thinking: list[str] = []
         self._drafts: list[_Draft] = []
         self._vendor: Json = {}
@@ -134,7 +134,7 @@ class ChatReader(Reader):
         for event in events:
             if event[:6] == b"[DONE]":
                 # With nothing before it, the marker is a gateway's, whose upstream failed.
-                self.closed = bool(self.finished or self._has_text or self._drafts or self._usage)
+                self.closed = bool(self.finished or self._content or self._drafts or self._usage)
                 break
             chunk = decode(_CHUNK, event)
             if chunk.error or (chunk.message and not chunk.choices):
@@ -178,14 +178,15 @@ class ChatReader(Reader):
                 self._piece(piece, choice.delta is not None)
 
     def _say(self, text: str, deltas: Deltas) -> None:
+        if self._content is None:
+            self._content = Content(self._tools, self._starts_in_thought)
         if self._vendor:  # the server has taken the thoughts out itself
             self._content.starts_in_thought = False
-        self._has_text = True
         self._content.feed(text, deltas)
 
     def flush(self) -> Deltas:
         deltas: Deltas = []
-        if self._has_text and not self._flushed:
+        if self._content and not self._flushed:
             self._flushed = True
             self._content.end(deltas, self._reason == "length")
         return deltas
@@ -244,20 +245,13 @@ class ChatReader(Reader):
     def reply(self) -> Reply:
         self.flush()
         parts: list[Part] = []
-        content = self._content
         if vendor := self._vendor:
             details = vendor.get("reasoning_details", [])
             if details:  # they hold the same words as `reasoning`
                 vendor.pop("field", None)
             parts.append(Thinking("".join(self._thinking) or _spelled(details), vendor=vendor))
-        if thought := "".join(content.thinking):
-            parts.append(Thinking(thought))
-        if text := "".join(content.text):
-            parts.append(Text(text))
-        for written in () if self._drafts else content.calls:
-            call = self._call(None, written.name, written.arguments)
-            read = written.arguments is not None
-            parts.append(call if read else replace(call, error=UNREADABLE_CALL))
+        if self._content:
+            parts += self._parts_of(self._content)
         for draft in self._drafts:
             parts.append(self._call(draft.id, draft.name, _joined(draft.arguments), draft.vendor))
         reason = _REASONS.get(self._reason, "other") if self._reason else None
@@ -266,6 +260,18 @@ class ChatReader(Reader):
         if self._states_cost and self._usage:
             self._cost = _cost(self._usage)
         return self._reply(parts, "refusal" if self._refused else reason, _usage(self._usage))
+
+    def _parts_of(self, content: Content) -> list[Part]:
+        parts: list[Part] = []
+        if thought := "".join(content.thinking):
+            parts.append(Thinking(thought))
+        if text := "".join(content.text):
+            parts.append(Text(text))
+        for written in () if self._drafts else content.calls:
+            call = self._call(None, written.name, written.arguments)
+            read = written.arguments is not None
+            parts.append(call if read else replace(call, error=UNREADABLE_CALL))
+        return parts
 
 
 def _cost(usage: _Usage) -> float | None:

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from gofer.errors import ProviderError
+from gofer.events import ModelRetrying
 
 RETRIES = 4
 FIRST_DELAY = 0.5
 LONGEST_WAIT = 60.0
-# Told the reason and the seconds before each wait. A run sets it around its model calls.
-on_retry: ContextVar[Callable[[str, float], object] | None] = ContextVar("on_retry", default=None)
+# Told before each wait. A run sets it around its model calls.
+on_retry: ContextVar[Callable[[ModelRetrying], object] | None] = ContextVar(
+    "on_retry", default=None
+)
 
 
 async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bool:
@@ -28,6 +31,6 @@ async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bo
     delay = max(asked * random.uniform(1, 1.1), backoff * random.uniform(0.5, 1))
     logging.getLogger("gofer.providers").info("Trying again in %.1f s: %s", delay, error)
     if tell := on_retry.get():
-        tell(str(error), delay)
+        tell(ModelRetrying(str(error), delay))
     await asyncio.sleep(delay)
     return True

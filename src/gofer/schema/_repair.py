@@ -134,8 +134,10 @@ def objects_as_text(arguments: Any, schema: Schema) -> Any:
 
 
 def has_whole_float(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(has_whole_float, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return any(map(has_whole_float, value.values()))
+    if isinstance(value, list):
+        return any(map(has_whole_float, value))
     return isinstance(value, float) and value.is_integer()
 
 
