@@ -9,7 +9,7 @@ from gofer.errors import StoreError
 from gofer.events import RunEnded
 from tests.support.needs import ROOT
 
-[SAMPLE] = (ROOT / "tests/stores/format_1").glob("*.jsonl")
+SAMPLE = ROOT / "tests/stores/format_1/sample.jsonl"
 RECORDS = SAMPLE.read_bytes().splitlines()
 
 
