@@ -267,13 +267,14 @@ async def test_a_draft_of_a_failed_answer_does_not_stay(platform, serve):
 async def test_a_draft_of_an_empty_answer_is_deleted(platform, serve):
     class Mute(Model):
         async def stream(self, prompt):
-            yield TextDelta("never mind ")
-            await until(platform.texts)
-            yield Reply.of("")
+            if not platform.texts():
+                yield TextDelta("never mind ")
+                await until(platform.texts)
+            yield Reply.of("Here." if "empty" in prompt.messages[-1].text else "")
 
     async with serve(model=Mute()):
         platform.say("try")
-        await until(lambda: platform.texts() == ["Done."])
+        await until(lambda: platform.texts() == ["Here."])
 
 
 async def test_the_named_bundle_of_certificates_is_the_one_used(platform, monkeypatch):

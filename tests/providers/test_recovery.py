@@ -100,6 +100,15 @@ async def test_the_tools_stay_the_same_for_a_model_of_ones_own():
     assert listed == [["logs", "read_result"]] * 2
 
 
+async def test_a_short_conversation_is_not_compacted_on_request():
+    session = Session(Agent(model := ScriptedModel("Words. " * 20, repeat=True)))
+    for text in ("My name is Ada.", "What is my name?"):
+        await session.run(text)
+    before = await session.messages()
+    await session.compact()
+    assert await session.messages() == before and len(model.requests) == 2
+
+
 async def test_an_agent_with_no_tools_gains_none_by_compacting(server):
     gofer.configure(providers={"together": {"context_window": 2000}})
     session = Session(Agent("together:plain"))

@@ -15,6 +15,7 @@ from gofer.extensions._models import resolve
 from gofer.extensions._results import READ_RESULT
 from gofer.extensions._sizes import overhead, size_of, window_of
 
+_LEAST_TOKENS = 500  # for a compaction on request: in less, no summary can be read
 _STATED_WINDOW = r"(\d{3,}) maximum|(?:maximum|limit|window|context size)[^.\d]{0,40}(\d{3,})"
 
 
@@ -113,7 +114,8 @@ async def compact_now(run: Run) -> bool:
     compactor = next((each for each in run.extensions if isinstance(each, Compactor)), STANDARD)
     if not (messages := run.messages()):
         return False
-    proposed = await threads.call(compactor.compact, messages.copy(), size_of(messages) // 4, run)
+    tokens = max(size_of(messages) // 4, _LEAST_TOKENS)
+    proposed = await threads.call(compactor.compact, messages.copy(), tokens, run)
     history = mend(proposed, messages, type(compactor).__name__)
     if history != messages:
         await run.replace_history(history, "compacted")

@@ -10,7 +10,7 @@ from gofer.messages import Part, Text, ToolCall, ToolOutput
 
 
 def mend(proposed: Any, original: list[Message], author: str) -> list[Message]:
-    """Pair every call with one result, and begin and end with input."""
+    """Pair every call with one result, begin with input, and end with it if a reply is due."""
     if not (
         isinstance(proposed, list | tuple)
         and proposed
@@ -37,7 +37,8 @@ def mend(proposed: Any, original: list[Message], author: str) -> list[Message]:
                 history.append(answer if answer and fits else Message("tool", outputs))
     if not history or history[0].role != "user":
         history.insert(0, Message.user("[The earlier part of this conversation was removed.]"))
-    if history[-1].role == "assistant":
+    is_answered = original[-1].role == "assistant" and not original[-1].paused
+    if history[-1].role == "assistant" and not is_answered:
         history.append(original[-1] if original[-1].role == "user" else Message.user("Go on."))
     return history
 
