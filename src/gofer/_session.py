@@ -275,9 +275,15 @@ class Session(Handle, Generic[Output]):
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    async def send(self, prompt: Task, *, key: str | None = None, by: str | None = None) -> bool:
-        """Store a message without running; False if `key` was seen before."""
-        return await self._send(prompt, key, by, None) is not None
+    async def send(
+        self, prompt: Task, *, key: str | None = None, by: str | None = None, preface: str = ""
+    ) -> bool:
+        """Store a message without running; False if `key` was seen before.
+
+        The model reads `preface`, such as the time, on a line before the message. It is no part
+        of the message's text, so titles, guardrails and workflows do not see it.
+        """
+        return await self._send(prompt, key, by, None, preface) is not None
 
     def suspend(self) -> bool:
         """For a shutdown, stop as a crash would: the run raises `GoferError` and stays due."""
@@ -297,14 +303,19 @@ class Session(Handle, Generic[Output]):
                 return await compact_now(self._new_work(None, deps).run)
 
     async def _send(
-        self, prompt: Any, key: str | None, by: str | None, schema: dict[str, Any] | None
+        self,
+        prompt: Any,
+        key: str | None,
+        by: str | None,
+        schema: dict[str, Any] | None,
+        preface: str = "",
     ) -> ev.UserMessage | None:
         arguments = None
         if workflow := self._agent._workflow if self._agent else None:
             prompt, arguments = _for_workflow(workflow, prompt)
         if self._host:
             self._host.before_send(self)
-        return await inputs.send(self._journal, prompt, key, by, schema, arguments)
+        return await inputs.send(self._journal, prompt, key, by, schema, arguments, preface)
 
     async def _work(
         self, prompt: Task | None, output: Any, retry: bool, options: RunOptions

@@ -145,6 +145,7 @@ class UserMessage(Event):
     by: str | None = None
     output: dict[str, Any] | None = None  # the JSON Schema that this message's answer must fit
     arguments: dict[str, Any] | None = None  # for a workflow, if they were not given as text
+    preface: str = ""  # a line that only the model reads before the message, such as its time
 
     @property
     def text(self) -> str:

@@ -1,9 +1,14 @@
 """Commands and steering, as each platform's own library passes them on."""
 
 import asyncio
+import re
 
 import pytest
 
+from gofer import configure
+from gofer.channels import configured_channels
+from gofer.errors import UsageError
+from gofer.events import UserMessage
 from gofer.testing import ScriptedModel, call
 from tests.support.chats import unstamped, until
 
@@ -56,3 +61,26 @@ async def test_a_message_during_a_tool_call_joins_that_run(platform, serve):
         await until(lambda: platform.texts()[1:])
     status, answer = platform.texts()
     assert (status.split()[0], answer, len(model.requests)) == ("Working.", "paint it in blue", 2)
+
+
+async def test_the_time_reaches_the_model_but_is_no_part_of_the_stored_text(platform, serve):
+    async with serve(lambda request: request.messages[-1].text) as host:
+        platform.say("Hello")
+        await until(lambda: any(re.fullmatch(r"\[\w+ 20.*\]\nHello", t) for t in platform.texts()))
+        [info] = await host.runner.store.sessions()
+        events = await host.runner.store.read(info.id)
+    assert [event.text for event in events if isinstance(event, UserMessage)] == ["Hello"]
+    assert info.title == "Hello"
+
+
+@pytest.mark.parametrize(
+    ("table", "timezone", "problem"),
+    [
+        ({"transcription_model": "grok:whisper"}, "UTC", "transcription_model: .*grok"),
+        ({}, "Berlin", "timezone: .*Europe/Berlin"),
+    ],
+)
+def test_a_setting_that_would_cost_messages_stops_the_start(table, timezone, problem):
+    configure(channels={"telegram": table}, tools={"reminders": {"timezone": timezone}})
+    with pytest.raises(UsageError, match=problem):
+        configured_channels()

@@ -33,10 +33,12 @@ async def send(
     by: str | None,
     output: dict[str, Any] | None = None,
     arguments: dict[str, Any] | None = None,
+    preface: str = "",
 ) -> ev.UserMessage | None:
     """The stored message, or None if its key was seen before."""
     expect(key, str | None, "key", "a string")
     expect(by, str | None, "by", "a string")
+    expect(preface, str, "preface", "a string")
     settings()  # reading them makes the secrets in .env known
     parts = [
         Text(mask_message(part.text, journal.opening.user)) if isinstance(part, Text) else part
@@ -48,7 +50,8 @@ async def send(
     for part in parts:
         if isinstance(part, Media):
             expect(part.data, bytes, "The data of Media", "bytes (see Media.from_file)")
-    event = ev.UserMessage(Message("user", tuple(parts)), key, by, output, mask_all(arguments))
+    message = Message("user", tuple(parts))
+    event = ev.UserMessage(message, key, by, output, mask_all(arguments), mask_all(preface))
     state = journal.state
     stored = await journal.append(
         lambda: () if key is not None and state.has_key(key) else (event,), sync=True, fenced=False

@@ -37,6 +37,18 @@ class Stop(Struct):
 NextStep = RunTools | AskModel | HandOff | Stop
 
 
+def with_preface(event: ev.UserMessage) -> Message:
+    """A user's message as the model reads it."""
+    if not event.preface:
+        return event.message
+    match event.message.parts:
+        case (Text(text), *rest):
+            parts = Text(f"{event.preface}\n{text}"), *rest
+        case rest:
+            parts = Text(event.preface), *rest
+    return replace(event.message, parts=parts)
+
+
 class State:
     """Read it freely; only the log changes it."""
 
@@ -185,7 +197,7 @@ class State:
             self.message_keys[event.key] = event.seq
         if self.status == "waiting" and not self.in_workflow:
             self._run_open = False
-        self.inbox.append((event, event.message))
+        self.inbox.append((event, with_preface(event)))
         self.status = "running"
 
     def _input_checked(self, event: ev.InputChecked) -> None:
@@ -197,7 +209,7 @@ class State:
                     del self.inbox[index], said[place]
                 else:
                     said[place] = replace(original, message=event.message, arguments=None)
-                    self.inbox[index] = said[place], event.message
+                    self.inbox[index] = said[place], with_preface(said[place])
                 return
 
     def _feedback(self, event: ev.Feedback) -> None:

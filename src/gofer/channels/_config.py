@@ -7,8 +7,11 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+import gofer
 from gofer import _plugins
 from gofer._config.settings import check, project_root, settings
+from gofer._config.time_phrases import reminder_settings
+from gofer._config.zones import zone
 from gofer._util.hints import did_you_mean
 from gofer.channels._channel import Channel, name_of, set_option
 from gofer.errors import UsageError
@@ -43,6 +46,7 @@ def _make(name: str, table: Any) -> Channel:
         if given["groups"] not in ("mention", "always"):
             raise UsageError(f'{where}: groups is "mention" or "always".')
     common = structs.asdict(check(given, Common, where))
+    _check_message_settings(common["transcription_model"], where)
     kind = _kind(common.pop("type") or name, where)
     own = {key: value for key, value in table.items() if key not in given}
     options = {key: common[key] for key in given.keys() & common.keys()}
@@ -61,6 +65,19 @@ def _make(name: str, table: Any) -> Channel:
     except (UsageError, TypeError, ValueError) as error:
         raise UsageError(f"{where}: {error}") from None
     return channel
+
+
+def _check_message_settings(transcription_model: str | None, where: str) -> None:
+    """A slip in one of these would otherwise show only when it has cost someone a message."""
+    try:
+        if transcription_model:
+            gofer.model(transcription_model)
+    except UsageError as error:
+        raise UsageError(f"{where} transcription_model: {error}") from None
+    try:
+        zone(reminder_settings().timezone)
+    except UsageError as error:
+        raise UsageError(f"[tools.reminders] timezone: {error}") from None
 
 
 def _kind(name: str, where: str) -> type[Channel]:

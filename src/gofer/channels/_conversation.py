@@ -105,23 +105,24 @@ class Conversation:
         else:
             prompt = [await self._framed(is_first), *reading.parts]
         await self._outbox.expect(self._address, session, self._key, message.id)
-        await session.send(prompt, key=self._key, by=self._by)
+        await session.send(prompt, key=self._key, by=self._by, preface=await self._time_line())
         await self._outbox.run(self._address, session)
         if notes:
             await records.update_chat(self._address, lambda chat: _drop(chat.notes, notes))
 
-    async def _framed(self, is_first: bool) -> str:
-        """The message's text after what the model should know: what came before, when, and who.
+    async def _time_line(self) -> str:
+        """It rides on the message, so that the prompt's cached prefix stays as it is."""
+        place = zone(await self._preferences.timezone())
+        return f"[{spelled_with_zone(self._message.sent or clock.now(), place)}]"
 
-        All of it rides on the message, so that the prompt's cached prefix stays as it is.
-        """
-        message, place = self._message, zone(await self._preferences.timezone())
+    async def _framed(self, is_first: bool) -> str:
+        """The message's text after what the model should know: what came before, and who wrote."""
+        message = self._message
         speaker = _quoting.one_line(message.user_name or message.user)
         return _quoting.paragraphs(
             *(f"[Earlier, you sent this to the chat on your own:]\n{n}" for n in self._chat.notes),
             await self._thread_start() if is_first else "",
-            f"[{spelled_with_zone(message.sent or clock.now(), place)}]\n"
-            + (f"{speaker}: {message.text}" if message.group else message.text),
+            f"{speaker}: {message.text}" if message.group else message.text,
         )
 
     async def _thread_start(self) -> str:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gofer import Media, Message, Model, Request, Run
 from gofer._core.codec import dumps
+from gofer._core.state import with_preface
 from gofer.errors import ContextTooLong, ProviderError
 from gofer.events import ToolEnded, ToolStarted, UserMessage
 from gofer.extensions._results import excerpt
@@ -132,7 +133,7 @@ def _requests(run: Run, recent: list[Message], tokens: int) -> list[str]:
     return [
         f"{label}:\n{clip(event.text, tokens)}"
         for label, event in labelled.items()
-        if event.message not in recent
+        if with_preface(event) not in recent
     ]
 
 
