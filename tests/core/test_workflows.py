@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from gofer import Agent, Budget, Context, Reply, Runner, Session, Usage, run_sync, tool, workflow
 from gofer import events as ev
 from gofer.errors import (
+    Denied,
     GoferError,
     OutcomeUnknown,
     QuotaSpent,
@@ -27,6 +28,10 @@ DAY = 86400
 @dataclass
 class Plan:
     topics: list[str]
+
+
+class Basket(BaseModel):
+    items: set[int]
 
 
 class Receipt(BaseModel):
@@ -644,9 +649,7 @@ async def test_a_slip_in_edited_arguments_leaves_the_approval_open(place, done, 
             ScriptedModel(call("payer", task="Pay."), "Ok."), tools=[payer.replace(tools=[pay])]
         ),
     }[place]
-    session = Session(agent, "s", url)
-    await session.run("Pay.")
-    (asked,) = (await session.resume()).pending
+    (asked,) = (await Session(agent, "s", url).run("Pay.")).pending
     with pytest.raises(UsageError, match="still waits"):
         await Session(None, "s", url).approve(asked.id, arguments={"cents": "many"})
     await Session(None, "s", url).approve(asked.id, arguments={"cents": 2})
@@ -679,3 +682,57 @@ def test_blocking_code_can_resume_with_the_steps_on_its_own_thread():
     session = Session(where)
     run_sync(session.approve(session.run_sync({}).pending[0].id))
     assert run_sync(session.resume(), inline_tools=True).output == threading.get_ident()
+
+
+@pytest.mark.parametrize("wrap", [lambda numbers: numbers, lambda numbers: Basket(items=numbers)])
+async def test_a_set_in_another_order_is_the_same_argument(wrap, done):
+    orders = [set(numbers) for numbers in ([0, 8], [8, 0])]  # they collide in the table
+    assert [*orders[0]] != [*orders[1]]
+
+    def note(value) -> None:
+        done.append(value)
+
+    @workflow
+    async def noting(context: Context) -> None:
+        await context.call(note, wrap(orders.pop()))
+        await context.wait("go")
+
+    session = Session(noting)
+    await session.run({})
+    await session.signal("go")
+    assert (await session.resume()).status == "done" and len(done) == 1
+
+
+@pytest.mark.parametrize("stop", ["blocked", "limit"])
+@pytest.mark.parametrize("waits_for", ["timer", "signal"])
+async def test_a_background_wait_outlives_a_run_that_stops_early(stop, waits_for, url):
+    woken = asyncio.Event()
+
+    async def ring() -> None:
+        woken.set()
+
+    @workflow(background=True)
+    async def later(context: Context) -> None:
+        await (context.sleep(DAY) if waits_for == "timer" else context.wait("go"))
+        await context.call(ring)
+
+    agent = Agent(
+        ScriptedModel(call("later"), "Ok.", repeat=True),
+        name="chat",
+        tools=[later],
+        max_turns=1 if stop == "limit" else 9,
+        hooks={"check_input": lambda message: message.text != "Rude."},
+    )
+    async with Runner([agent], url) as runner:
+        session = await runner.session("s", "chat")
+        await runner.run(session, "Remind me.")
+        if stop == "blocked":
+            with pytest.raises(Denied):
+                await runner.run(session, "Rude.")
+        await runner.wait(session)
+        assert await session.status() == ("limit" if stop == "limit" else "failed")
+        with skip_time(DAY):
+            if waits_for == "signal":
+                await session.signal("go")
+                await runner.start(session)
+            await asyncio.wait_for(woken.wait(), 20)

@@ -35,18 +35,37 @@ class Background:
         idle = (call for id, call in state.open.background.items() if id not in self._tasks)
         return [call for call in idle if not state.is_blocked(call)]
 
+    async def past_guards(self) -> None:
+        """Wait until each call has started or asks a person, which the result is to list."""
+        calls = self._work.state.open.background
+        while tasks := [
+            task
+            for id, task in self._tasks.items()
+            if not task.done() and id in calls and not calls[id].started
+        ]:
+            await self._first_of(tasks, (ev.ToolStarted,), None)
+
     async def news(self, since: int) -> None:
         """Wait until a call stops, input comes after position `since`, or a timer may be due."""
-        state, subscribers = self._work.state, self._work.journal.subscribers
+        state = self._work.state
         kinds = (ev.UserMessage, ev.CallAnswered, ev.SignalReceived)
         if not self._tasks or any(isinstance(event, kinds) for event in state.events[since:]):
             return
-        heard = asyncio.get_running_loop().create_future()
-        subscription = subscribers.add(lambda _: heard.cancel(), *kinds, deltas=False)
         wake = state.open.wake_time()
         seconds = None if wake is None else min(max(wake - clock.now(), 0.05), 1.0)
+        await self._first_of([*self._tasks.values()], kinds, seconds)
+
+    async def _first_of(
+        self,
+        tasks: list[asyncio.Task[None]],
+        kinds: tuple[type[ev.Event], ...],
+        seconds: float | None,
+    ) -> None:
+        subscribers = self._work.journal.subscribers
+        heard = asyncio.get_running_loop().create_future()
+        subscription = subscribers.add(lambda _: heard.cancel(), *kinds, deltas=False)
         try:
-            waited = [heard, *self._tasks.values()]
+            waited = [heard, *tasks]
             await asyncio.wait(waited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
             subscribers.remove(subscription)

@@ -75,6 +75,16 @@ class OpenCalls:
     def wake_time(self) -> float | None:
         return min((wait.until for wait in self.waits() if wait.until is not None), default=None)
 
+    def background_times(self) -> Iterator[float]:
+        """When each thing that a background call waits for is due, or has come."""
+        for call in self.background.values():
+            for each in call.with_open_steps():
+                if wait := each.wait:
+                    if wait.until is not None:
+                        yield wait.until
+                    yield from (s.at for s in self.signals.values() if s.name in wait.signals)
+                    yield from (each.answers[q.id].at for q in wait.pending if q.id in each.answers)
+
     def first_signal(self, name: str) -> ev.SignalReceived | None:
         return next((signal for signal in self.signals.values() if signal.name == name), None)
 

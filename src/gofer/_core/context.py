@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from gofer._agent import Agent
     from gofer._core.run import Run
     from gofer._core.steps import Steps
-    from gofer._core.waits import Wait
 
     Deps = typing_extensions.TypeVar("Deps", default=Any, covariant=True)
 else:
@@ -165,7 +164,8 @@ class Context(Generic[Deps]):
         tool, arguments = run._work.make_step(run, target, args, kwargs)
         data = step_values.as_data(arguments, f"An argument of {tool.name}")
         typed = not isinstance(target, str)
-        end = await self._step(tool.name, data, tool, typed)
+        known_by = step_values.with_sorted_sets(arguments) or data
+        end = await self._own_steps().take(tool.name, data, known_by, tool, typed)
         return step_values.value_of(end, tool.returns if typed else None)
 
     async def now(self) -> datetime:
@@ -249,12 +249,7 @@ class Context(Generic[Deps]):
                 f"{self.tool} cannot {kind}: after a wait its code runs again from the top. "
                 'Make it a @workflow, or mark it @tool(effect="idempotent").'
             )
-        return await self._step(kind, arguments, Wait(kind, **how))
-
-    async def _step(
-        self, name: str, arguments: dict[str, Any], action: "Tool | Wait", typed: bool = True
-    ) -> ToolEnded:
-        return await self._own_steps().take(name, arguments, action, typed)
+        return await self._own_steps().take(kind, arguments, arguments, Wait(kind, **how))
 
     def _own_steps(self) -> "Steps":
         if self._steps is None:

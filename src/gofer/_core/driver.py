@@ -11,7 +11,7 @@ from gofer._core import lease
 from gofer._core.host import PlanRetry
 from gofer._core.journal import Journal
 from gofer._core.loop import loop
-from gofer._core.run_end import ending
+from gofer._core.run_end import ending, set_alarm
 from gofer._core.subscribers import Feed
 from gofer._core.work import RunFailure, Work
 from gofer._secrets import drop_secret_causes, mask, mask_record
@@ -145,6 +145,8 @@ class Driver:
                 return ending(work, "cancelled")
             return ending(work, status, reason, error, retry_at)
 
+        if status != "cancelled":
+            await set_alarm(work, work.state.background_wake_time())
         await work.journal.append(events)
 
     def _notice(self, event: Event) -> None:

@@ -138,7 +138,8 @@ async def signal(journal: Journal, name: str, value: Any, key: str | None, by: s
                 f'The signal "{name}" does not fit: {problems[0]} It is still awaited.'
             )
         received = ev.SignalReceived(name, data, key, by)
-        return [received, ev.RunStarted()] if schemas and state.status == "waiting" else [received]
+        stopped = state.status == "waiting" or (state.open.background and state.status != "running")
+        return [received, ev.RunStarted()] if schemas and stopped else [received]
 
     return await journal.append(events, sync=True, fenced=False)
 

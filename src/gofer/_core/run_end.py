@@ -23,16 +23,14 @@ class RunEnd:
                 return
         if step.status in ("limit", "cancelled"):
             await self._background.close(cancel=step.status == "cancelled")
+            await set_alarm(work, state.background_wake_time())
             await work.journal.append(lambda: self._events(step))
         elif self._background.busy:
+            await self._background.past_guards()
             await work.journal.append(lambda: self._interim_events(step))
             await self._background.news(since)
         else:
-            wake = state.open.wake_time()
-            if wake is not None and (runner := work.journal.opening.meta.get("runner")):
-                from gofer._core.alarms import Alarms
-
-                await Alarms(work.journal.store, runner).set(work.journal.id, wake)
+            await set_alarm(work, state.open.wake_time())
             await work.journal.append(lambda: [] if self._background.busy else self._events(step))
 
     def _events(self, step: Stop) -> list[Event]:
@@ -51,6 +49,14 @@ class RunEnd:
         text = state.reply.text if state.reply else ""
         output, run.output = run.output, None
         return [RunEnded("waiting", "", text, output, background=True), RunStarted(run.agent.name)]
+
+
+async def set_alarm(work: Work, time: float | None) -> None:
+    """Have the session's runner, if it has one, look at it again then."""
+    if time is not None and (runner := work.journal.opening.meta.get("runner")):
+        from gofer._core.alarms import Alarms
+
+        await Alarms(work.journal.store, runner).set(work.journal.id, time)
 
 
 def ending(

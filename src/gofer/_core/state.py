@@ -105,7 +105,18 @@ class State:
     @property
     def wakes_at(self) -> float | None:
         """When a timer, a timeout or a runner's retry makes work due again."""
-        return self.ended.until if self.ended and self.status in ("waiting", "failed") else None
+        if self.ended is None or self.status not in ("waiting", "failed", "limit"):
+            return None
+        if self.status == "waiting":
+            return self.ended.until
+        return min(filter(None, [self.ended.until, self.background_wake_time()]), default=None)
+
+    def background_wake_time(self) -> float | None:
+        """When a background call can go on, other than for a cause that the last run knew of."""
+        if not self.open.background:
+            return None
+        began = self.all(ev.RunStarted)[-1].at
+        return min((time for time in self.open.background_times() if time > began), default=None)
 
     @property
     def in_workflow(self) -> bool:

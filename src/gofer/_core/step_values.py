@@ -1,9 +1,10 @@
 """A step's arguments and result on their way into the log, and back in the same types."""
 
 import contextlib
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+import msgspec
 from msgspec import UNSET
 
 from gofer._core.codec import dumps, loads
@@ -42,9 +43,18 @@ def as_data(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
     return loads(text)
 
 
-def _from_pydantic(value: Any) -> Any:
+def with_sorted_sets(value: Any) -> Any:
+    """A value as data that is the same in every process, or None if it cannot be sorted."""
+    try:
+        hook = partial(_from_pydantic, mode="python")
+        return loads(msgspec.json.encode(value, enc_hook=hook, order="deterministic"))
+    except (TypeError, ValueError):
+        return None
+
+
+def _from_pydantic(value: Any, mode: str = "json") -> Any:
     if any(base.__name__ == "BaseModel" for base in type(value).__mro__):
-        return value.model_dump(mode="json", by_alias=True)
+        return value.model_dump(mode=mode, by_alias=True)
     raise TypeError(f"it holds a {type(value).__name__}")
 
 

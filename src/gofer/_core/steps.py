@@ -63,14 +63,22 @@ class Steps:
         self._supervisor = asyncio.create_task(self._supervise())
 
     async def take(
-        self, name: str, arguments: dict[str, Any], action: Tool | Wait, typed: bool = True
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        known_by: Any,
+        action: Tool | Wait,
+        typed: bool = True,
     ) -> ev.ToolEnded:
-        """Wait for a step's end, whether the log has it already or not."""
+        """Wait for a step's end, whether the log has it already or not.
+
+        `known_by` is the arguments in a form that is the same in every process.
+        """
         if self._closed or self._work.is_stopping():
             await asyncio.sleep(0)  # a retry loop with a bare `except` must not block the host
             raise asyncio.CancelledError  # as in a `finally` that runs because the call is parked
         self._check_limits()
-        identity = json.dumps([name, mask_all(arguments)], sort_keys=True)
+        identity = json.dumps([name, mask_all(known_by)], sort_keys=True)
         key = hashlib.sha256(identity.encode()).hexdigest()[:12]
         self._counts[key] += 1
         id = f"{self._call.request.id}.{key}-{self._counts[key]}"

@@ -266,7 +266,9 @@ def _goes_on_soon(session: Session[Any], seen: int) -> bool:
         return True
     if state.wakes_at is None or state.wakes_at > clock.now() + PATIENCE_SECONDS:
         return False
-    return state.status == "failed" or (bool(state.calls) and not state.pending)
+    if state.status == "waiting":
+        return bool(state.calls) and not state.pending
+    return state.ended is not None and state.ended.until is not None  # a retry
 
 
 def problem_of(end: ev.RunEnded) -> str:
