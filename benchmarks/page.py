@@ -1,4 +1,4 @@
-"""What a keystroke costs the browser in a long chat, and a poll of the inbox in a full store.
+"""What a keystroke costs the browser in a long chat.
 
     python benchmarks/page.py
 
@@ -7,32 +7,17 @@ It needs the extra "serve", Playwright, and `chromium` on the PATH.
 
 import asyncio
 import shutil
-import statistics
-import tempfile
-import time
 
 from playwright.async_api import async_playwright
 
-from gofer import Agent, Context, Runner, Session, tool, workflow
+from gofer import Agent, Runner
 from gofer.server import create_app
 from gofer.server._listen import bind, listening
-from gofer.testing import ScriptedModel, call
+from gofer.testing import ScriptedModel
 
 ANSWER = "A **short** answer.\n\n- one\n- two\n\n```python\nprint(sum(range(10)))\n```"
 TYPED = "The quick brown fox jumps over the lazy dog. " * 3
 FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-
-
-@tool(approval=True)
-def refund() -> str:
-    """Pay back."""
-    return "Paid."
-
-
-@workflow
-async def sleeper(name: str, context: Context) -> None:
-    """Wait for a signal."""
-    await context.wait("wake")
 
 
 async def keystroke_ms(browser, url, runner, turns):
@@ -59,23 +44,9 @@ async def keystroke_ms(browser, url, runner, turns):
     return 1000 * used / len(TYPED)
 
 
-async def poll_ms(client, url, runner, more_sleepers):
-    for _ in range(more_sleepers):
-        await Session(sleeper, store=runner.store, meta={"runner": runner.name}).run("x")
-    times = []
-    for _ in range(21):
-        began = time.process_time()
-        response = await client.get(f"{url}/api/pending", headers={"Authorization": "Bearer t"})
-        assert len(await response.json()) == 10
-        times.append(time.process_time() - began)
-    return 1000 * statistics.median(times)
-
-
-async def main(folder):
+async def main():
     writer = Agent(ScriptedModel(ANSWER, repeat=True), name="writer", compactor=False)
-    model = ScriptedModel(lambda request: call("refund"), repeat=True)
-    agents = [writer, Agent(model, name="cashier", tools=[refund]), sleeper]
-    async with Runner(agents, f"sqlite:///{folder}/log.db") as runner, async_playwright() as tools:
+    async with Runner([writer]) as runner, async_playwright() as tools:
         browser = await tools.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         with bind("127.0.0.1", 0) as listener:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -84,14 +55,8 @@ async def main(folder):
                 print(
                     f"keystroke: {short:.1f} ms at 5 turns, {long:.1f} at 500: {long / short:.2f}x"
                 )
-                for _ in range(10):
-                    await (await runner.session(agent="cashier")).run("Refund")
-                client = await tools.request.new_context()
-                few, many = [await poll_ms(client, url, runner, n) for n in (300, 2_700)]
-                print(f"poll: {few:.1f} ms at 300 sleepers, {many:.1f} at 3,000: {many / few:.2f}x")
         await browser.close()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(folder))
+    asyncio.run(main())

@@ -9,7 +9,7 @@ from gofer.testing import ScriptedModel, call
 
 
 class Counting(MemoryStore):
-    events_read = pages_listed = 0
+    events_read = pages_listed = rows_listed = 0
 
     async def read(self, session, after=0):
         events = await super().read(session, after)
@@ -18,7 +18,9 @@ class Counting(MemoryStore):
 
     async def sessions(self, **options):
         self.pages_listed += options.get("status") == "waiting"
-        return await super().sessions(**options)
+        rows = await super().sessions(**options)
+        self.rows_listed += len(rows)
+        return rows
 
 
 async def test_a_poll_of_an_unchanged_inbox_reads_no_log_and_one_page(serve, cashier):
@@ -33,6 +35,53 @@ async def test_a_poll_of_an_unchanged_inbox_reads_no_log_and_one_page(serve, cas
     second = await api.begin("cashier", "Refund")
     await api.ask("DELETE", first)
     assert [f"/api/sessions/{one['id']}" for one in await api.get("/api/pending")] == [second]
+
+
+async def fill_with_refunds(store, cashier, users):
+    for user in users:
+        await Session(cashier, store=store, user=user, meta={"runner": "gofer"}).run("Refund")
+
+
+async def test_a_users_inbox_lists_no_session_of_others(serve, cashier):
+    api = await serve(cashier, store=(store := Counting()), user=lambda request: "cleo")
+    await fill_with_refunds(store, cashier, ["cleo", "bob", "bob"])
+    store.rows_listed = 0
+    assert [one["user"] for one in await api.get("/api/pending")] == ["cleo"]
+    assert store.rows_listed == 1
+
+
+async def test_a_long_inbox_remembers_refusals_but_never_a_permission(serve, cashier, monkeypatch):
+    monkeypatch.setattr("gofer.server._inbox._PAGE", 4)
+    asked, looked_after = [], {"u0", "u5"}
+
+    def may(user, action, info):
+        asked.append(info.user)
+        return info.user in looked_after
+
+    async def inbox():
+        asked.clear()
+        return [one["user"] for one in await api.get("/api/pending")]
+
+    api = await serve(cashier, user=lambda request: "ann", authorize=may)
+    await fill_with_refunds(store := api.runner.store, cashier, [f"u{n}" for n in range(15)])
+    assert await inbox() == await inbox() == ["u5", "u0"]
+    assert set(asked) == {"u5", "u0"}
+    looked_after ^= {"u5", "u9", "new"}
+    await fill_with_refunds(store, cashier, ["new"])
+    [oldest] = await store.sessions(user="u0")
+    await api.post(f"/api/sessions/{oldest.id}/messages", text="Refund it now", wait=True)
+    assert await inbox() == ["u0", "new"]
+    monkeypatch.setattr("gofer.server._inbox._RESCAN_SECONDS", 0)
+    assert await inbox() == ["u0", "new", "u9"]
+
+
+async def test_a_short_inbox_follows_a_new_permission_at_once(serve, cashier):
+    staff = set()
+    api = await serve(cashier, user=lambda request: "ann", authorize=lambda user, *_: user in staff)
+    await fill_with_refunds(api.runner.store, cashier, ["cleo"])
+    assert await api.get("/api/pending") == []
+    staff.add("ann")
+    assert len(await api.get("/api/pending")) == 1
 
 
 async def test_open_questions_stay_listed_while_an_answered_call_runs(serve):

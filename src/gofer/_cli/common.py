@@ -25,10 +25,10 @@ def prints_aside() -> AbstractContextManager[object]:
 
 def command_store(url: str | None = None) -> "Store":
     """The flag, else the setting `store`, else the SQLite file in gofer's home."""
-    from gofer._config.settings import home, settings
     from gofer.stores import open_store
+    from gofer.stores._command import default_url
 
-    return open_store(url or settings().store or f"sqlite:///{home() / 'sessions.db'}")
+    return open_store(url or default_url())
 
 
 def print_rows(rows: Sequence[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:

@@ -5,6 +5,7 @@ import logging
 import shlex
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,9 +25,11 @@ from gofer.server._inbox import Inbox
 from gofer.server._relay import Relay
 from gofer.server._wire import Refusal
 from gofer.stores import SessionInfo
+from gofer.stores._command import store_flags
 
 logger = logging.getLogger("gofer")
 _WAITING_KEPT = 1000
+_INBOXES_KEPT = 10_000
 _FORBIDDEN = {"write": "change this session", "answer": "answer this session's calls"}
 
 
@@ -44,11 +47,15 @@ class Backend:
         self.max_body = max_body
         self.runner = runner
         self.authorize = authorize
-        self.inbox = Inbox(runner.store)
         self.closed = False
+        self._inbox = lru_cache(_INBOXES_KEPT)(partial(Inbox, runner.store))
         self._relays: WeakKeyDictionary[Session[Any], Relay] = WeakKeyDictionary()
         self._digests: WeakKeyDictionary[Session[Any], Digest] = WeakKeyDictionary()
         self._waiting: dict[str, tuple[Digest, SessionState]] = {}  # least recently shown first
+
+    def inbox_of(self, user: str | None) -> Inbox:
+        """Without `authorize`, nobody but its own user answers a session."""
+        return self._inbox(None if self.authorize else user)
 
     async def load(self, id: str) -> Session[Any]:
         try:
@@ -76,13 +83,15 @@ class Backend:
             state.text, state.output, state.reason = end.text, end.output, end.reason
             state.error, state.until = end.error, end.until
         if not (state.writable or state.parent) and digest.is_command_run_here():
-            state.command = f"gofer resume {shlex.quote(session.id)}"
+            state.command = shlex.join(["gofer", "resume", *store_flags(session.store), session.id])
         state.grants, state.pending = await digest.grants(session), await session.pending()
         offered = (rule for asked in state.pending for rule in asked.grants)
         state.grant_descriptions = {rule: describe_grant(rule) for rule in offered}
         return _with_outdated(state, await self.digest(session))
 
-    async def waiting_state(self, info: SessionInfo, head: int) -> SessionState | None:
+    async def waiting_state(
+        self, inbox: Inbox, info: SessionInfo, head: int
+    ) -> SessionState | None:
         """The state of one of the inbox's candidates, if it holds a question to show here."""
         kept = self._waiting.pop(info.id, None)
         if not kept or (kept[1].seq, kept[1].created) != (head, info.created):
@@ -90,7 +99,7 @@ class Backend:
                 session = await self.load(info.id)
                 kept = await self.digest(session), await self.state(session)
             except SessionNotFound:
-                self.inbox.forget(info.id)
+                inbox.forget(info.id)
                 return None
             except StoreError as error:
                 await self.runner.store.heads([info.id])  # raises too, unless one log is at fault
@@ -98,10 +107,10 @@ class Backend:
                 return None
         digest, state = kept
         if state.created != info.created:  # its id names another session by now
-            self.inbox.forget(info.id)
+            inbox.forget(info.id)
             return None
         if not (state.pending and (state.writable or state.command)):
-            self.inbox.pass_over(state)
+            inbox.pass_over(state)
             return None
         self._waiting[info.id] = kept
         if len(self._waiting) > _WAITING_KEPT:

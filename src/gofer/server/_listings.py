@@ -1,5 +1,6 @@
 """The routes that look across sessions. A handler's docstring is its description in OpenAPI."""
 
+import contextlib
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -54,19 +55,22 @@ async def list_sessions(visit: Visit, query: bodies.Filter) -> list[SessionInfo]
 
 async def list_pending(visit: Visit, query: bodies.Page) -> list[bodies.SessionState]:
     """List the sessions with calls that you may answer, last updated first."""
+
+    async def answerable(sessions: list[SessionInfo]) -> list[SessionInfo]:
+        return await visit.allowed("read", await visit.allowed("answer", sessions))
+
     found: list[bodies.SessionState] = []
-    candidates, wanted = await visit.backend.inbox.candidates(), query.offset + query.limit
-    for start in range(0, len(candidates), _SCAN):
-        readable = await visit.allowed("read", candidates[start : start + _SCAN])
-        batch = await visit.allowed("answer", readable)
-        writable = {info.id for info in await visit.allowed("write", batch)}
-        heads = await visit.runner.store.heads([info.id for info in batch])
-        for info in batch:
-            if state := await visit.backend.waiting_state(info, heads.get(info.id, 0)):
-                state.may_answer, state.may_write = True, info.id in writable
-                found.append(state)
-            if len(found) == wanted:
-                return found[query.offset :]
+    inbox, wanted = visit.backend.inbox_of(visit.user), query.offset + query.limit
+    async with contextlib.aclosing(inbox.batches(visit.user, answerable)) as batches:
+        async for batch in batches:
+            writable = {info.id for info in await visit.allowed("write", batch)}
+            heads = await visit.runner.store.heads([info.id for info in batch])
+            for info in batch:
+                if state := await visit.backend.waiting_state(inbox, info, heads.get(info.id, 0)):
+                    state.may_answer, state.may_write = True, info.id in writable
+                    found.append(state)
+                if len(found) == wanted:
+                    return found[query.offset :]
     return found[query.offset :]
 
 
