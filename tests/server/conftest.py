@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 
 from gofer import Agent, Model, Reply, Runner, Usage, tool
+from gofer._secrets.known import Known
 from gofer.events import TextDelta
 from gofer.testing import ScriptedModel, call
 from tests.support import needs
@@ -169,13 +170,18 @@ class Typist(Model):
 
 
 @pytest.fixture
-def typist():
+def typist(monkeypatch):
+    # A stream holds back what may begin a secret, and earlier tests leave random ones behind.
+    monkeypatch.setattr("gofer._secrets._known", Known())
     return Typist()
 
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
+    # The first three cost a window more than a test does. The others would use the network.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    "MediaRouter,DialMediaRouteProvider,OptimizationHints,Translate",
 ]
 
 

@@ -1,7 +1,6 @@
 """The web page, in Chromium."""
 
 import asyncio
-import re
 
 from gofer import Agent, Session, ToolResult, tool
 from gofer.testing import ScriptedModel, call
@@ -103,7 +102,7 @@ async def test_on_a_dark_phone_a_question_is_answered_and_nothing_overflows(serv
     await page.locator(".session").tap()
     await page.get_by_label("Your answer").fill("Teal")
     await button(page, "Answer").tap()
-    await expect(page.get_by_text(re.compile("Answered ask w+: Teal"))).to_be_visible()
+    await expect(page.get_by_text("Answered ask Which colour? → Teal")).to_be_visible()
     overflow = "[...document.querySelectorAll('html, .scroll')].map(node => node.scrollWidth)"
     await page.locator("table").wait_for()
     assert await page.evaluate(overflow) == [360, 360]

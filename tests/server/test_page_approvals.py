@@ -1,8 +1,11 @@
 """An approval in the web page means exactly what was shown."""
 
 import asyncio
+import shlex
+from dataclasses import dataclass
+from typing import Literal
 
-from gofer import Agent, Session, ToolResult, tool
+from gofer import Agent, Context, Session, ToolResult, tool, workflow
 from gofer.testing import ScriptedModel, call
 from tests.server.browser import button, double_click, expect, poll, say
 from tests.support.command import gofer
@@ -107,17 +110,19 @@ async def test_other_questions_stay_with_their_text_while_one_runs(serve, browse
     await expect(page.get_by_label("Your answer").last).to_have_value("Teal")
 
 
-async def test_a_waiting_gofer_run_shows_its_command(serve, browse, echo, vendors, tmp_path):  # noqa: F811
+async def test_the_command_on_a_gofer_runs_card_finds_it(serve, browse, echo, vendors, tmp_path):  # noqa: F811
     vendors.script(call("write", path="a.txt", content="new\n"))
-    store = f"sqlite:///{tmp_path}/sessions.db"
+    store = "sqlite:///my sessions.db"
     flags = "--model", "claude-sonnet-4-5", "--mode", "ask_before_changes", "--store", store
     ran = await asyncio.to_thread(gofer, "run", "the-developer", "Write", *flags)
-    api = await serve(echo, store=store)
-    waiting = await api.get("/api/pending")
-    assert len(waiting) == 1, ran.stderr
-    page = await browse(api, "#/inbox")
-    await expect(page.locator(".card")).to_contain_text(f"gofer resume {waiting[0]['id']}")
+    assert ran.returncode == 3, ran.stderr
+    page = await browse(await serve(echo, store=store), "#/inbox")
+    _, *arguments = shlex.split(await page.locator(".command code").inner_text())
     await expect(button(page, "Approve")).to_have_count(0)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    resumed = await asyncio.to_thread(gofer, *arguments, cwd=elsewhere)
+    assert resumed.returncode == 3, resumed.stderr  # it would ask, at a terminal
+    assert "gofer approve" in resumed.stderr
 
 
 async def test_the_inbox_tells_of_a_long_list_an_outage_and_a_sign_out(serve, browse, cashier):
@@ -155,6 +160,7 @@ async def test_a_customer_sees_the_card_and_staff_get_the_buttons(serve, browse,
     path = await api.with_headers(**{"x-user": "cleo"}).begin("cashier", "Refund")
     cleo = await browse(api, path, token=None, extra_http_headers={"x-user": "cleo"})
     await expect(cleo.locator(".card")).to_contain_text("Someone else must answer this.")
+    await expect(cleo.locator(".card h2")).to_have_text("refund needs approval")
     ann = await browse(api, "#/inbox", token=None, extra_http_headers={"x-user": "ann"})
     await expect(ann.locator(".from")).to_contain_text("cleo")
     await button(ann, "Approve").click()
@@ -211,3 +217,71 @@ async def test_an_edited_write_stores_the_edited_text(serve, browse, tmp_path):
     await button(page, "Approve as edited").click()
     await expect(page.get_by_role("status")).to_have_text("done")
     assert file.read_text() == "mine\n"
+
+
+async def test_a_card_of_a_fork_leads_to_its_original(serve, browse, cashier):
+    api = await serve(cashier)
+    await api.post(f"{(path := await api.begin('cashier', 'Refund'))}/fork")
+    page = await browse(api, "#/inbox")
+    await expect(page.locator(".card")).to_have_count(2)
+    await expect(page.locator(".card").first).to_contain_text("This session is a fork")
+    await page.get_by_role("link", name="Its original").click()
+    assert page.url.endswith(path.removeprefix("/api/sessions"))
+
+
+async def test_a_redirect_to_the_apps_login_page_is_an_ended_sign_in(listen, browse, cashier):
+    from starlette.responses import RedirectResponse
+
+    from gofer.server import create_app
+
+    signed_in = ["ann"]
+
+    def require_login(app):
+        return lambda *call: (app if signed_in else RedirectResponse("/login"))(*call)
+
+    app = create_app([cashier], user=lambda request: "ann")
+    app.add_middleware(require_login)
+    async with app.router.lifespan_context(app):
+        await (api := await listen(app)).begin("cashier", "Refund")
+        page = await browse(api, "#/inbox", token=None)
+        await expect(page.locator(".card")).to_have_count(1)
+        signed_in.clear()
+        await poll(page)
+        await expect(page.locator(".empty")).to_contain_text("has ended.Reload the page to sign in")
+        await expect(page.locator(".card")).to_have_count(0)
+
+
+@dataclass
+class Parcel:
+    street: str
+    floor: int
+    size: Literal["small", "large"]
+    note: str | None = None
+
+
+async def test_a_typed_question_is_a_form(serve, browse):
+    given = []
+
+    @workflow
+    async def order(item: str, context: Context) -> None:
+        """Take an order."""
+        wrapped = await context.ask("Gift wrap?", output=bool)
+        given.append((wrapped, await context.ask("Where to?", output=Parcel)))
+
+    api = await serve(order)
+    page = await browse(api, await api.begin("order", "Pears"))
+    await page.get_by_label("Your answer").select_option("No")
+    await button(page, "Answer").click()
+    await expect(page.get_by_text("Answered")).to_have_text("Answered order Gift wrap? → false")
+    await page.get_by_label("street").fill("12")
+    await page.get_by_label("size").select_option("large")
+    await page.get_by_label("floor").fill("two")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".card [role=alert]")).to_contain_text("floor")
+    await page.get_by_label("floor").fill("2")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("status")).to_have_text("done")
+    assert given == [(False, Parcel("12", 2, "large"))]
+    await page.get_by_role("link", name="Timeline").click()
+    hints = ["answered: Gift wrap?", "answered: Where to?"]
+    await expect(page.locator(".wait-step .hint")).to_have_text(hints)

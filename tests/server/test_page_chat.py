@@ -48,6 +48,11 @@ async def test_files_are_attached_pasted_and_dropped_and_open_later(serve, brows
     await button(page, "a.png").click()
     await expect(page.get_by_role("dialog").locator("img")).to_be_visible()
     await page.keyboard.press("Escape")
+    async with page.context.expect_page() as opened:
+        await button(page, "e.pdf").click()
+    await (tab := await opened.value).wait_for_url("blob:**", wait_until="commit")
+    assert await tab.evaluate("document.contentType") == "application/pdf"
+    await page.evaluate("Object.defineProperty(navigator, 'pdfViewerEnabled', { value: false })")
     async with page.expect_download() as download:
         await button(page, "e.pdf").click()
     assert (await (await download.value).path()).read_bytes() == b"%PDF-1.4"

@@ -26,6 +26,7 @@ class Runs:
         self._background: set[str] = set()  # until they end
         self._open: dict[str, Step] = {}
         self._waits: dict[str, tuple[str, Step]] = {}  # by question, each with its call
+        self._questions: set[str] = set()  # the waits that want an answer, not an approval
         self._cut_waits: dict[str, tuple[str, Step]] = {}
 
     def fold(self, events: Sequence[Event], until: float = math.inf) -> None:
@@ -84,18 +85,8 @@ class Runs:
         by_model = self._model not in ("", NO_MODEL) and event.error != "Denied" and not self._open
         if event.status == "failed" and by_model:
             took = event.at - self._previous
-            run.steps.append(
-                Step(
-                    "model",
-                    self._model,
-                    event.seq,
-                    self._previous,
-                    took,
-                    "failed",
-                    None,
-                    event.reason,
-                )
-            )
+            step = Step("model", self._model, event.seq, self._previous, took, "failed")
+            run.steps.append(replace(step, output=event.reason))
 
     def _end_waits(self, outcome: str, at: float, call_id: str | None = None) -> None:
         for id, (call, step) in list(self._waits.items()):
@@ -166,13 +157,11 @@ class Runs:
             case ev.CallWaiting():
                 for asked in event.pending:
                     if asked.id not in self._waits:
-                        step = Step("wait", asked.name, event.seq, event.at, input=asked.arguments)
-                        step.background = event.call_id in self._background
-                        self._waits[asked.id] = event.call_id, step
-                        self._place(event.parent, step)
+                        self._start_wait(event, asked)
             case ev.CallAnswered() if event.id in self._waits:
                 _, step = self._waits.pop(event.id)
-                verb = "approved" if event.approved else "rejected"
+                verb = "answered" if event.id in self._questions else "approved"
+                verb = verb if event.approved else "rejected"
                 step.outcome = f"{verb} by {event.by}" if event.by else verb
                 step.duration, step.output = event.at - step.start, event.text
             case _:
@@ -184,6 +173,15 @@ class Runs:
         step.background = call_id in self._background
         self._open[call_id] = step
         self._rows.setdefault(call_id, []).append(step)
+
+    def _start_wait(self, event: ev.CallWaiting, asked: ev.Pending) -> None:
+        step = Step("wait", asked.name, event.seq, event.at, input=asked.arguments)
+        if asked.kind == "input":
+            step.input = {"question": asked.question, **asked.arguments}
+            self._questions.add(asked.id)
+        step.background = event.call_id in self._background
+        self._waits[asked.id] = event.call_id, step
+        self._place(event.parent, step)
 
     def _place(self, parent: str, step: Step) -> None:
         (self._going_on(parent, step.start) if parent in self._rows else self.all[-1]).steps.append(

@@ -18,11 +18,13 @@ async function request(method, path, { body, signal, token = localStorage.getIte
   const headers = {};
   if (token) headers.authorization = `Bearer ${token}`;
   if (body) headers["content-type"] = "application/json";
-  const options = { method, headers, signal, body: body && JSON.stringify(body) };
+  const options = { method, headers, signal, redirect: "manual", body: body && JSON.stringify(body) };
   const response = await fetch(`api/${path}`, options).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("The server cannot be reached.");
   });
   if (response.ok) return response;
+  // Many apps send a request without a sign-in to their login page.
+  if (response.type === "opaqueredirect") throw Object.assign(new Error("Reload the page to sign in."), { status: 401 });
   const found = await response.json().catch(() => null);
   const error = new Error(found?.error?.message ?? `The server answered ${response.status}.`);
   error.status = response.status;

@@ -26,10 +26,11 @@ export class CallRow {
 
   /** `detail` is shown in place of the state's name. */
   update(changes) {
-    const { state, values, end, progress, detail } = Object.assign(this.#call, changes.state && { detail: "" }, changes);
+    const { state, values, end, progress, detail, background } = Object.assign(this.#call, changes.state && { detail: "" }, changes);
     this.#details.dataset.state = state;
     fill(this.#hint, Object.keys(values).length && brief(values));
-    fill(this.#status, detail || (state === "completed" ? seconds(end.duration ?? 0) : state.replace("_", " ")));
+    const status = detail || (state === "completed" ? seconds(end.duration ?? 0) : state.replace("_", " "));
+    fill(this.#status, status, background && !end && " in the background");
     fill(this.#live, progress.trimEnd().split("\n").slice(-6).join("\n"));
     this.#details.redraw();
   }

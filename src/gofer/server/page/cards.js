@@ -1,7 +1,8 @@
 // A question to a person, as a card in a chat or in the inbox.
 
-import { parse, pathOf, post } from "./api.js";
-import { argumentList, copyButton, dateTime, field, fill, fold, h, output, spelled, sync, toast, words } from "./dom.js";
+import { pathOf, post } from "./api.js";
+import { argumentList, copyButton, dateTime, field, fill, fold, h, output, sessionLink, spelled, sync, toast, words } from "./dom.js";
+import { answerForm, argumentsForm } from "./forms.js";
 import { Prose } from "./markdown.js";
 
 // Longer than a double click, so that its second half cannot answer a card that has moved under it.
@@ -25,27 +26,8 @@ function preview(text) {
   return h("pre.preview", { tabIndex: 0 }, lines.map((line, n) => h(`span${kind(line, n)}`, `${line}\n`)));
 }
 
-/** A field for each argument: text as it is, all else as JSON. `read` gives their values. */
-function editor(values) {
-  const fields = Object.entries(values).map(([name, value]) => {
-    const isText = typeof value === "string";
-    const box = field("textarea", name, isText ? value : JSON.stringify(value, null, 2));
-    const shown = box.value;
-    box.rows = Math.min(12, shown.split("\n").length);
-    const read = () => {
-      if (box.value === shown) return value;
-      // A text area turns every line end into \n.
-      if (isText) return value.includes("\r\n") ? box.value.replaceAll("\n", "\r\n") : box.value;
-      try {
-        return parse(box.value);
-      } catch {
-        throw new Error(`${name} must be JSON, such as 500, true or ["a", "b"].`);
-      }
-    };
-    return { name, read, node: h("label", h("code", spelled(name)), box) };
-  });
-  return { node: h(".editor", fields.map(({ node }) => node)), read: () => Object.fromEntries(fields.map(({ name, read }) => [name, read()])) };
-}
+/** A fork asks again for what its original asked, and two approvals would do it twice. */
+const forkNote = ({ forked_from }) => h("p.aside", "This session is a fork. ", h("a", { href: sessionLink(forked_from) }, "Its original"), " may have made the same call.");
 
 class Card {
   #shown = h(".shown");
@@ -57,21 +39,27 @@ class Card {
   #answered;
   #answeredAt = Infinity;
   #text;
+  #form; // for the answer to a question with a schema
 
   constructor(session, asked, answered) {
     [this.#session, this.#asked, this.#answered] = [session, asked, answered];
     const isInput = asked.kind === "input";
-    this.#text = field("input", isInput ? (asked.schema ? "Your answer, as JSON" : "Your answer") : "Reason, if you reject");
-    this.#text.onkeydown = (press) => {
-      if (press.key === "Enter" && !press.isComposing && this.#text.value.trim()) this.#send(isInput ? "answer" : "reject");
+    this.#text = field("input", isInput ? "Your answer" : "Reason, if you reject");
+    this.#form = isInput && asked.schema && answerForm(asked.schema);
+    (this.#form ? this.#form.node : this.#text).onkeydown = (press) => {
+      if (press.key !== "Enter" || press.isComposing || !press.target.matches("input") || !press.target.value.trim()) return;
+      if (isInput) this.#attempt(() => this.#answer());
+      else this.#send("reject");
     };
-    const title = this.#isPlan ? ["A plan waits for you"] : [h("code", asked.name), isInput ? " asks" : " needs your approval"];
+    const whose = session.may_answer ? "your " : "";
+    const title = this.#isPlan ? `A plan needs ${whose}approval` : [h("code", asked.name), isInput ? " asks" : ` needs ${whose}approval`];
     this.node = h(
       "section.card",
       { "aria-label": `${asked.name} waits for you` },
       h("h2", title, asked.agent && h("span.chip", `sub-agent ${asked.agent}`)),
       asked.question && words(isInput ? "p" : "p.why", spelled(asked.question)),
       this.#warning,
+      session.forked_from && !isInput && forkNote(session),
       this.#shown,
       asked.expires && h("p.aside", `Waits until ${dateTime(asked.expires)}.`),
       this.#problem,
@@ -131,7 +119,7 @@ class Card {
   #choices() {
     const reject = this.#button("button", "Reject", () => this.#send("reject"));
     if (this.#asked.kind === "input") {
-      return [this.#text, this.#button("button.primary", "Answer", () => (this.#text.value.trim() ? this.#send("answer") : this.#text.focus())), reject];
+      return [this.#form ? this.#form.node : this.#text, this.#button("button.primary", "Answer", () => this.#answer()), reject];
     }
     const approving = (action) => () => {
       if (this.#text.value.trim()) throw new Error("What you typed goes only with Reject. Clear it to approve, or use Edit to change the call.");
@@ -146,6 +134,11 @@ class Card {
     ];
   }
 
+  #answer() {
+    const text = this.#form ? this.#form.read() : this.#text.value;
+    return text?.trim() ? this.#send("answer", { text }) : this.#controls.querySelector("input, select").focus();
+  }
+
   #showGrants() {
     const meanings = this.#session.grant_descriptions;
     const offer = (rule) => this.#button("button.grant", [h("span", spelled(meanings[rule] ?? rule)), h("code", spelled(rule))], () => this.#send("approve", { always: rule }));
@@ -155,7 +148,7 @@ class Card {
   }
 
   #showEditor() {
-    const { node, read } = editor(this.#asked.arguments);
+    const { node, read } = argumentsForm(this.#asked.arguments);
     const approve = this.#button("button.primary", "Approve as edited", () => this.#send("approve", { arguments: read() }));
     const reason = this.#text.value.trim();
     fill(this.#shown, node, reason && h("p.aside", "Only the arguments are sent, not your note: ", words("bdi", reason)));

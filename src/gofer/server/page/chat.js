@@ -49,6 +49,7 @@ export async function sessionView(frame, id, place) {
 
 class SessionView {
   #title = h("h1");
+  #facts = h("span.hint");
   #status = h("span.chip", { role: "status" });
   #working = h(".working", h("i"), h("i"), h("i"));
   #grants = h(".grants");
@@ -84,12 +85,11 @@ class SessionView {
   }
 
   #drawHead(tab) {
-    const { id, agent, parent, may_write, forked_from, user } = this.#state;
+    const { id, parent, may_write } = this.#state;
     const link = (name, to) => h("a", { href: sessionLink(id, to), "aria-current": to === tab ? "page" : "false" }, name);
     const tabs = h("nav.tabs", { "aria-label": "View" }, link("Chat", ""), link("Timeline", "timeline"));
-    const facts = [user !== this.#frame.me.user && user, agent, forked_from && `fork ${id.slice(-4)}`].filter(Boolean).join(" · ");
     const erase = !parent && may_write && iconButton("trash", "Delete session", () => this.#erase());
-    fill(this.#frame.head, h(".title", this.#title, h("p", h("span.hint", facts), this.#status)), tabs, erase);
+    fill(this.#frame.head, h(".title", this.#title, h("p", this.#facts, this.#status)), tabs, erase);
   }
 
   #foot(scroll) {
@@ -109,6 +109,8 @@ class SessionView {
     const state = this.#state;
     document.title = `${state.title || "Session"} · gofer`;
     fill(this.#title, words("bdi", state.title || "Session"));
+    const agent = this.#transcript.agent || state.agent;
+    fill(this.#facts, [state.user !== this.#frame.me.user && state.user, agent, state.forked_from && `fork ${state.id.slice(-4)}`].filter(Boolean).join(" · "));
     const status = this.#online ? (this.#transcript && state.status === "done" && this.#transcript.shortfall) || state.status : "reconnecting";
     fill(this.#status, (this.#status.dataset.state = status));
     this.#working.hidden = state.status !== "running";

@@ -17,7 +17,7 @@ export function readMedia(file) {
 /** Only bytes from the log are shown: a URL would tell its owner who is reading. */
 export function attachment({ media_type, data, name }) {
   if (!data || !MEDIA_TYPES.includes(media_type)) return h("span.chip", name || media_type);
-  if (media_type === "application/pdf") return h("button.file", { type: "button", dir: "auto", onclick: () => savePdf(data, name) }, name || "PDF");
+  if (media_type === "application/pdf") return pdfButton(data, name);
   const image = () => h("img", { src: `data:${media_type};base64,${data}`, alt: name || "Image" });
   return h("button.picture", { type: "button", title: "Enlarge", onclick: () => enlarge(image()) }, image());
 }
@@ -27,9 +27,13 @@ function enlarge(image) {
   document.body.appendChild(dialog).showModal();
 }
 
-function savePdf(data, name) {
-  const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
-  const href = URL.createObjectURL(new Blob([bytes], { type: "application/pdf" }));
-  h("a", { href, download: `${(name || "attachment").replace(/\.pdf$/i, "")}.pdf` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+/** Opens a tab. A browser that cannot show PDFs saves the file. */
+function pdfButton(data, name) {
+  let href;
+  const onclick = () => {
+    href ??= URL.createObjectURL(new Blob([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], { type: "application/pdf" }));
+    const download = `${(name || "attachment").replace(/\.pdf$/i, "")}.pdf`;
+    h("a", navigator.pdfViewerEnabled ? { href, target: "_blank" } : { href, download }).click();
+  };
+  return h("button.file", { type: "button", dir: "auto", onclick }, name || "PDF");
 }

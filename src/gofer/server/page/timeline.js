@@ -24,6 +24,7 @@ function hintOf({ kind, outcome, input, output, background }) {
   const said = output.slice(0, 200);
   if (kind === "model") return [["failed", "interrupted"].includes(outcome) && outcome, input ? `→ ${input.join(", ")}` : said].filter(Boolean).join(": ");
   const about = outcome && outcome !== "completed" ? outcome.replace("_", " ") : input ? brief(input) : said;
+  if (kind === "wait" && outcome && input?.question) return `${about}: ${input.question}`;
   return background ? `in the background · ${about}` : about;
 }
 

@@ -43,6 +43,7 @@ export class Transcript {
   #partial;
   #calls = new Map();
   #open = new Set(); // the calls that the next reply waits for
+  #running = new Set();
   #asked = new Map();
   #busy = false;
   #background = false; // the run goes on only for a background call, so the model is free
@@ -54,6 +55,8 @@ export class Transcript {
   node = h(".transcript", { role: "log", "aria-label": "Conversation" }, this.#stored, this.#live, this.#retrying, this.#queue);
   /** Why the last run, though done, gave no answer. */
   shortfall = "";
+  /** The agent that the conversation was last handed to, if any. */
+  agent = "";
 
   /** `fork(at, text, media)` copies the session up to an event. `retry()` goes on after an end that was no answer. */
   constructor(fork, retry) {
@@ -100,8 +103,8 @@ export class Transcript {
 
   #replay() {
     for (const node of [this.#stored, this.#queue]) fill(node);
-    for (const known of [this.#calls, this.#open]) known.clear();
-    [this.#busy, this.#background, this.#ending] = [false, false, null];
+    for (const known of [this.#calls, this.#open, this.#running]) known.clear();
+    [this.#busy, this.#background, this.#ending, this.agent] = [false, false, null, ""];
     for (const event of withoutRewound(this.#log)) this.#show(event);
   }
 
@@ -123,6 +126,7 @@ export class Transcript {
       case "input_checked":
         return this.#note(event.message ? "A guardrail changed the message before the model read it." : `A guardrail blocked the message. ${event.reason ?? ""}`);
       case "handed_off":
+        this.agent = event.agent;
         return this.#note(`Handed over to ${event.agent}`);
       case "signal_received":
         return this.#add(fold(".quiet", `Signal ${event.name}`, () => json(event.value ?? null)));
@@ -140,6 +144,8 @@ export class Transcript {
   #showCall(event) {
     if (event.type === "tool_started" && !this.#calls.has(event.call_id)) this.#addCall(event.call_id, event, event.parent);
     const call = this.#calls.get(event.call_id);
+    if (["tool_started", "call_restarted"].includes(event.type)) this.#running.add(call);
+    if (["call_waiting", "tool_ended"].includes(event.type)) this.#running.delete(call);
     switch (event.type) {
       case "tool_started":
         return call.update({ state: "running", values: event.arguments });
@@ -149,7 +155,7 @@ export class Transcript {
         for (const asked of event.pending) this.#asked.set(asked.id, asked);
         return call?.update({ state: "waiting", detail: waitsFor(event) });
       case "call_backgrounded":
-        call?.update({ state: "running", detail: "in the background" });
+        call?.update({ background: true });
         return this.#close(event.call_id);
       case "tool_ended":
         call?.update({ state: event.outcome, end: event, progress: "" });
@@ -214,6 +220,7 @@ export class Transcript {
   #showEnd({ status, reason, text, output: value, until, background = false }) {
     const reply = this.#reply;
     [this.#busy, this.#background] = [false, background];
+    if (!background) this.#cutRunning();
     if (status === "waiting") return this.#takeQueued();
     if (value !== undefined && !text) this.#add(json(value));
     this.#reply = null;
@@ -225,6 +232,12 @@ export class Transcript {
       this.#end(SHORTFALLS[this.shortfall], "limit");
     }
     this.#takeQueued();
+  }
+
+  /** A call that was under way where a session was forked has no end in the fork's log. */
+  #cutRunning() {
+    for (const call of this.#running) call?.update({ state: "cut", progress: "" });
+    this.#running.clear();
   }
 
   #end(text, kind) {
@@ -240,10 +253,10 @@ export class Transcript {
   #showVerdict({ id, approved, text, by, arguments: edited, always, grant }) {
     const asked = this.#asked.get(id) ?? { name: "the call", arguments: {} };
     const verb = !approved ? "Rejected" : asked.kind === "input" ? "Answered" : "Approved";
-    const values = edited ?? asked.arguments;
+    const values = asked.kind === "input" ? [asked.question] : (edited ?? asked.arguments);
     const about = Object.keys(values).length && words("bdi", spelled(brief(values)).slice(0, 60));
     const notes = [asked.agent && ` of ${asked.agent}`, edited && " as edited", (always || grant) && `, and from now on ${spelled(grant ?? "such calls")}`, by && ` by ${by}`];
-    this.#note([`${verb} `, h("code", asked.name), about && " ", about, ...notes, text && ": ", text && words("bdi", text)]);
+    this.#note([`${verb} `, h("code", asked.name), about && " ", about, ...notes, text && (asked.kind === "input" ? " → " : ": "), text && words("bdi", text)]);
   }
 
   #add(node) {
