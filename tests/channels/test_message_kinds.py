@@ -135,7 +135,7 @@ async def test_telegrams_kinds_of_file(platform, serve, model):
     file = {**SIZED, "file_id": platform._keep(("f", "video/mp4", b"\0\1")), "duration": 1}
     kinds = ["video", "animation", "document", "live_photo", "audio", "voice", "video_note"]
     block = {"type": "document", "document": file}
-    async with serve(model=model, transcription_model="nobody:nothing"):
+    async with serve(model=model, transcription_model="anthropic:deaf"):
         for fields in [{kind: file} for kind in kinds] + [{"rich_message": {"blocks": [block]}}]:
             assert (
                 "2 bytes is in the workspace"
