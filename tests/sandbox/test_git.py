@@ -145,3 +145,17 @@ async def test_a_checkout_that_would_fail_to_track_its_branch_is_not_begun(run, 
     assert sh("git status -sb") == "## main"
     await run(command, may_write=asked_for(refused))
     assert sh("git status -sb") == "## feat...origin/feat"
+
+
+async def test_an_untracked_folder_of_a_checkout_does_not_open_the_rest(run):
+    put({"users/ann/note": "mine", "users/bob/note": SECRET})
+    done = await run("cat note ../bob/note; touch ../../.git/x", workspace=Path("users/ann"))
+    assert "mine" in done.output and SECRET not in done.output and not Path(".git/x").exists()
+
+
+async def test_a_branch_is_not_half_renamed(run):
+    done = await run("git branch -m trunk")
+    assert sh("git branch --show-current") == "main"
+    assert (await run("git branch -m trunk", may_write=asked_for(done))).status == 0
+    done = await run("git branch old; git branch -d old")
+    assert "Deleted" in done.text and "needs=" not in done.text

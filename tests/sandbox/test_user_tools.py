@@ -139,3 +139,42 @@ async def test_another_programs_unix_socket_in_the_workspace_stays_closed(run):
         server.bind("s")
         server.listen()
         assert "PermissionError" in (await run([PYTHON, "-c", code])).output
+
+
+async def test_a_pair_of_sockets_reaches_no_other_program(run, tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("s") / "s")
+    code = f"from socket import *; socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x', {path!r})"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as outside:
+        outside.bind(path)
+        for network in (False, True):
+            assert (await run([PYTHON, "-c", code], network=network)).status == 1
+    assert (await run([PYTHON, "-c", "import socket; socket.socketpair()"])).status == 0
+
+
+async def test_a_server_answers_at_any_loopback_address(run):
+    code = "from socket import *; s = create_server(('', 0))\n"
+    code += "create_connection(('127.0.1.1', s.getsockname()[1]))"
+    assert (await run([PYTHON, "-c", code])).text == "[no output]"
+
+
+async def test_pip_without_the_network_is_told_to_ask_for_it(run):
+    pip = [sys.executable, "-m", "pip", "download", "--isolated", "--retries=0", "no-such-package"]
+    with socket.create_server(("127.0.0.1", 0)) as registry:
+        done = await run(
+            [*pip, f"--index-url=http://127.0.0.1:{registry.getsockname()[1]}/"],
+            readable=[sys.prefix],
+        )
+    assert 'needs=["network"]' in done.text
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+@pytest.mark.parametrize("line", ["cd /tmp && mkdir gofer0", "tail /tmp/job-0.log"])
+async def test_where_tmp_is_closed_the_way_to_the_temporary_folder_is_named(run, line):
+    assert "Use $TMPDIR" in (await run(line)).text
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_a_new_file_is_not_taken_for_a_secret_that_was_removed(run):
+    put({"sub/.env": SECRET})
+    await run("rm sub/.env; touch sub/new")
+    assert os.listdir("sub") == ["new"]

@@ -43,6 +43,7 @@ class Plan:
     withheld: list[str] = field(default_factory=list)  # settings files that lost a credential
     furnished: dict[str, bytes] = field(default_factory=dict)  # the files put in its home
     enter: list[str] = field(default_factory=list)  # the words that join the session's loopback
+    lasts: bool = False  # it runs on while other commands start
 
     @property
     def home(self) -> str:
@@ -116,12 +117,7 @@ def _bubblewrap(plan: Plan) -> list[str]:
     words += ["--dev", "/dev", "--bind", plan.temporary, "/tmp"]
     if (home := plan.environment["HOME"]) != "/":
         words += ["--bind", plan.home, home]
-    # As mount points, these cannot be swapped for a copy or moved out from under their guard.
-    pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
-    for path in plan.hidden if plan.writable else ():
-        if not is_secret(path):  # it is known by its place, and not by its name
-            pinned |= {str(p) for p in Path(path).parents if is_within(p, plan.workspace)}
-    mounts = dict.fromkeys([*plan.writable, *pinned], "--bind")
+    mounts = dict.fromkeys([*plan.writable, *_pinned(plan)], "--bind")
     mounts |= dict.fromkeys([*plan.readable, *plan.protected], "--ro-bind-try")
     for path in plan.hidden:
         mounts[path] = "hide"
@@ -140,6 +136,20 @@ def _bubblewrap(plan: Plan) -> list[str]:
     words += ["--remount-ro", "/tmp"] if plan.keeps_temporary else []
     words += ["--proc", "/proc", "--remount-ro", "/"]
     return [*words, "--chdir", plan.workspace, "--"]
+
+
+def _pinned(plan: Plan) -> set[str]:
+    """As mount points, these cannot be swapped for a copy or moved out from under their guard."""
+    pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
+    known_by_place = [path for path in plan.hidden if not is_secret(path)]
+    # A job could move any guarded path between the next command's survey and its start.
+    for path in (*plan.hidden, *plan.protected) if plan.lasts else known_by_place:
+        for folder in map(str, Path(path).parents):
+            mounts = (*plan.protected, *plan.readable, *plan.writable)
+            around = max((m for m in mounts if is_within(folder, m)), key=len, default="")
+            if around in plan.writable:
+                pinned.add(folder)
+    return pinned
 
 
 def _clear_mount_points(paths: list[str], temporary: str) -> None:

@@ -19,7 +19,6 @@ from collections.abc import Iterator
 
 _RECEIVE, _SEND, _ADD_FD, _IS_VALID = 0xC0502100, 0xC0182101, 0x40182103, 0x40082102
 _PIDFD_GETFD, _HAND_BACK, _AND_ANSWER = 438, 1, 2
-_LOOPBACK = (b"\x7f\0\0\x01", bytes(4), bytes(15) + b"\x01", bytes(16))
 _MAPPED = bytes(10) + b"\xff\xff"  # before an IPv4 address in IPv6 form
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,6 +41,9 @@ class Broker:
     ) -> None:
         self._listener, self._calls, self._shared = listener, calls, shared
         self._writable = writable
+        # A file marks each socket that the session listens on. A restart gives out its number anew.
+        with open("/proc/sys/kernel/random/boot_id", "rb") as boot:
+            self._mark = f"{shared}/socket-{boot.read(8).decode()}-"
 
     def serve(self) -> None:
         while True:
@@ -81,10 +83,9 @@ class Broker:
         with call.as_socket() as server:
             if server.family != socket.AF_UNIX:
                 _keep_on_loopback(server)
-            elif isinstance(server.getsockname(), bytes):  # an abstract name, open to all
-                raise OSError(errno.EACCES, "")
-            mark = f"{self._shared}/socket-{os.fstat(server.fileno()).st_ino}"
-            os.close(os.open(mark, os.O_CREAT))
+            elif not (name := server.getsockname()) or isinstance(name, bytes):
+                raise OSError(errno.EACCES, "")  # it has or may get an abstract name, open to all
+            os.close(os.open(f"{self._mark}{os.fstat(server.fileno()).st_ino}", os.O_CREAT))
             server.listen(ctypes.c_int(call.arguments[1]).value)
         return 0
 
@@ -104,7 +105,7 @@ class Broker:
                 address = address[:2] + held.encode()
             else:
                 host = address[4:8] if family == socket.AF_INET else address[8:24]
-                if host.removeprefix(_MAPPED) not in _LOOPBACK:
+                if not _is_this_machine(host.removeprefix(_MAPPED)):
                     raise OSError(errno.ENETUNREACH, "")
                 if not self._owns(_tcp_listeners(int.from_bytes(address[2:4], "big"))):
                     raise OSError(errno.ECONNREFUSED, "")
@@ -112,8 +113,7 @@ class Broker:
             return _checked(_libc.connect(client.fileno(), address, len(address)))
 
     def _owns(self, sockets: list[str]) -> bool:
-        marks = [f"{self._shared}/socket-{inode}" for inode in sockets]
-        return bool(marks) and all(map(os.path.exists, marks))
+        return bool(sockets) and all(os.path.exists(self._mark + inode) for inode in sockets)
 
     def _open_terminal(self, call: "_Call") -> int:
         """The other end of a pseudo-terminal that the command holds."""
@@ -176,7 +176,12 @@ class _Call:
 
     @contextlib.contextmanager
     def as_socket(self) -> Iterator[socket.socket]:
-        copy = socket.socket(fileno=self.descriptor())
+        descriptor = self.descriptor()
+        try:
+            copy = socket.socket(fileno=descriptor)
+        except OSError:
+            os.close(descriptor)
+            raise
         try:
             yield copy
         finally:
@@ -185,6 +190,12 @@ class _Call:
     def _check_alive(self) -> None:
         """Otherwise its thread's number may by now be another program's."""
         fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self.id))
+
+
+def _is_this_machine(host: bytes) -> bool:
+    """Debian gives the machine's own name the address 127.0.1.1."""
+    is_loopback = host[0] == 127 if len(host) == 4 else host == bytes(15) + b"\x01"
+    return is_loopback or not any(host)
 
 
 def _keep_on_loopback(end: socket.socket) -> None:

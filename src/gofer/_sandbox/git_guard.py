@@ -15,7 +15,10 @@ import subprocess
 import sys
 from typing import Any
 
-SUBCOMMANDS = "checkout switch merge rebase pull reset restore stash cherry-pick revert worktree"
+SUBCOMMANDS = (
+    "checkout switch merge rebase pull reset restore stash cherry-pick revert worktree branch"
+)
+_RENAMES = {"-m", "-M", "--move", "-c", "-C", "--copy"}  # of a branch, and so of its settings
 _TAKES_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 
 
@@ -144,6 +147,8 @@ def main(settings_file: str, *arguments: str) -> None:
     if action in SUBCOMMANDS.split() and git("rev-parse", "--show-toplevel") == [top]:
         if action == "worktree":
             files = _worktree_files(git, top, rest)
+        elif action == "branch":
+            files = [settings["config"]] if _RENAMES.intersection(rest) else []
         else:
             files = [f"{top}/{name}" for name in _rewritten(git, action, rest)]
         if action in ("checkout", "switch") and _starts_tracking(git, rest):

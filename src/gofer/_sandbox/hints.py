@@ -13,6 +13,7 @@ from gofer._sandbox.paths import is_within
 _OFFLINE = re.compile(
     r"name resolution|not resolve|Network is unreachable|EAI_AGAIN|ENOTFOUND|ENETUNREACH|dns error"
     r"|Name or service not known|Failed to establish a new connection|no such host|dial (?:tcp|udp)"
+    r"|\(from versions: none\)"  # all that pip says when it is not to try again
 )
 _NO_ANSWER = re.compile(r"Connection refused|ECONNREFUSED|Failed to connect|Couldn't connect")
 _NO_LOGIN = re.compile(r"\b(?:E?40[13]|ENEEDAUTH|Unauthorized)\b|User for .*:|No matching distr")
@@ -26,7 +27,9 @@ _MISSING = re.compile(r"No such file|ENOENT|not found|does not exist")
 _WRITING = re.compile(r"creat|touch|remov|mkdir|writ|lock|unlink|renam|mov|install", re.I)
 _PATH = re.compile(r"""['"‘]([^'"’\n]+)['"’]|([^\s'"‘’:(),]*[/.][^\s'"‘’:(),]+)""")
 _DETACHES = re.compile(r"(?<![&>|<])&(?![&>])\s*(?:$|\w|\))|\bnohup\s", re.M)
+_NAMES_TMP = re.compile(r"(?<![\w./}-])/tmp(?![\w.-]|/gofer-)")
 _HIDES_STATUS = re.compile(r"[|;\n]")
+_NO_TMP = "This sandbox cannot use /tmp. Use $TMPDIR, which lasts for the session."
 
 
 def notes(
@@ -41,7 +44,7 @@ def notes(
     if _DETACHES.search(re.sub(r"'[^']*'|\"[^\"]*\"|<<(?s:.*)", "", command.text)):
         if not re.search(r"\b(?:wait|kill)\b", command.text):
             found.append("What & started has ended with the command. Use background=true.")
-    if status and re.search(r"kill: %\d+: no such job", output):
+    if re.search(r"kill: %\d+: no such job", output):
         found.append("To stop a background job, send kill %N alone, as the whole command.")
     return found
 
@@ -55,9 +58,14 @@ def _cause(
 ) -> str | None:
     lines = [line[:500] for line in output.splitlines()[-200:]]
     refusals = [line for line in lines if _REFUSED.search(line)]
+    if "warning: Update of config-file failed" in lines and status == 0:
+        return "git did its work. Only its tidying of .git/config was left out, which does no harm."
     for line in reversed(refusals):
         if cause := _refused(line, command, plan, chosen):
             return cause
+    if not chosen.mounts and (refusals or _MISSING.search(output)):
+        if _NAMES_TMP.search(command.text.replace(plan.workspace, "")):
+            return _NO_TMP
     if _NEEDS_USER.search(output):
         return f"The sandbox hides the user's keys and services. To use them: {_ask('no_sandbox')}."
     if not plan.network and _OFFLINE.search(output):
@@ -102,7 +110,7 @@ def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | 
                 return _read_only(command)
         elif not any(is_within(path, folder) for folder in (*plan.writable, plan.temporary)):
             if not chosen.mounts and os.path.dirname(path) == "/tmp" and not os.path.exists(path):
-                return "This sandbox cannot use /tmp. Use $TMPDIR, which lasts for the session."
+                return _NO_TMP
             if os.path.exists(path) and not _is_shown(path, plan) and not _WRITING.search(line):
                 ask = f"{_ask(f'read:{path}')}, or with write: to change it"
                 return f"{path} is outside the sandbox. Ask with {ask}."

@@ -2,18 +2,22 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import threading
 import time
 
 from gofer._sandbox.command import Command, Finished
 from gofer._sandbox.output import Output
+from gofer._sandbox.path_scan import Survey
 from gofer._sandbox.process import Launch, prepared
 from gofer._sandbox.space import Space
 from gofer._secrets import mask
+from gofer._util.terminal import plain
 from gofer.errors import GoferError
 
 MAX_JOBS, MAX_LOG_BYTES, MAX_IDLE_SECONDS = 16, 10_000_000, 3600
+KILLED = "by kill"
 
 
 class Job:
@@ -25,11 +29,14 @@ class Job:
         self.log = ""  # the path of its output, as a command would write it
         self.is_reachable = True  # by the session's later commands
         self.finished: Finished | None = None
+        self.surveys: list[Survey] = []
+        self._is_awaited = True  # `start` has not returned, so its caller will see how it ended
         self._output = Output(4000)
         self._why_stopped = ""
         self._error: Exception | None = None
         self._next_check = 0.0
         self._undone: list[str] = []
+        self._checking = threading.Lock()
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run, name="gofer-job", daemon=True)
 
@@ -40,6 +47,7 @@ class Job:
         self._thread.start()
         self._started.wait()
         self._thread.join(wait)
+        self._is_awaited = False
         if self._error:
             raise self._error
 
@@ -47,13 +55,19 @@ class Job:
         self._why_stopped = self._why_stopped or why
         self._thread.join()
 
+    def check(self) -> None:
+        """Stop it now if it may have changed a guarded file, so that nothing builds on that."""
+        self._check_files()
+        if self._why_stopped:
+            self._thread.join()
+
     def output(self) -> str:
         return self._output.text()
 
     def _run(self) -> None:
         try:
             with self._space.holding(self), prepared(self.command, lasts=True) as launch:
-                log = self._new_log(launch)
+                log, self.surveys = self._new_log(launch), launch.surveys
                 try:
                     self._supervise(launch, log)
                 finally:
@@ -88,26 +102,45 @@ class Job:
             os.write(log, os.fsencode(mask(os.fsdecode(chunk))))
 
         self._started.set()
-        status = launch.supervise(take, lambda: self._must_stop(launch))
-        undone = sorted({*self._undone, *launch.enforce()})
+        try:
+            status = launch.supervise(take, self._must_stop)
+        finally:
+            with self._checking:
+                paths = [os.path.relpath(path, launch.plan.workspace) for path in self._undone]
+                undone, self.surveys = sorted({*paths, *launch.enforce()}), []
         notes = [] if status is None else launch.notes(self.output(), status)
         self.finished = Finished(self.output(), status, undone, notes)
         ending = f"stopped: {self._why_stopped}" if status is None else f"exit status {status}"
-        lines = [f"job {self.number} ended, {ending}", *notes]
-        lines += [f"taken back: {', '.join(undone[:20])}"] if undone else []
-        os.write(log, os.fsencode("".join(f"\n[{line}]" for line in lines) + "\n"))
+        news = f"Job {self.number} ended ({ending})."
+        if undone:
+            news += (
+                f" Taken back: {', '.join(undone[:20])}. A change that the user made is not lost: "
+                "it is in NAME.unapproved, which they can rename."
+            )
+            logging.getLogger("gofer").warning("%s", plain(news))
+        os.write(log, os.fsencode("".join(f"\n[{line}]" for line in (news, *notes)) + "\n"))
+        if not self._is_awaited and self._why_stopped != KILLED:
+            self._space.add_news(f"{news} Its output is in {self.log}.")
 
-    def _must_stop(self, launch: Launch) -> bool:
+    def _must_stop(self) -> bool:
         """Protected files cannot wait for the end of a job, so they are checked as it runs."""
         if not self._why_stopped and (began := time.monotonic()) > self._next_check:
             if self._space.idle_seconds > MAX_IDLE_SECONDS:
                 self._why_stopped = "the session ran no command for an hour"
-            elif any(survey.has_lost_a_guard() for survey in launch.surveys):
-                self._why_stopped = "a secret or protected file was replaced; start it again"
-            elif undone := launch.enforce():
-                self._undone, self._why_stopped = undone, "a protected file changed"
+            self._check_files()
             self._next_check = began + max(1, 20 * (time.monotonic() - began))
         return bool(self._why_stopped)
+
+    def _check_files(self) -> None:
+        with self._checking:
+            if any(survey.has_lost_a_guard() for survey in self.surveys):
+                self._why_stopped = "a secret or protected file was replaced; start it again"
+                return
+            with contextlib.suppress(OSError):  # it is still at work on one; the last check follows
+                self._undone += [path for survey in self.surveys for path in survey.enforce()]
+                if not self._undone:
+                    return
+            self._why_stopped = "a secret or protected file changed"
 
 
 def running(space: Space) -> list[Job]:

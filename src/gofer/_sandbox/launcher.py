@@ -22,6 +22,7 @@ ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}  # their audit num
 # The number of each system call on those two. ARM64 lacks the oldest.
 _CALLS = {
     "socket": (41, 198),
+    "socketpair": (53, 199),
     "connect": (42, 203),
     "listen": (50, 201),
     "sendto": (44, 206),
@@ -68,7 +69,9 @@ def _confine(rules: list[tuple[str, int]]) -> None:
                 rights &= EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE
             target = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
-                _call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, target), 0)
+                # A background job may have put a link in the place of one of its folders.
+                if os.readlink(f"/proc/self/fd/{target}") == path:
+                    _call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, target), 0)
             finally:
                 os.close(target)
     _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
@@ -88,6 +91,14 @@ def _argument(index: int) -> _Step:
 def _checks(network: bool, brokered: bool) -> dict[str, list[_Step]]:
     """What to do at each system call. Landlock stops neither UDP nor sockets such as Docker's."""
     checks = {"socket": [_REFUSE]}
+    checks["socketpair"] = [  # one of a pair for datagrams can send to any named socket
+        _argument(1),
+        (_AND, 0, 0, 0xF),
+        (_IF_EQUAL, 1, 0, socket.SOCK_STREAM),
+        (_IF_EQUAL, 0, 1, socket.SOCK_SEQPACKET),
+        _ALLOW,
+        _REFUSE,
+    ]
     if network:
         checks["socket"] = [_argument(0), (_IF_EQUAL, 0, 1, socket.AF_UNIX), _REFUSE, _ALLOW]
     if not brokered:

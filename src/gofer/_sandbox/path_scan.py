@@ -9,7 +9,9 @@ import hashlib
 import os
 import re
 import stat
+import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
@@ -17,6 +19,7 @@ from pathlib import Path
 
 from gofer._config.settings import home
 from gofer._sandbox.paths import MAY_MATTER, is_protected, is_secret_name, is_within
+from gofer._util.atomic import held
 from gofer._util.textfile import read_bytes
 from gofer.errors import UsageError
 
@@ -24,12 +27,28 @@ MAX_FOLDERS = 50_000
 _MAX_KEPT_BYTES, _MAX_INDEX_BYTES = 1 << 20, 1 << 27
 _SETTLED_NS = 2 * 10**9  # a younger time stamp may not change at the next write
 _Listing = tuple[int, list[str], list[str], list[str]]  # time stamp, folders, secret, protected
+_Contents = dict[str, tuple[int, bytes] | None]  # each file's mode and bytes
 # All that `git init` and `git clone` write.
 _PLAIN_GIT_CONFIG = re.compile(
     r'\s*(?:\[(?:core|user|(?:remote|branch) "[\w./-]+")\]|(?:repositoryformatversion|filemode|bare'
     r"|logallrefupdates|ignorecase|precomposeunicode|symlinks|name|email|fetch|remote|merge) = .*"
     r"|url = (?:https://|git@|/).*)?"
 )
+
+
+class _SecretFile:
+    """It is held open, or after its removal a new file could get its inode and be taken for it."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self._held = path, os.open(path, getattr(os, "O_PATH", os.O_RDONLY))
+        weakref.finalize(self, os.close, self._held)
+        status = os.fstat(self._held)
+        self.inode, self._links = status.st_ino, status.st_nlink
+
+    def has_another_name(self) -> bool:
+        links = os.fstat(self._held).st_nlink
+        is_in_place = _inode(os.path.realpath(self.path)) == self.inode
+        return links > (self._links if is_in_place else 0)
 
 
 class Survey:
@@ -39,6 +58,7 @@ class Survey:
     exist as they are; otherwise they are copied, to be put back. Files that git's `index` holds as
     they are do not count as secret: git fails on one that is hidden, and would show it anyway.
     Names are judged as if `prefix` came before them. `skipped` folders have their own survey.
+    `earlier` is that of a job which still runs, and may have changed what is there now.
     """
 
     def __init__(
@@ -50,26 +70,34 @@ class Survey:
         index: str | None,
         prefix: str,
         skipped: Collection[str],
+        earlier: "Survey | None",
     ) -> None:
         self.root, self._allowed, self._prefix, self._skipped = root, allowed, prefix, skipped
         self.secret, found = self._scan()
         if index and self.secret:
             self.secret = _unknown_to_git(self.secret, index)
+        if earlier:  # the rest are as it found them, or count as new
+            found = [p for p in found if earlier._exempts(p) or _place(p) in earlier._guarded]
         links = [path for path in found if os.path.islink(path)]
         targets = {os.path.realpath(link) for link in links} - {self.root}
-        self._targets = [path for path in targets if is_within(path, self.root)]
-        self.protected = [
+        self._targets: list[str] = [path for path in targets if is_within(path, self.root)]
+        self.protected: list[str] = [
             p for p in (*found, *self._targets) if os.path.exists(p) and p not in links
         ]
-        self._guarded = {_place(path) for path in self.protected if guarded}
-        self._mounted = {p: _inode(p) for p in (*self.protected, *self.secret) if guarded}
         copied = links if guarded else [*links, *self.protected]
-        self._kept = {file: _content(file) for path in copied for file in _files(path)}
-        self._secret_files = {
-            status.st_ino: (path, status.st_nlink)
-            for path in filter(os.path.isfile, () if guarded else self.secret)
-            for status in [os.stat(path)]
-        }
+        self._kept: _Contents = {file: _content(file) for path in copied for file in _files(path)}
+        self._lock: threading.Lock = earlier._lock if earlier else threading.Lock()
+        if earlier:
+            self._targets += earlier._targets
+            known = [] if guarded else earlier.protected
+            targets = {p for p in earlier._targets if _place(p) in earlier._guarded}
+            self.protected += filter(os.path.exists, [*known, *targets])
+            self._kept |= earlier._kept
+        self._guarded: set[tuple[int, str]] = {_place(path) for path in self.protected if guarded}
+        self._mounted = {p: _inode(p) for p in (*self.protected, *self.secret) if guarded}
+        self._secret_files = [
+            _SecretFile(path) for path in self.secret if not guarded and os.path.isfile(path)
+        ]
 
     def has_lost_a_guard(self) -> bool:
         """A mount falls off a file that is replaced from outside the sandbox."""
@@ -77,8 +105,12 @@ class Survey:
 
     def enforce(self) -> list[str]:
         """Take back what the command did to protected paths, and name them."""
-        undone = self._return_secrets()
-        for path in (*self._scan()[1], *self._targets):
+        with self._lock:
+            return [*self._return_secrets(), *self._return_protected()]
+
+    def _return_protected(self) -> list[str]:
+        undone: list[str] = []
+        for path in (*self._scan()[1], *map(_first_link, self._targets)):
             if os.path.lexists(path) and _place(path) not in self._guarded:
                 changed = [file for file in _files(path) if self._has_changed(file)]
                 undone += map(_set_aside, changed)
@@ -89,6 +121,9 @@ class Survey:
                     _put(path, *content)
                     undone.append(path)
         return undone
+
+    def _exempts(self, path: str) -> bool:
+        return self._allowed(self._prefix + path[len(self.root) + 1 :], path)
 
     def _has_changed(self, path: str) -> bool:
         is_same = path in self._kept and self._kept[path] == _content(path)
@@ -115,16 +150,16 @@ class Survey:
 
     def _return_secrets(self) -> list[str]:
         """Under another name, a secret would be open to the next command."""
-        moved = {
-            inode: path
-            for inode, (path, links) in self._secret_files.items()
-            if _inode(os.path.realpath(path)) != inode or os.stat(path).st_nlink > links
-        }
+        moved = {file.inode: file.path for file in self._secret_files if file.has_another_name()}
         renamed = []
         for file in _files(self.root) if moved else ():
             if (original := moved.get(_inode(file))) and not is_secret_name(os.path.basename(file)):
-                is_free = os.path.isdir(os.path.dirname(original)) and not os.path.lexists(original)
-                os.rename(file, original if is_free else f"{file}.env")
+                folder = os.path.dirname(original)
+                is_direct = os.path.isdir(folder) and os.path.realpath(folder) == folder
+                is_free = is_direct and not os.path.lexists(original)
+                target = original if is_free else f"{file}.env"
+                with held(Path(file)) as old, held(Path(target)) as new:
+                    os.rename(old, new)
                 renamed.append(original)
         return renamed
 
@@ -154,12 +189,8 @@ class Survey:
                 queue += listing[1]
                 if listing[2] or listing[3]:
                     secret += [root + found for found in listing[2]]
-                    protected += [
-                        root + name
-                        for name in listing[3]
-                        if not self._allowed(self._prefix + name, root + name)
-                    ]
-        return secret, [path for path in protected if path != own]
+                    protected += [root + name for name in listing[3]]
+        return secret, [path for path in protected if path != own and not self._exempts(path)]
 
 
 @lru_cache(maxsize=16)
@@ -214,6 +245,11 @@ def _files(path: str) -> Iterator[str]:
             yield path
 
 
+def _first_link(path: str) -> str:
+    """The link that has taken the place of one of a real path's folders, or else the path."""
+    return next((str(f) for f in reversed(Path(path).parents) if f.is_symlink()), path)
+
+
 def _inode(path: str) -> int:
     try:
         return os.lstat(path).st_ino
@@ -239,22 +275,25 @@ def _content(path: str) -> tuple[int, bytes] | None:
 def _put(path: str, mode: int, data: bytes) -> None:
     if os.path.lexists(path):
         _set_aside(path)
-    if stat.S_ISLNK(mode):
-        os.symlink(data, path)
-    else:
-        Path(path).write_bytes(data)
-        os.chmod(path, stat.S_IMODE(mode))
+    with held(Path(path)) as same:  # a job may still be running
+        if stat.S_ISLNK(mode):
+            os.symlink(data, same)
+        else:
+            with open(same, "xb") as file:
+                file.write(data)
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
 
 
 def _set_aside(path: str) -> str:
     """Renamed and not deleted: the user may have made it while the command ran."""
-    aside = f"{path}.unapproved"
-    if os.path.lexists(aside):
-        aside = f"{path}.{time.time_ns()}.unapproved"
-    if not os.access(folder := os.path.dirname(path), os.W_OK):
-        os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
-    if os.path.islink(path):  # under any name, a link in agents/ is an agent
-        os.unlink(path)
-    else:
-        os.rename(path, aside)
+    with held(Path(path)) as same:
+        aside = f"{same}.unapproved"
+        if os.path.lexists(aside):
+            aside = f"{same}.{time.time_ns()}.unapproved"
+        if not os.access(same.parent, os.W_OK):
+            os.chmod(same.parent, os.stat(same.parent).st_mode | stat.S_IRWXU)
+        if os.path.islink(same):  # under any name, a link in agents/ is an agent
+            os.unlink(same)
+        else:
+            os.rename(same, aside)
     return path

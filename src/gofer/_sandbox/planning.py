@@ -48,7 +48,7 @@ def prepare(command: Command, chosen: Backend, scratch: str) -> tuple[Plan, list
         plan.environment |= command.variables
         return plan, []
     plan.environment |= {} if command.network else _NO_RETRIES
-    found = repository.find(root)
+    found = repository.to_open(root)
     _open_paths(plan, command, found, config.readable)
     surveys = _guard(plan, command, chosen, found, named, config.withheld)
     plan.withheld = config.withheld
@@ -75,10 +75,10 @@ def _open_paths(
     needed += _real(command.may_read)
     if found:
         needed += [found.top, *repository.other_worktrees(found)]
+    plan.readable += _real(command.readable)  # first, as nothing can be mounted on a link in them
     for path in sorted({os.path.normpath(path) for path in needed if os.path.exists(path)}):
         if not any(is_within(path, folder) for folder in (*own, *plan.readable)):
             plan.readable.append(path)
-    plan.readable += _real(command.readable)
     (plan.readable if command.read_only else plan.writable).extend(own)
 
 
@@ -130,6 +130,8 @@ def _surveys(
     def allowed(name: str, path: str) -> bool:
         return command.allowed(name) or any(is_within(need, path) for need in command.may_write)
 
+    jobs = command.space.running if command.space else []
+    earlier = {survey.root: survey for job in reversed(jobs) for survey in job.surveys}
     index = f"{found.git_dir}/index" if found and _GIT.search(command.text) else None
     return [
         Survey(
@@ -139,6 +141,7 @@ def _surveys(
             index=index,
             prefix=".git/" if found and root == found.common_dir else "",
             skipped=writable - {root},
+            earlier=earlier.get(root),
         )
         for root in sorted(roots)
     ]

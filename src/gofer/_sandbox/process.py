@@ -136,6 +136,7 @@ def prepared(command: Command, lasts: bool = False) -> Iterator[Launch]:
     with contextlib.ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="gofer-", ignore_cleanup_errors=True)
         plan, surveys = prepare(command, chosen, os.path.realpath(stack.enter_context(scratch)))
+        plan.lasts = lasts
         if space and chosen.mounts and not (command.network or command.read_only):
             namespace = loopback.joined(space.folder, bubblewrap_words(), create=lasts)
             plan.enter = stack.enter_context(namespace)

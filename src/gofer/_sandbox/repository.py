@@ -1,11 +1,12 @@
-"""Finds the git repository around a workspace, without running git."""
+"""Finds the git repository around a workspace."""
 
 import contextlib
 import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from gofer._sandbox.paths import is_within
+from gofer._sandbox.paths import is_within, program
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,25 @@ def find(workspace: Path) -> Repository | None:
                 return Repository(str(folder), str(marker), str(marker))
         except (OSError, ValueError):
             return None
+    return None
+
+
+def to_open(workspace: Path) -> Repository | None:
+    """The repository that a command gets too: one of which the workspace is a part.
+
+    A program that runs from a checkout may keep a workspace for each of its users in there.
+    """
+    found = find(workspace)
+    if found is None or str(workspace) in (found.top, os.getcwd()):
+        return found
+    if not (git := program("git", Path(found.top))):
+        return None
+    # Without the monitor, this runs no program that the repository's settings name.
+    tracked = [git, "-c", "core.fsmonitor=", "ls-files", "--error-unmatch", "--"]
+    tracked.append(f":(literal){os.path.relpath(workspace, found.top)}")
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        subprocess.run(tracked, cwd=found.top, env={}, capture_output=True, timeout=10, check=True)
+        return found
     return None
 
 

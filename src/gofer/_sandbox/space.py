@@ -14,17 +14,21 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+from gofer._sandbox.path_scan import Survey
 from gofer.errors import UsageError
 
 KEPT_SECONDS = 3 * 86_400  # an idle session's folder is removed after this long
 
 
 class Running(Protocol):
+    surveys: list[Survey]
+
     def stop(self, why: str) -> None: ...
 
 
 _running: dict[Path, list[Running]] = {}  # by the folder of their space
 _used: dict[Path, bool] = {}  # whether each folder is to outlast this process
+_news: dict[Path, list[str]] = {}  # of jobs that have ended, until the model is told
 _lock = threading.Lock()
 
 
@@ -74,6 +78,12 @@ class Space:
     def running(self) -> list[Running]:
         return list(_running.get(self.folder, ()))
 
+    def add_news(self, text: str) -> None:
+        _news.setdefault(self.folder, []).append(text)
+
+    def take_news(self) -> list[str]:
+        return _news.pop(self.folder, [])
+
 
 def end_session(session_id: str) -> None:
     """Stop the session's background jobs in this process, and remove its temporary files."""
@@ -103,6 +113,7 @@ def _stop_jobs(folder: Path) -> None:
 
 def _remove(folder: Path) -> None:
     _used.pop(folder, None)
+    _news.pop(folder, None)
     with contextlib.suppress(OSError):
         if _is_ours(folder):
             shutil.rmtree(folder, ignore_errors=True)

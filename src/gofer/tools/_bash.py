@@ -147,9 +147,13 @@ def space_of(context: Context) -> Space | None:
     return Space(run.session_id, run.state.events[0].at, not isinstance(run.store, MemoryStore))
 
 
+def running_jobs(context: Context) -> list[jobs.Job]:
+    return jobs.running(space) if (space := space_of(context)) else []
+
+
 def stop_jobs(context: Context) -> None:
     """Before an approved change to a protected file, which a job's guard would undo."""
-    for job in space.running if (space := space_of(context)) else ():
+    for job in running_jobs(context):
         job.stop("a protected file was about to change; start it again")
 
 
@@ -214,14 +218,14 @@ def _start_job(command: Command) -> ToolResult:
 
 def _control_jobs(targets: str | None, context: Context) -> ToolResult:
     """Each command has a new shell, so `jobs` and `kill %N` are answered here."""
-    found = {job.number: job for job in jobs.running(space)} if (space := space_of(context)) else {}
+    found = {job.number: job for job in running_jobs(context)}
     if targets is None:
         lines = [f"[{n}] {job.command.text} (output in {job.log})" for n, job in found.items()]
         return ToolResult.success("\n".join(lines) or "[No background job is running.]")
     lines = []
     for number in map(int, targets.replace("%", "").split()):
         if job := found.get(number):
-            job.stop("by kill")
+            job.stop(jobs.KILLED)
             lines += [job.output().rstrip(), f"[Job {number} is stopped.]"]
         else:
             lines.append(f"[Job {number} is not running. The end of its log may say why.]")

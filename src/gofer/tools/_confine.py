@@ -10,6 +10,7 @@ from typing import BinaryIO
 from gofer import Context, Denied, GoferError
 from gofer._config.settings import home
 from gofer._sandbox.paths import SECRET_FOLDERS, is_protected, is_secret, is_within
+from gofer._util.atomic import held
 from gofer.tools._near_miss import path_hint
 
 # Where one of these is a symbolic link, its target stands under the same rules.
@@ -32,14 +33,20 @@ def added_folders(context: Context) -> list[Path]:
 def rooted(path: str, context: Context) -> tuple[str, Path]:
     """The path, and the folder whose rules it is under: the workspace, or an added one."""
     workspace = context.workspace
-    if folders := added_folders(context):
-        with contextlib.suppress(ValueError):  # `locate` says what is wrong
-            whole = workspace / os.path.expanduser(path)
-            if not is_within(real := os.path.realpath(whole), workspace):
-                # The outermost one sees the most of the path, and so of its secret folders.
-                for folder in sorted(folders):
-                    if is_within(real, folder):
-                        return str(whole), folder
+    try:
+        real = os.path.realpath(whole := workspace / os.path.expanduser(path))
+    except ValueError:  # `locate` says what is wrong
+        return path, workspace
+    if not is_within(real, workspace):
+        # The outermost one sees the most of the path, and so of its secret folders.
+        for folder in sorted(added_folders(context)):
+            if is_within(real, folder):
+                return str(whole), folder
+        if context.run and "bash" in context.run.tools:
+            raise Denied(
+                f"{path} is outside the workspace. Use a path in it, or else bash, which also has "
+                "the rest of the repository and its temporary folder, and can ask for more."
+            )
     return path, workspace
 
 
@@ -70,10 +77,12 @@ def own_folder(workspace: Path) -> str:
     return "\0" if is_within(workspace.parent, folder) else folder
 
 
-def needs_approval(path: str, workspace: Path) -> bool:
+def needs_approval(path: str, workspace: Path, real: Path | None = None) -> bool:
+    """`real` is where the path was found to lead, if that has been looked up."""
+    real = real or locate(path, workspace)
     inside = (found for place in ("agents/*", "app/agents/*") for found in workspace.glob(place))
     aliases = [*_ALIASED, *_ALIASED_CODE, *(os.path.relpath(found, workspace) for found in inside)]
-    return any(map(is_protected, _names(path, locate(path, workspace), workspace, aliases)))
+    return any(map(is_protected, _names(path, real, workspace, aliases)))
 
 
 def _names(path: str, real: Path, workspace: Path, aliases: Iterable[str] = _ALIASED) -> list[str]:
@@ -102,4 +111,5 @@ def open_file(real: Path) -> BinaryIO:
     if not stat.S_ISREG(os.stat(real).st_mode):
         raise OSError(0, "not a regular file")
     extra = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-    return open(real, "rb", opener=lambda path, flags: os.open(path, flags | extra))
+    with held(real) as same:
+        return open(same, "rb", opener=lambda path, flags: os.open(path, flags | extra))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +18,7 @@ from gofer._sandbox.paths import is_secret, is_within, program
 from gofer._secrets import mask
 from gofer._util.threads import in_thread
 from gofer.tools import _walk
+from gofer.tools._bash import running_jobs
 from gofer.tools._common import TEXT, arguments, cut
 from gofer.tools._confine import explained, locate, own_folder, rooted
 from gofer.tools._file_text import NOT_UTF8, STRAY, visible
@@ -114,6 +116,9 @@ def _listing(lines: list[str], note: str) -> str:
 
 
 def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str:
+    began, has_jobs = time.time_ns(), bool(running_jobs(context))
+    if has_jobs:
+        time.sleep(0.01)  # the clock of time stamps may be one tick behind
     (workspace, start, prefix), pattern = _start(input, context), input["pattern"]
     if len(pattern) > 10_000 or re.search("[\0\ud800-\udfff]", pattern):
         raise GoferError("A pattern is valid text of at most 10,000 characters, with no NUL.")
@@ -138,6 +143,8 @@ def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str
         errors.seek(0)
         if not found and (problem := errors.read(2000).decode(errors="replace").strip()):
             raise GoferError(problem)
+    if has_jobs:
+        _refuse_if_moved({path for path, _, _ in found}, workspace, began)
     note = f"[More than {MAX_MATCHES} lines match.]" if len(found) > MAX_MATCHES else ""
     if late.is_set():
         note = f"[Stopped after {MAX_SECONDS:g} s. Use a simpler pattern or a narrower path.]"
@@ -145,6 +152,17 @@ def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str
     if any(map(STRAY.search, lines)):
         lines, note = list(map(visible, lines)), f"{NOT_UTF8}\n{note}"
     return _listing(lines, note) or "No matches."
+
+
+def _refuse_if_moved(paths: set[str], root: Path, began: int) -> None:
+    """A background job could swap a folder for a link out of the workspace, and back again."""
+    for path in paths:
+        place = root
+        for name in Path(path).parts:
+            with explained(path):
+                if (place / name).is_symlink() or place.lstat().st_ctime_ns >= began:
+                    raise GoferError(f"Files in {place} changed during the search. Try again.")
+            place /= name
 
 
 def _watch(process: "subprocess.Popen[Any]", stop: threading.Event, late: threading.Event) -> None:

@@ -1,12 +1,14 @@
-"""Tells the model the sandbox's rules, and keeps the output of a cancelled command."""
+"""Tells the model the sandbox's rules and which jobs ended; keeps a cancelled command's output."""
 
 import asyncio
+
+from msgspec.structs import replace
 
 from gofer import Context, Extension, GoferError, Run, ToolResult, ToolUse, _sandbox
 from gofer._core.extension import NextTool
 from gofer._util.threads import in_thread
 from gofer.extensions._confined import ConfinedTool
-from gofer.tools._bash import Bash, BashOptions, stop_jobs
+from gofer.tools._bash import Bash, BashOptions, running_jobs, space_of, stop_jobs
 from gofer.tools._common import options
 
 
@@ -32,13 +34,19 @@ class ShellSession(Extension):
         if use.context.approved and isinstance(tool, ConfinedTool) and not isinstance(tool, Bash):
             if tool.must_ask(use.input, use.context):
                 await in_thread(stop_jobs, use.context)
+        for job in running_jobs(use.context):
+            await in_thread(job.check)
         try:
-            return await proceed(use)
+            result = await proceed(use)
         except asyncio.CancelledError:
             finished: _sandbox.Finished | None = run.data.get((_sandbox.Finished, use.id))
             if finished is None:
                 raise
             return ToolResult("cancelled", finished.text)  # the run still ends as cancelled
+        if isinstance(tool, Bash) and use.id in run.state.calls:  # a step gets its output alone
+            news = space.take_news() if (space := space_of(use.context)) else []
+            return replace(result, text="\n".join([result.text, *(f"[{line}]" for line in news)]))
+        return result
 
 
 def _rules(given: BashOptions, chosen: _sandbox.Backend) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 
 from gofer import Context, Denied, GoferError
 from gofer._secrets import MASK, mask
-from gofer._util.atomic import write_atomically
+from gofer._util.atomic import held, write_atomically
 from gofer.errors import InvalidValue
+from gofer.events import CallWaiting
 from gofer.extensions._confined import ConfinedTool
 from gofer.tools import _file_text as files
 from gofer.tools._common import FLAG, TEXT, arguments, cut
@@ -19,6 +20,7 @@ from gofer.tools._near_miss import text_hint
 
 MAX_EDIT_BYTES = 20_000_000
 _CONTEXT, _MAX_CHANGED_LINES, _MAX_DIFFED_LINES = 3, 2000, 20_000
+_PROTECTED = "holds settings or code that git or gofer runs."
 _editing = threading.Lock()  # sessions that share a workspace must not lose each other's edits
 
 
@@ -42,9 +44,7 @@ class FileChange(ConfinedTool):
             protected = needs_approval(*rooted(input["path"], context))
         except GoferError:  # the call will be refused
             return None
-        return (
-            f"{input['path']} holds settings or code that git or gofer runs." if protected else None
-        )
+        return f"{input['path']} {_PROTECTED}" if protected else None
 
     def preview(self, input: dict[str, Any], context: Context) -> str:
         """The diff. A call that is sure to fail does so here, before anybody is asked."""
@@ -64,12 +64,13 @@ class FileChange(ConfinedTool):
             real = _target(path, context)
             if context.read_only:
                 raise Denied("The workspace is read-only.")
-            if not context.approved and (reason := self.must_ask(input, context)):
-                raise Denied(f"{reason} Changing it needs the user's approval.")
+            if not context.approved and needs_approval(*rooted(path, context), real):
+                raise Denied(f"{path} {_PROTECTED} Changing it needs the user's approval.")
             data, message = self.change(input, old := self.load(real))
             if data != old and self.reaches_whole_file(input):
-                _refuse_if_changed(path, old, context.approved_preview)
-            write_atomically(real, data)
+                _refuse_if_changed(path, old, _diff_shown(context))
+            with held(real, make_folders=True) as same:
+                write_atomically(same, data)
         return message
 
 
@@ -159,6 +160,13 @@ def _valid(text: str) -> str:
 def _heading(path: str, old: bytes) -> str:
     """A diff's first line. Its checksum says which content the diff was made from."""
     return f"--- {path}\t{zlib.crc32(old):08x}\n"
+
+
+def _diff_shown(context: Context) -> str:
+    """Also where the person edited the arguments, which leaves no `approved_preview`."""
+    waits = context.run.state.all(CallWaiting) if context.run and context.approved else []
+    asked = [q for wait in waits for q in wait.pending if q.id == context.call_id]
+    return asked[-1].preview if asked else ""
 
 
 def _refuse_if_changed(path: str, old: bytes, approved: str) -> None:

@@ -1,0 +1,148 @@
+"""A background job runs beside other calls, and gains nothing by that."""
+
+import asyncio
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gofer import Agent, Session, _sandbox, tool
+from gofer._sandbox import jobs, path_scan
+from gofer.testing import ScriptedModel, call
+from gofer.tools import _read, _search, _write
+from tests.support.tools import ends, put, until
+
+SECRET = "hunter2-in-a-file"
+
+
+@pytest.fixture
+def sandbox(run, monkeypatch):
+    """Its jobs are never checked by the clock, so what follows falls between two checks."""
+    monkeypatch.setattr(jobs.Job, "_must_stop", lambda job: bool(job._why_stopped))
+    return run.keywords["sandbox"]
+
+
+@pytest.fixture
+def space():
+    yield _sandbox.Space(name := os.urandom(8).hex(), 0, lasting=False)
+    _sandbox.end_session(name)
+
+
+async def start(line, sandbox, space):
+    command = _sandbox.Command(
+        f"{line}; touch ready; sleep 600", Path.cwd(), sandbox=sandbox, space=space
+    )
+    await asyncio.to_thread((job := jobs.Job(command, space)).start, 0)
+    await until(Path("ready").exists)
+    return job
+
+
+async def results(sandbox, *steps, tools=()):
+    tools = ["bash", "read", "write", "grep", *tools]
+    agent = Agent(ScriptedModel(*steps, "."), tools=tools, config={"sandbox": sandbox})
+    session = Session(agent)
+    try:
+        return [end.text for end in ends(await session.run("Go."))]
+    finally:
+        await asyncio.to_thread(_sandbox.end_session, session.id)
+
+
+@tool(effect="read")
+async def let_it_go() -> str:
+    """Let the job take its step."""
+    Path("go").touch()
+    await until(Path("ready").exists)
+    return "Done."
+
+
+def job_that(step):
+    line = f"until [ -e go ]; do sleep 0.05; done; {step}; touch ready; sleep 600"
+    return call("bash", command=line, background=True), call("let_it_go")
+
+
+async def test_a_command_does_not_take_a_jobs_protected_file_for_the_users(run, sandbox, space):
+    job = await start("echo bad > gofer.toml", sandbox, space)
+    line = "touch began; while [ -e gofer.toml ]; do sleep 0.05; done; echo bad > gofer.toml"
+    command = asyncio.create_task(run(line, space=space))
+    await until(Path("began").exists)
+    await asyncio.to_thread(job.check)
+    await command
+    assert not Path("gofer.toml").exists()
+
+
+async def test_beside_a_job_the_users_protected_files_stay_guarded(run, sandbox, space):
+    put({"api/gofer.toml": "# mine", ".git/hooks/pre-commit": "# mine"})
+    await start(":", sandbox, space)
+    assert not (await run("true", space=space)).undone
+    await run("echo bad | tee api/gofer.toml .git/hooks/pre-commit", space=space)
+    assert (
+        Path("api/gofer.toml").read_text() == Path(".git/hooks/pre-commit").read_text() == "# mine"
+    )
+
+
+@pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
+async def test_a_job_cannot_move_a_folder_that_holds_a_guarded_file(sandbox, space):
+    put({"a/b/.env": SECRET, "c/gofer.toml": "", "d/e": ""})
+    await start("mv a/b a/x; mv a y; mv c z; mv d free; touch a/b/new", sandbox, space)
+    assert sorted(os.listdir()) == ["a", "c", "free", "ready"] and Path("a/b/new").exists()
+
+
+async def test_a_secret_that_a_job_renames_stays_hidden(sandbox):
+    put({".env": SECRET})
+    steps = *job_that("mv .env plain"), call("read", path="plain")
+    assert SECRET not in (await results(sandbox, *steps, tools=[let_it_go]))[2]
+
+
+async def test_the_model_and_the_user_hear_of_a_file_that_was_set_aside(sandbox, caplog):
+    steps = *job_that("touch .mcp.json"), *[call("bash", command=word) for word in ("ls", "pwd")]
+    *_, first, second = await results(sandbox, *steps, tools=[let_it_go])
+    assert "Job 1 ended" in first and "Job 1" not in second
+    assert ".mcp.json" in caplog.text and "NAME.unapproved" in caplog.text
+
+
+@pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize(
+    ("module", "after", "step"),
+    [
+        (_read, "locate", call("read", path="sub/file")),
+        (_write, "needs_approval", call("write", path="sub/new", content="x")),
+        (_search, "locate", call("grep", pattern="hunter", path="sub")),
+    ],
+)
+async def test_a_file_tool_does_not_follow_a_folder_that_became_a_link(
+    sandbox, tmp_path, monkeypatch, module, after, step
+):
+    put({"sub/file": "", tmp_path / "outside/file": SECRET})
+    check = getattr(module, after)
+
+    def swap_afterwards(*arguments):
+        found = check(*arguments)
+        if module is not _write or len(arguments) == 3:  # its last look
+            subprocess.run(f"rm -r sub; ln -s {tmp_path}/outside sub", shell=True, check=True)
+        return found
+
+    monkeypatch.setattr(module, after, swap_afterwards)
+    texts = await results(sandbox, call("bash", command="sleep 600", background=True), step)
+    assert Path("sub").is_symlink()
+    assert SECRET not in texts[1] and os.listdir(tmp_path / "outside") == ["file"]
+
+
+async def test_a_check_that_fails_stops_the_job_and_is_made_again(sandbox, space, monkeypatch):
+    job = await start("touch gofer.toml", sandbox, space)
+    set_aside = path_scan._set_aside
+
+    def gone_meanwhile(path):
+        monkeypatch.setattr(path_scan, "_set_aside", set_aside)
+        raise FileNotFoundError(path)
+
+    monkeypatch.setattr(path_scan, "_set_aside", gone_meanwhile)
+    await asyncio.to_thread(job.check)
+    assert not space.running and not Path("gofer.toml").exists()
+
+
+async def test_a_link_cannot_take_the_place_of_the_folder_of_linked_settings(run, tmp_path):
+    put({"conf/real.toml": "# mine", tmp_path / "outside/real.toml": "# other"})
+    os.symlink("conf/real.toml", "gofer.toml")
+    await run(f"mv conf old; ln -s {tmp_path}/outside conf")
+    assert not Path("conf").is_symlink() and os.listdir(tmp_path / "outside") == ["real.toml"]
