@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from gofer.testing import call
 from tests.support import needs
 from tests.support.command import gofer
@@ -40,9 +42,23 @@ def test_a_first_message_files_and_the_persons_own_command(vendors, terminal):
     assert all(part in sent for part in ("out42", "exit status 3", "heron"))
 
 
-def test_a_misspelt_agent_is_no_message(vendors, terminal):
-    chat = terminal("chat", "the-reviwer")
-    assert chat.status() == 2 and "the-reviewer" in chat.text
+@pytest.mark.parametrize("name", ["the-reviwer", "envoy", "bug-fixer"])
+def test_a_misspelt_agent_is_no_message(vendors, terminal, name):
+    chat = terminal("chat", name)
+    assert chat.status() == 2 and f'Unknown agent "{name}"' in chat.text
+
+
+def test_a_line_queued_during_a_stopped_command_waits_at_the_prompt(vendors, terminal):
+    vendors.script(call("bash", command="touch began; sleep 600"), "Done.")
+    chat = terminal("chat", "--mode", "full_access", "Go")
+    chat.see("sleep 600")
+    chat.child.send("be quick\r")
+    chat.see("(queued) be quick")
+    chat.child.send("\x1b")
+    chat.see("Interrupted")
+    chat.type(" please\r", after="> be quick")
+    chat.see("Done.")
+    assert vendors.requests[-1].prompt.endswith("be quick please")
 
 
 def test_esc_stops_a_turn_and_what_was_typed_waits_at_the_prompt(vendors, terminal):

@@ -330,6 +330,12 @@ async def test_the_developer_asks_before_it_fetches_a_page_and_for_nothing_else(
     assert [question.name for question in result.pending] == ["web_fetch"]
 
 
+async def test_the_developer_fetches_unasked_where_the_user_lists_that_tool():
+    write("gofer.toml", '[agents.the-developer]\ntools = ["read", "web_fetch"]')
+    model = ScriptedModel(call("web_fetch", url="nonsense"), "Done.")
+    assert (await Agent.load("the-developer", model=model).run("Go.")).status == "done"
+
+
 async def test_the_developer_hands_a_search_to_a_sub_agent_without_a_question():
     write("notes.txt", "heron")
     steps = call("explore", task="Find it."), call("grep", pattern="her"), "In notes.txt.", "Done."

@@ -193,3 +193,26 @@ async def test_an_archive_that_is_the_only_copy_of_a_large_file_is_spared(monkey
     report = await undo(await after(bash("tar czf d.tgz data.csv; rm data.csv; echo > small")))
     assert sorted(os.listdir()) == ["d.tgz", "small"] and Path("small").read_text() == "old"
     assert "d.tgz is new, but may hold" in report.text
+
+
+async def test_added_folders_are_taken_back_and_other_folders_are_named(tmp_path_factory):
+    added, other = tmp_path_factory.mktemp("added"), tmp_path_factory.mktemp("other")
+    put({added / "a": "old", added / "b": "old", "own/c": "old"})
+    steps = [
+        call("write", path=f"{added}/a", content="new"),
+        call(
+            "bash", command=f"echo new | tee c ../b {added}/b {other}/d", needs=[f"write:{other}"]
+        ),
+    ]
+    agent = Agent(
+        ScriptedModel(*steps, "Done."),
+        tools=["bash", "write"],
+        extensions=[Checkpoints()],
+        workspace="own",
+        approval={"mode": "full_access", "allow": ["bash(needs=write:*)"]},
+        config={"add_dirs": [added, ".."]},
+    )
+    await (made := Session(agent)).run("Go.")
+    report = await undo(made)
+    assert [path.read_text() for path in (added / "a", added / "b", Path("own/c"))] == ["old"] * 3
+    assert not Path("b").exists() and f"{other} is outside" in report.text

@@ -295,6 +295,7 @@ class _Steering(Extension):
         calls = run.state.calls
         is_last = all(call.ended or call.background for id, call in calls.items() if id != use.id)
         only_reading = all(call.started and not call.questions for call in calls.values())
-        if use.id in calls and result.outcome != "waiting" and (is_last or only_reading):
+        goes_on = result.outcome not in ("waiting", "cancelled")
+        if use.id in calls and goes_on and (is_last or only_reading):
             await self._chat.send_queued()
         return result

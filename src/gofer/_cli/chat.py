@@ -1,6 +1,7 @@
 """`gofer chat`."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -44,4 +45,7 @@ def _is_meant_as_agent(word: str) -> bool:
     if len(word.split()) != 1:
         return False
     is_folder = (word == "." or "/" in word) and os.path.isdir(os.path.expanduser(word))
-    return is_folder or nearest(word, agent_folders(), 0.8) is not None
+    if is_folder or re.fullmatch(r"\w+(?:[-_]\w+)+", word):
+        return True
+    names = agent_folders()
+    return f"the-{word}" in names or nearest(word, names, 0.8) is not None

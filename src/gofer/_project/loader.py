@@ -76,15 +76,24 @@ def build(
 
 
 def _add_up_built_in(layers: list[Layer], own: list[Layer]) -> tuple[Table, dict[str, str]]:
-    """A built-in agent's `ask` rules choose no mode, and the user's `ask` rules add to them."""
-    table = add_up(own)[0].get("approval")
-    if not isinstance(table, dict):
+    """A built-in agent's `ask` rules choose no mode, and the user's `ask` rules add to them.
+
+    They are about its own tools, so they go when the user lists others.
+    """
+    given = add_up(own)[0]
+    if not isinstance(table := given.get("approval"), dict):
         return add_up(layers)
+    if add_up(layers)[0]["tools"] is not given["tools"]:
+        return add_up([_without_approval(layer) if layer in own else layer for layer in layers])
     values, places = add_up([("", {"approval": "full_access"}), *layers])
     values["approval"]["ask"] = list(
         dict.fromkeys([*table["ask"], *_listed(values["approval"]["ask"])])
     )
     return values, places
+
+
+def _without_approval(layer: Layer) -> Layer:
+    return layer[0], {key: value for key, value in layer[1].items() if key != "approval"}
 
 
 @contextmanager

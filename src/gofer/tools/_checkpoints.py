@@ -23,15 +23,12 @@ class Checkpoints(Extension):
         first = next(other for other in run.extensions if isinstance(other, Checkpoints))
         if use.effect == "read" or use.tool.delegates or first is not self:
             return await proceed(use)
-        from gofer.tools._snapshots import Snapshot
-        from gofer.tools._write import FileChange
-
         top = run
         while top.parent:  # a sub-agent's changes belong to the turn that started it
             top = top.parent
-        path = use.input["path"] if isinstance(use.tool, FileChange) else None
-        born, seq = top.state.events[0].at, top.state.seq
-        recording = Snapshot(top.session_id, born, seq, run.workspace, path, use.name)
+        from gofer.tools._snapshots import Recording
+
+        recording = Recording(top.session_id, top.state.events[0].at, top.state.seq, use)
         try:
             await _whole(in_thread(recording.before))
             return await proceed(use)

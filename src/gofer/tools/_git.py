@@ -20,7 +20,8 @@ def moves(repository: Repository) -> list[tuple[int, str]]:
     for line in _text(Path(repository.git_dir, "logs", "HEAD"), 100_000_000).split("\n")[-100:]:
         record, _, message = line.partition("\t")
         words = record.split()
-        if len(words) > 3 and words[-2].isdigit():
+        # A branch's renaming is logged twice, first with a commit of zeros.
+        if len(words) > 3 and words[-2].isdigit() and words[1].strip("0"):
             found.append((int(words[-2]), f"{words[1][:7]} {message}"))
     return found
 

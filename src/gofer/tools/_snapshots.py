@@ -10,15 +10,19 @@ import os
 import sqlite3
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from gofer import ToolUse
 from gofer._core.store_cleanup import undo_file
-from gofer._sandbox.paths import is_secret
+from gofer._sandbox.paths import is_secret, is_within
 from gofer.errors import GoferError
-from gofer.tools._confine import locate, open_file, own_folder
+from gofer.extensions._confined import needs_of
+from gofer.tools._confine import added_folders, locate, open_file, own_folder, rooted
 from gofer.tools._walk import Ignores, walk
+from gofer.tools._write import FileChange
 
 MAX_ENTRIES = 50_000
 MAX_FILE_BYTES = 10_000_000
@@ -75,14 +79,62 @@ def _kept(status: os.stat_result, data: bytes) -> tuple[str, bytes]:
     return f"{status.st_mode:o} {hashlib.sha256(data).hexdigest()}", data
 
 
+class Recording:
+    """What one call does to the workspace and to the added folders."""
+
+    def __init__(self, session: str, born: float, seq: int, use: ToolUse) -> None:
+        self._session, self._call, self._use = session, (born, seq), use
+        self._snapshots: list[Snapshot] = []
+
+    def before(self) -> None:
+        use, begin = self._use, partial(Snapshot, self._session, self._call, self._use.name)
+        if isinstance(use.tool, FileChange):
+            with contextlib.suppress(GoferError):  # the call will be refused
+                path, root = rooted(use.input["path"], use.context)
+                self._snapshots = [begin(root, path=path)]
+        else:
+            roots = [use.context.workspace]
+            for folder in sorted(added_folders(use.context)):
+                if not any(is_within(folder, root) for root in roots):
+                    roots.append(folder)
+            self._snapshots = [begin(root, skipped=roots) for root in roots]
+            self._note_needs(roots)
+        for snapshot in self._snapshots:
+            snapshot.before()
+
+    def after(self) -> None:
+        for snapshot in self._snapshots:
+            snapshot.after()
+
+    def _note_needs(self, roots: list[Path]) -> None:
+        for kind, _, path in (need.partition(":") for need in needs_of(self._use)):
+            if kind == "write" and not any(is_within(path, root) for root in roots):
+                with database(self._session) as db:
+                    _note(db, self._call, f"{path} is outside the workspace")
+
+
+def _note(db: sqlite3.Connection, call: tuple[float, int], note: str) -> int | None:
+    query = "INSERT INTO changes (born, seq, note) VALUES (?, ?, ?)"
+    return db.execute(query, [*call, note.encode(errors="replace").decode()]).lastrowid
+
+
 class Snapshot:
-    """One call. With `path`, it changes that file alone; else the whole tree is compared."""
+    """One call in one folder. With `path`, it changes that file alone; else the tree is compared.
+
+    `skipped` folders have their own snapshot.
+    """
 
     def __init__(
-        self, session: str, born: float, seq: int, root: Path, path: str | None, tool: str
+        self,
+        session: str,
+        call: tuple[float, int],
+        tool: str,
+        root: Path,
+        path: str | None = None,
+        skipped: Sequence[Path] = (),
     ) -> None:
-        self._session, self._call, self._tool = session, (born, seq), tool
-        self._root, self._path = root, path
+        self._session, self._call, self._tool = session, call, tool
+        self._root, self._path, self._skipped = root, path, list(map(str, skipped))
         self._ignores: dict[str, Ignores] = {}
         self._own: dict[str, tuple[str, bytes | None]] = {}
         self._marker: int | None = None
@@ -98,7 +150,7 @@ class Snapshot:
             self._own = {str(path): look(str(path)) for path in paths}
         with database(self._session) as db:
             if self._own or self._compare(db, record=False):
-                self._marker = self._note(db, f"A {self._tool} call was interrupted")
+                self._marker = _note(db, self._call, f"A {self._tool} call was interrupted")
         self._began = time.time_ns()
 
     def after(self) -> None:
@@ -113,7 +165,7 @@ class Snapshot:
 
     def _compare(self, db: sqlite3.Connection, record: bool) -> bool:
         if (stamps := self._stamps()) is None:
-            self._note(db, f"{self._tool} ran in a tree of over {MAX_ENTRIES:,} entries")
+            _note(db, self._call, f"{self._tool} ran in a tree of over {MAX_ENTRIES:,} entries")
             return False
         root = os.fsencode(self._root)
         rows = db.execute("SELECT path, stamp, state, size FROM files WHERE root = ?", [root])
@@ -142,7 +194,7 @@ class Snapshot:
         aliased = os.path.realpath(f"{root}/.env")
 
         def skip(path: str) -> bool:
-            return is_secret(path) or f"{root}/{path}" in (own, aliased)
+            return is_secret(path) or f"{root}/{path}" in (own, aliased, *self._skipped)
 
         if root == own:
             return {}
@@ -189,7 +241,3 @@ class Snapshot:
         if before != after:
             row = [*self._call, os.fsencode(path), before, after, data]
             db.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?, NULL, ?)", row)
-
-    def _note(self, db: sqlite3.Connection, note: str) -> int | None:
-        query = "INSERT INTO changes (born, seq, note) VALUES (?, ?, ?)"
-        return db.execute(query, [*self._call, note]).lastrowid

@@ -14,7 +14,7 @@ PAGE_CHARACTERS = 20_000
 
 class WebFetch(Tool):
     name = "web_fetch"
-    description = "Read a web page."
+    description = "Read a web page, 20,000 characters at a time. Runs no JavaScript."
     input_schema = arguments({"url": TEXT}, offset=COUNT)
     effect = "read"
 
