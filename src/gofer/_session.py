@@ -428,6 +428,10 @@ class Session(Handle, Generic[Output]):
             from gofer.extensions._client_tools import ClientTools
 
             extensions.append(ClientTools())
+        if "openai" in self._journal.opening.meta:
+            from gofer.extensions._openai_sessions import OpenAiSessions
+
+            extensions.append(OpenAiSessions())
         if (output := self._output_type(agent, state) if output is None else output) is not None:
             extensions.append(_typed_output(output))
         turns = [each.max_turns for each in (first, agent) if each.max_turns]

@@ -3,7 +3,7 @@ import base64
 
 import pytest
 
-from gofer import Agent, Denied, tool
+from gofer import Agent, Denied, Session, tool
 from gofer.errors import Overloaded
 from gofer.testing import ScriptedModel, call
 from tests.server import front_ends
@@ -224,3 +224,23 @@ async def test_work_that_goes_on_in_the_background_is_named(client_for, stream):
     agent, _ = front_ends.with_background_call()
     reply = await ask(await client_for(agent), "exporter", stream)
     assert reply.choices[0].message.content.startswith("Started.\n\nThe work goes on later.")
+
+
+async def test_a_process_without_the_server_keeps_the_endpoint_s_rules(serve, cashier):
+    """As a Temporal worker does, it knows only the agent and the log."""
+
+    def check_input(text: str):
+        return text.replace("4417", "####")
+
+    async def leave_it(session):
+        stored.set_result(session.id)
+
+    agent = cashier.replace(model=ScriptedModel("A title"), hooks={"check_input": check_input})
+    api, stored = await serve(agent), asyncio.get_running_loop().create_future()
+    api.runner.start = leave_it
+    body = {"model": "cashier:tasks", "messages": [{"role": "user", "content": "4417"}, *HELLO]}
+    client = openai.AsyncOpenAI(base_url=f"{api.url}/v1", api_key="a-token-for-tests")
+    async with client, await client.chat.completions.create(**body, stream=True):
+        await Session(agent, await stored, api.runner.store).resume()
+    [request] = agent.model.requests
+    assert (list(request.tools), request.messages[0].text) == ([], "####")

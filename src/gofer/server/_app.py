@@ -25,7 +25,6 @@ from gofer.server import _ag_ui, _ai_sdk, _api, _listings, _openai, _openapi
 from gofer.server._access import Authorize
 from gofer.server._backend import Backend, Endpoint, Visit
 from gofer.server._gate import Gate, identify
-from gofer.server._openai_sessions import OpenAiSessions
 from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
 
 MAX_BODY = 10_000_000
@@ -85,8 +84,6 @@ def create_app(
         remember(token)
     if authorize is not None and user is None:
         raise UsageError("authorize needs to know who asks. Pass user= too.")
-    if not any(isinstance(extension, OpenAiSessions) for extension in runner.extensions):
-        runner.extensions.append(OpenAiSessions())
     site = _Site(Backend(runner, authorize, max_body), runner is not agents, token, user)
     app = Starlette(
         routes=site.routes(),

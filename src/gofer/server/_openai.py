@@ -12,11 +12,11 @@ from gofer import Event, GoferError, Message, Session, Usage
 from gofer import events as ev
 from gofer._core.codec import dumps
 from gofer.errors import UsageError
+from gofer.extensions._openai_sessions import CHAT_META, SENT_HISTORY, TASK_META
 from gofer.server._attachments import File, message_parts
 from gofer.server._backend import Endpoint, Visit, log_of
 from gofer.server._chat import KEEP_ALIVE, follow, problem_of
 from gofer.server._draft import Draft, Retraction
-from gofer.server._openai_sessions import SENT_HISTORY, TASK_META
 from gofer.server._wire import EventStream, Refusal, error_body, respond
 
 # These clients repeat a failed request by themselves, which would repeat what its tools did.
@@ -119,7 +119,7 @@ async def _begin(visit: Visit, body: ChatRequest) -> Session[Any]:
     if is_task and visit.runner.agents[agent].workflow:
         raise UsageError(f'"{agent}" is a workflow, so it writes no titles. Name another agent.')
     visit.check_room()
-    session = await visit.begin(agent, TASK_META if is_task else None)
+    session = await visit.begin(agent, TASK_META if is_task else CHAT_META)
     if history:
         await session.emit(ev.Compacted(history, 0, SENT_HISTORY))
     await session.send(prompt, by=visit.user)

@@ -1,4 +1,7 @@
-"""What sets the sessions of the OpenAI-compatible endpoint apart. Their logs say which they are."""
+"""What sets the sessions of the OpenAI-compatible endpoint apart.
+
+A label in the log says which they are, so this holds in whichever process runs them.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -6,7 +9,7 @@ from gofer import Denied, Extension, Message, Reply, Request, Run
 from gofer import events as ev
 
 SENT_HISTORY = "The client sent the earlier conversation."
-TASK_META = {"openai": "task"}
+CHAT_META, TASK_META = {"openai": "chat"}, {"openai": "task"}
 
 
 class OpenAiSessions(Extension):
