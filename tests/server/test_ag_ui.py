@@ -281,3 +281,18 @@ async def test_a_browser_tool_s_error_and_a_missing_argument_reach_the_model(ser
     missing, failed = (request.messages[-1].parts[0] for request in model.requests[1:])
     assert "Missing: unit" in missing.text
     assert (failed.is_error, failed.text) == (True, "No GPS.")
+
+
+@pytest.mark.parametrize("field", ["content", "error"])
+async def test_a_browser_tool_s_result_may_come_with_the_next_message(serve, visit, field):
+    """CopilotKit sends it so after a tool has failed, or has `followUp: false`."""
+    model = ScriptedModel(call("place"), "Fine.", repeat=True)
+    page = await visit(api := await serve(Agent(model, name="a")), "a")
+    await page.run(user(), TOOLS)
+    [id] = outcome(page)["pendingToolCallIds"]
+    result = {"id": "t", "role": "tool", "toolCallId": id, "content": "", field: "Lost."}
+    await page.run([result, *user("And now?", "u2")], TOOLS)
+    await (reloaded := await visit(api, "a")).run()
+    for each in page, reloaded:
+        assert lines(each)[:2] == [("user", "Hello"), ("tool", "Lost.")]
+        assert ("user", "And now?") in lines(each)

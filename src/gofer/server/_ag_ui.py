@@ -80,7 +80,9 @@ async def respond(visit: Visit, agent: str, body: RunAgentInput) -> Response:
     unsent = _unsent(chat, body)
     answers = _answers(chat, body)
     if unsent:  # a new message declines what is open, and needs no right to answer for that
-        answers = [answer for answer in answers if answer.accepted]
+        answers = [
+            answer for answer in answers if answer.accepted or answer.question.for_client_tool
+        ]
     start = chat.position
     if answers:
         await chat.answer(answers, body.tools)

@@ -108,7 +108,7 @@ class Translator:
     def _show(self, change: Piece | Retraction) -> Iterator[Json]:
         if isinstance(change, Retraction):
             yield from self._close()
-            yield self._snapshot([*self._messages.values()], self._has_thought)
+            yield self._snapshot(self._conversation(), self._has_thought)
             return
         kind, id = change.kind, self._id(change.kind)
         if self._open != kind:
@@ -180,9 +180,21 @@ class Translator:
             "metadata": {"outcome": ended.outcome if ended else "background"},
         }
 
+    def _conversation(self) -> list[Json]:
+        """Each result follows its call, though the log may have a user's message between them."""
+        groups: list[list[Json]] = []
+        by_call: dict[str, list[Json]] = {}
+        for message in self._messages.values():
+            if group := by_call.get(message.get("toolCallId", "")):
+                group.append(message)
+            else:
+                groups.append([message])
+                by_call |= {call["id"]: groups[-1] for call in message.get("toolCalls", ())}
+        return [message for group in groups for message in group]
+
     def _correct(self) -> Iterator[Json]:
         """A client keeps known messages in place and appends the rest, so the order takes two."""
-        ours, theirs = [*self._messages.values()], self._copy.messages
+        ours, theirs = self._conversation(), self._copy.messages
         shared = 0
         for message, (id, content) in zip(ours, theirs, strict=False):
             is_same = message["role"] == "user" or (content or "") == message.get("content", "")
