@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from gofer import Agent, Context, tool
@@ -263,3 +265,20 @@ async def test_a_limit_is_an_error(serve, visit):
     agent = calling("a", call("none"), max_turns=1)
     await (page := await visit(await serve(agent), "a")).run(*HELLO)
     assert "max_turns" in page.error
+
+
+async def test_an_answer_that_ended_while_the_page_was_cut_off_is_sent(connect, visit, tmp_path):
+    store, before, after = f"sqlite:///{tmp_path}/s.db", Typist(), Typist()
+    async with process(connect, store, before.agent) as api:
+        await (page := await visit(api, "typist")).start(*HELLO)
+        await before.type("Half")
+        await page.until("Half")
+    await page.finish()
+    async with process(connect, store, after.agent) as api:
+        await after.type("Whole.", None)
+        while (await api.get("/api/sessions/chat-1"))["status"] != "done":
+            await asyncio.sleep(0.01)
+        await (page := await visit(api, "typist", messages=page.messages)).run("resumeStream")
+        assert texts(page.messages) == [["Hello"], ["Whole."]]
+        await (empty := await visit(api, "typist")).run("resumeStream")
+        assert empty.messages == []

@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, Literal
+from weakref import WeakKeyDictionary
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from gofer import GoferError
+from gofer import GoferError, Session
 from gofer._secrets import mask
+from gofer._util import clock
 from gofer.errors import UsageError
 from gofer.server._ai_sdk_chunks import Json, Translator, history, part_id
 from gofer.server._attachments import File, message_parts
@@ -17,6 +19,11 @@ from gofer.server._backend import Endpoint, Visit
 from gofer.server._bodies import Short
 from gofer.server._chat import Answer, Chat, ClientTool, check_tools, follow, frames
 from gofer.server._wire import EventStream
+
+# A request to resume does not say how much its client has. So this process notes how far it has
+# sent each chat. Where it cannot know, it sends the last reply again, which replaces the client's.
+_delivered: WeakKeyDictionary[Session[Any], int] = WeakKeyDictionary()
+_STARTED = clock.now()
 
 
 class UiApproval(Struct):
@@ -69,7 +76,7 @@ async def resume_ai_sdk(visit: Visit) -> Response:
 
 async def read_ai_sdk(visit: Visit) -> list[Json]:
     """Read a chat as the AI SDK's messages. One that has not begun has none."""
-    return history(await Chat.open(visit, visit.request.path_params["agent"], visit.id))
+    return await stored_messages(visit, visit.request.path_params["agent"], visit.id)
 
 
 async def respond(visit: Visit, agent: str, body: UiRequest) -> Response:
@@ -101,10 +108,26 @@ async def respond(visit: Visit, agent: str, body: UiRequest) -> Response:
 
 async def resume(visit: Visit, agent: str, id: str) -> Response:
     chat = await Chat.open(visit, agent, id)
-    state, said = chat.session.state if chat.session else None, [*chat.said().values()]
-    if not (state and said and (state.status in ("running", "waiting") or state.wakes_at)):
+    said = [*chat.said().values()]
+    if not (chat.session and said and _has_news(chat.session)):
         return Response(None, 204)
     return _response(chat, Translator(said[-1], _can_reset(visit)), said[-1].seq)
+
+
+async def stored_messages(visit: Visit, agent: str, id: str) -> list[Json]:
+    chat = await Chat.open(visit, agent, id)
+    if chat.session:
+        _delivered[chat.session] = chat.position
+    return history(chat)
+
+
+def _has_news(session: Session[Any]) -> bool:
+    """The reply goes on, or it has ended while its client was cut off."""
+    state = session.state
+    if state.status in ("running", "waiting") or state.wakes_at:
+        return True
+    end = state.ended
+    return end is not None and end.at > _STARTED and end.seq > _delivered.get(session, 0)
 
 
 async def _continue(
@@ -186,7 +209,9 @@ async def _stream(chat: Chat, translator: Translator, start: int) -> AsyncGenera
     except GoferError as error:
         yield frames([{"type": "error", "errorText": mask(str(error))}])
     else:
-        yield frames([*translator.finish(chat.questions(), chat.position)])
+        position = chat.position
+        yield frames([*translator.finish(chat.questions(), position)])
+        _delivered[chat.session] = position
     yield b"data: [DONE]\n\n"
 
 

@@ -9,10 +9,8 @@ from gofer import GoferError, Runner
 from gofer._util.validate import expect
 from gofer.server import _ag_ui, _ai_sdk
 from gofer.server._access import Authorize
-from gofer.server._ai_sdk_chunks import history
 from gofer.server._app import MAX_BODY
 from gofer.server._backend import Backend, Visit
-from gofer.server._chat import Chat
 from gofer.server._wire import read_body, refuse, respond
 
 
@@ -71,7 +69,7 @@ class FrontEnds:
         """The chat `id` as a JSON list of messages, for `useChat` to start from."""
 
         async def handle(visit: Visit) -> Response:
-            return respond(history(await Chat.open(visit, agent, id)))
+            return respond(await _ai_sdk.stored_messages(visit, agent, id))
 
         return await self._serve(request, user, handle)
 
