@@ -1,7 +1,7 @@
 """The jobs that settings and agents define, and the record that hosts keep of each."""
 
-import hashlib
 import re
+import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -112,9 +112,8 @@ class Ledger:
 
     def claimed(self, job: Job, slot: Slot, now: float) -> Slot:
         """The slot for a run that begins now. All the times that have passed are used up."""
-        unique = ascii((self._runner.name, job.name, slot.next, slot.session)).encode()
         readable = re.sub(r"[^A-Za-z0-9]+", "-", job.name)[:40]
-        session = f"{readable}-{hashlib.sha256(unique).hexdigest()[:12]}"
+        session = f"{readable}-{secrets.token_hex(6)}"  # so that no client can take it first
         following = job.rule.after(now, slot.next) if slot.next <= now else slot.next
         return Slot(job.timing, following, session, "claimed", began=now)
 
