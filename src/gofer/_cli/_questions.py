@@ -14,6 +14,7 @@ import click
 from gofer import Pending, Session
 from gofer._cli import _remembered
 from gofer._cli._trace import call_text, moment, say
+from gofer._core.waits import misfit
 from gofer._util.terminal import plain
 from gofer.extensions._grants import AUTO, FULL_ACCESS, PLAN_TOOL, describe_grant
 
@@ -100,16 +101,45 @@ def _form(schema: dict[str, Any]) -> str:
             blank = f"nothing means {json.dumps(field['default'])}"
         else:
             blank = "required" if name in schema.get("required", ()) else "optional"
-        if text := _read(plain(f"  {name} ({about}{_kind(field)}{blank}): ")):
+        if text := _field(f"  {name} ({about}{_kind(field)}{blank}): ", field, blank == "required"):
             values[name] = _value(text, field)
         elif "default" in field:
             values[name] = field["default"]
     return json.dumps(values)
 
 
+def _field(prompt: str, schema: dict[str, Any], is_required: bool) -> str:
+    """Ask until the answer fits, so that one slip does not cost the whole form."""
+    can_check = "$ref" not in json.dumps(schema)  # what it refers to lies outside the field
+    while True:
+        if text := _read(plain(prompt)):
+            problem = misfit(_value(text, schema), schema) if can_check else ""
+        else:
+            problem = "This needs an answer." if is_required else ""
+        if not problem:
+            return text
+        say(f"    {plain(problem)}")
+
+
+def _choices(schema: Any) -> list[str]:
+    """The values that a schema lists, each with its title if it has one."""
+    match schema:
+        case {"enum": list(values), "enumNames": list(titles)} if len(values) == len(titles):
+            return [f"{value} ({title})" for value, title in zip(values, titles, strict=True)]
+        case {"enum": list(values)}:
+            return [str(value) for value in values]
+        case {"const": value, "title": title}:
+            return [f"{value} ({title})"]
+        case {"oneOf": list(options)} | {"anyOf": list(options)}:
+            return [choice for option in options for choice in _choices(option)]
+    return []
+
+
 def _kind(schema: dict[str, Any]) -> str:
-    if choices := schema.get("enum"):
-        return plain(f"{' or '.join(map(str, choices))}; ")
+    if choices := _choices(schema):
+        return plain(f"{' or '.join(choices)}; ")
+    if choices := _choices(schema.get("items")):
+        return plain(f"any of {', '.join(choices)}, with commas between them; ")
     words = {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}
     word = (words | {"array": "a JSON list", "object": "JSON"}).get(str(schema.get("type")))
     return f"{word}; " if word else ""
@@ -119,6 +149,8 @@ def _value(text: str, schema: dict[str, Any]) -> Any:
     """What was typed, as JSON data. The session says so if it does not fit."""
     if schema.get("type") == "boolean" and text.lower() in _YES_OR_NO:
         return _YES_OR_NO[text.lower()]
+    if _choices(items := schema.get("items", {})) and not text.startswith("["):
+        return [_value(word.strip(), items) for word in text.split(",")]
     try:
         return text if schema.get("type") == "string" else json.loads(text)
     except (ValueError, RecursionError):
