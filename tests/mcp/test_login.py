@@ -111,6 +111,12 @@ async def test_another_issuer_is_refused_if_the_login_would_leave_the_host(wiki,
         await wiki.login()
 
 
+async def test_another_issuer_is_tolerated_while_the_login_stays_on_the_host(wiki, hosted, browser):
+    hosted.issuer = "https://issuer.example/{tenant}"
+    await wiki.login()
+    assert len(hosted.tokens) == 1
+
+
 async def test_a_header_takes_the_users_own_token_anew_for_each_call(hosted, start, monkeypatch):
     monkeypatch.setenv("WIKI_TOKEN", "the-owners-token")
     hosted.protected, store = True, open_store(None)
