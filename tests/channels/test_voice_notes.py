@@ -56,9 +56,9 @@ async def test_whisper_on_the_machine_hears_a_voice_note(platform, serve):
 
 async def test_whisper_hears_the_end_of_a_recording_that_is_longer_than_its_window():
     middle = "<break time='3s'/>Thank you very much for the information. " * 5
-    audio = Media("audio/ogg", speech(f"What is the weather like? {middle} Call the doctor."))
+    audio = Media("audio/ogg", speech(f"What is the weather like? {middle} See you tomorrow."))
     words = (await gofer.model(WHISPER).transcribe(audio)).lower()
-    assert "weather" in words and "doctor" in words
+    assert "weather" in words and "tomorrow" in words
 
 
 async def test_whisper_makes_up_nothing_for_silence():

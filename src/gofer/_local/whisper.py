@@ -1,14 +1,12 @@
 """Speech to text on this machine: Whisper on CTranslate2."""
 
 import io
-import json
 import threading
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +20,7 @@ from gofer.messages import Media, Reply
 Samples = NDArray[np.float32]
 # What Whisper was trained on: 30 seconds at 16 kHz, in frames of 25 ms that begin every 10 ms.
 _RATE, _WINDOW, _FRAME, _HOP = 16_000, 480_000, 400, 160
+_TIMESTAMP_STEP = _RATE // 50
 _LONGEST_MINUTES = 30
 _SILENCE = 0.002  # of full scale; Whisper makes up words for silence
 # No playlists, which would have FFmpeg open the files and addresses that they name.
@@ -59,6 +58,8 @@ class _Engine:
             self._model = self._runtime.models.Whisper(str(folder), compute_type="auto")
             tokenizer = import_module("tokenizers").Tokenizer
             self._tokenizer = tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+            # The timestamps are the tokens after this one.
+            self._time_zero: int = self._tokenizer.token_to_id("<|notimestamps|>") + 1
         except Exception as error:  # neither library has a base class for its errors
             raise UsageError(f"Cannot load {folder}: {error}. Delete it, and try again.") from None
 
@@ -70,8 +71,15 @@ class _Engine:
         if self._model.is_multilingual:
             [[(language, _), *_]] = self._model.detect_language(encoded)
             prompt += [language, "<|transcribe|>"]
-        [result] = self._model.generate(encoded, [[*prompt, "<|notimestamps|>"]])
-        return str(self._tokenizer.decode(result.sequences_ids[0])).strip()
+        # Asked for no timestamps, it is quicker to skip words or to stop after one sentence.
+        [result] = self._model.generate(encoded, [prompt])
+        ids = result.sequences_ids[0]
+        heard = str(self._tokenizer.decode([id for id in ids if id < self._time_zero])).strip()
+        # Two timestamps at the end say that speech goes on which it has not written down.
+        if len(ids) > 2 and min(ids[-2:]) > self._time_zero:
+            if len(rest := samples[(ids[-2] - self._time_zero) * _TIMESTAMP_STEP :]) > _RATE // 2:
+                return f"{heard} {self.words(rest)}".strip()
+        return heard
 
 
 def _decode(data: bytes) -> Samples:
