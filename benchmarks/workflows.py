@@ -1,7 +1,7 @@
 """What steps cost: beside DBOS, when resumed, and as a model's own program.
 
 Run it from the repository's root: python -m benchmarks.workflows
-The first table needs `pip install dbos`.
+The comparison with DBOS, both on SQLite, needs `pip install dbos`.
 """
 
 import asyncio
@@ -22,11 +22,15 @@ def add(n: int) -> int:
     return n + 1
 
 
+async def add_async(n: int) -> int:
+    return n + 1
+
+
 @workflow
-async def count(steps: int, context: Context) -> int:
-    total = 0
+async def count(steps: int, context: Context, blocking: bool = False) -> int:
+    step, total = add if blocking else add_async, 0
     for _ in range(steps):
-        total = await context.call(add, total)  # it runs once, so its start is synced to disk
+        total = await context.call(step, total)  # it runs once, so its start is synced to disk
     await context.wait("go")
     return total
 
@@ -42,22 +46,35 @@ def beside_dbos(folder: str, steps: int = 500) -> None:
 
     url = f"sqlite:///{folder}/dbos.db"
     DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
-    step = DBOS.step()(add)
+    blocking_step, async_step = DBOS.step()(add), DBOS.step()(add_async)
 
     @DBOS.workflow()
-    def theirs() -> None:
+    def their_blocking() -> None:
         total = 0
         for _ in range(steps):
-            total = step(total)
+            total = blocking_step(total)
 
-    def ours() -> None:
-        asyncio.run(Session(count, store=f"sqlite:///{folder}/gofer.db").run(steps))
+    @DBOS.workflow()
+    async def their_async() -> None:
+        total = 0
+        for _ in range(steps):
+            total = await async_step(total)
 
+    def ours(blocking: bool) -> None:
+        session = Session(count, store=f"sqlite:///{folder}/gofer.db")
+        assert runner.run(session.run({"steps": steps, "blocking": blocking})).status == "waiting"
+
+    pairs = {
+        "An async step": (lambda: ours(False), lambda: runner.run(their_async())),
+        "A blocking step": (lambda: ours(True), their_blocking),  # gofer gives each a new thread
+    }
     DBOS.launch()
-    times = [(cpu(ours), cpu(theirs)) for _ in range(RUNS + 1)][1:]
+    with asyncio.Runner() as runner:
+        for name, pair in pairs.items():
+            times = [[cpu(work) / steps * 1e6 for work in pair] for _ in range(RUNS + 1)][1:]
+            gofer, dbos = map(statistics.median, zip(*times, strict=True))
+            print(f"{name}: gofer {gofer:.0f} µs of CPU, DBOS {dbos:.0f} µs: {gofer / dbos:.2f}×")
     DBOS.destroy()
-    gofer, dbos = (statistics.median(each) / steps * 1e6 for each in zip(*times, strict=True))
-    print(f"A step on SQLite: gofer {gofer:.0f} µs of CPU, DBOS {dbos:.0f} µs: {gofer / dbos:.2f}×")
 
 
 def resuming(folder: str, steps: int) -> float:
@@ -97,6 +114,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if importlib.util.find_spec("dbos"):
             beside_dbos(folder)
+        else:
+            print("To compare a step with DBOS's, run: pip install dbos")
         small, large = resuming(folder, 1000), resuming(folder, 10_000)
     print(
         f"Resuming, a step: {small:.0f} µs at 1,000, {large:.0f} µs at 10,000: {large / small:.2f}×"
