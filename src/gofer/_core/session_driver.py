@@ -115,7 +115,7 @@ class SessionDriver:
             raise
         finally:
             self._work = None
-            if any(_leaves_a_subagent(event) for event in state.events[first:]):
+            if _may_leave_subagents(state.events[first:]):
                 with contextlib.suppress(StoreError):
                     await inputs.cancel_orphans(journal)
 
@@ -134,5 +134,6 @@ class SessionDriver:
         return work.ended is not None
 
 
-def _leaves_a_subagent(event: ev.Event) -> bool:
-    return type(event) is ev.ToolEnded and event.outcome in ("cancelled", "denied")
+def _may_leave_subagents(events: list[ev.Event]) -> bool:
+    outcomes = {event.outcome for event in events if type(event) is ev.ToolEnded}
+    return "cancelled" in outcomes or "denied" in outcomes

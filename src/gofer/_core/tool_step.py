@@ -103,15 +103,16 @@ class _Passage:
         return self._parent.steps.get(self._request.id, self._given)
 
     async def advance(self) -> None:
-        if self._call.overtaken:
+        call = self._call
+        if call.overtaken:
             return await self._move_to_background()
-        if result := call_ends.settled(self._call):
+        if result := call_ends.settled(call):
             return await self._end(result)
         try:
             use = self.use()
-            if use.tool.background and not (self._parent or self._call.background):
+            if use.tool.background and not (self._parent or call.background):
                 return await self._move_to_background()
-            if started := self._call.started:
+            if started := call.started:
                 if use.arguments is not started.arguments:
                     await self._restore(started, use)
             elif question := await self._guard(use):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -218,9 +218,11 @@ class Client(Model):
         whole = base.with_path(base.raw_path.rstrip("/") + path, encoded=True, keep_query=True)
         return whole.update_query(query)
 
-    async def _ask(self, request: Request, body: bytes, stream: bool) -> aiohttp.ClientResponse:
+    def _ask(
+        self, request: Request, body: bytes, stream: bool
+    ) -> Awaitable[aiohttp.ClientResponse]:
         headers = {"Content-Type": _JSON, **self._writer.headers(request)}
-        return await self._send(self._urls[stream], body, stream, headers)
+        return self._send(self._urls[stream], body, stream, headers)
 
     async def _send(
         self, url: URL, body: bytes | None, stream: bool, headers: dict[str, str]

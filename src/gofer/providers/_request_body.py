@@ -87,9 +87,7 @@ class Writer:
 
     def write(self, request: Request, options: Json, stream: bool, native_output: bool) -> bytes:
         system, messages = request.system, request.messages
-        if not isinstance(messages, list | tuple) or not all(
-            isinstance(message, Message) for message in (*messages[:1], *messages[-1:])
-        ):
+        if not _are_messages(messages):
             raise UsageError("A prompt is a string or a list of gofer.Message.")
         while messages and messages[0].role == "system":
             system, messages = f"{system}\n\n{messages[0].text}".strip(), messages[1:]
@@ -288,6 +286,13 @@ class Writer:
             found = first, Message(first.role, parts, self.origin)
             second.__dict__[f"{self._key} joined"] = found
         return found[1]
+
+
+def _are_messages(value: object) -> bool:
+    """Judged by its two ends, so that a long history costs nothing here."""
+    if not isinstance(value, (list, tuple)):
+        return False
+    return not value or (isinstance(value[0], Message) and isinstance(value[-1], Message))
 
 
 @lru_cache(_MOST_TOOLS_KEPT)
