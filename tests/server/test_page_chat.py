@@ -5,7 +5,7 @@ import re
 
 from gofer import Agent, Media, Message, Reply, Session
 from gofer.errors import GoferError, Overloaded
-from gofer.testing import ScriptedModel
+from gofer.testing import ScriptedModel, call
 from tests.server.browser import button, expect, poll, say
 
 PNG = base64.b64decode(
@@ -106,13 +106,16 @@ async def test_a_failure_a_refusal_and_silence_are_named_and_can_be_retried(serv
 
 async def test_arabic_and_hebrew_run_right_to_left_everywhere(serve, browse, echo):
     text = "Python هي لغة برمجة"
-    model = ScriptedModel(f"{text}\n\n- שלום world שלום\n\nThe word שלום means peace.")
-    page = await browse(await serve(Agent(model, name="a")))
+    answer = f"{text}\n\n- שלום world שלום\n- Hi\n\nThe word שלום means peace."
+    model = ScriptedModel(call("echo", task=text), answer)
+    page = await browse(await serve(Agent(model, name="a", tools=[echo])))
     await page.get_by_label("Message").fill(text)
     await expect(page.get_by_label("Message")).to_have_css("direction", "rtl")
     await page.keyboard.press("Enter")
-    for part in ".prose li", ".prose > p >> nth=0", ".bubble", "h1 bdi", ".session > .hint":
+    parts = ".prose li >> nth=0", ".prose > p >> nth=0", ".bubble", ".tool .hint", "h1 bdi"
+    for part in *parts, ".session > .hint":
         await expect(page.locator(part)).to_have_css("direction", "rtl")
+    await expect(page.locator(".prose li").last).to_have_css("text-align", "right")
     await expect(page.locator(".prose > p").last).to_have_css("direction", "ltr")
 
 

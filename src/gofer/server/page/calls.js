@@ -1,12 +1,12 @@
 // A tool call in a conversation, with the steps that it makes.
 
-import { argumentList, brief, fill, fold, h, output, seconds } from "./dom.js";
+import { argumentList, brief, directionOf, fill, fold, h, output, seconds } from "./dom.js";
 import { attachment } from "./media.js";
 
 const MAX_PROGRESS = 4000;
 
 export class CallRow {
-  #hint = h("span.hint", { dir: "auto" });
+  #hint = h("span.hint");
   #status = h("span.state");
   #live = h("pre.progress");
   #call = { state: "queued", progress: "", detail: "" };
@@ -28,7 +28,7 @@ export class CallRow {
   update(changes) {
     const { state, values, end, progress, detail, background } = Object.assign(this.#call, changes.state && { detail: "" }, changes);
     this.#details.dataset.state = state;
-    fill(this.#hint, Object.keys(values).length && brief(values));
+    fill(this.#hint, Object.keys(values).length && brief(values)).dir = directionOf(this.#hint.textContent);
     const status = detail || (state === "completed" ? seconds(end.duration ?? 0) : state.replace("_", " "));
     fill(this.#status, status, background && !end && " in the background");
     fill(this.#live, progress.trimEnd().split("\n").slice(-6).join("\n"));
