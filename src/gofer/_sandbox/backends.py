@@ -43,6 +43,8 @@ class Plan:
     withheld: list[str] = field(default_factory=list)  # settings files that lost a credential
     furnished: dict[str, bytes] = field(default_factory=dict)  # the files put in its home
     enter: list[str] = field(default_factory=list)  # the words that join the session's loopback
+    # Under Landlock: each folder above a secret, and the names in it that can be read.
+    listed: dict[str, list[str]] = field(default_factory=dict)
     lasts: bool = False  # it runs on while other commands start
 
     @property
@@ -181,7 +183,7 @@ def _landlock(plan: Plan) -> list[str]:
             yield path, rights
         elif os.access(path, os.R_OK):
             yield path, rights & ~(READ_FILE | EXECUTE)
-            for name in os.listdir(path):
+            for name in plan.listed.setdefault(path, os.listdir(path)):
                 yield from around(os.path.join(path, name), rights)
 
     readable = (*plan.readable, plan.temporary, "/proc")

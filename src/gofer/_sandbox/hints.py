@@ -1,5 +1,6 @@
 """Says what the sandbox had to do with a command's outcome, and what to ask for."""
 
+import contextlib
 import json
 import os
 import re
@@ -27,6 +28,7 @@ _MISSING = re.compile(r"No such file|ENOENT|not found|does not exist")
 _WRITING = re.compile(r"creat|touch|remov|mkdir|writ|lock|unlink|renam|mov|install", re.I)
 _PATH = re.compile(r"""['"‘]([^'"’\n]+)['"’]|([^\s'"‘’:(),]*[/.][^\s'"‘’:(),]+)""")
 _DETACHES = re.compile(r"(?<![&>|<])&(?![&>])\s*(?:$|\w|\))|\bnohup\s", re.M)
+_FAILED = re.compile(r"error|fail|denied", re.I)
 _NAMES_TMP = re.compile(r"(?<![\w./}-])/tmp(?![\w.-]|/gofer-)")
 _HIDES_STATUS = re.compile(r"[|;\n]")
 _NO_TMP = "This sandbox cannot use /tmp. Use $TMPDIR, which lasts for the session."
@@ -84,6 +86,11 @@ def _cause(
                 return f"{path} exists, but outside the sandbox. Ask with {_ask(f'read:{path}')}."
     if status is None and not plan.network and not command.only_looks:
         return f"The sandbox has no network. If the command was waiting for it: {_ask('network')}."
+    if (status or _FAILED.search(output)) and (new := next(_new_beside_secrets(plan), None)):
+        return (
+            f"{new} is new and lies beside a secret file, so it can be read only by the next "
+            "command. If that was the cause, run it again, or make it in a command of its own."
+        )
     if not chosen.mounts and refusals:
         if beside := next((p for p in plan.hidden if is_within(p, plan.workspace)), None):
             name = os.path.relpath(beside, plan.workspace)
@@ -149,6 +156,14 @@ def _paths(line: str, plan: Plan) -> Iterator[str]:
 def _is_shown(path: str, plan: Plan) -> bool:
     shown = (*plan.readable, *plan.writable, plan.temporary, "/proc", "/dev")
     return any(is_within(path, folder) or is_within(folder, path) for folder in shown)
+
+
+def _new_beside_secrets(plan: Plan) -> Iterator[str]:
+    for folder, known in plan.listed.items():
+        if is_within(folder, plan.workspace) and not os.path.islink(folder):
+            with contextlib.suppress(OSError):
+                for name in sorted(set(os.listdir(folder)).difference(known)):
+                    yield os.path.relpath(f"{folder}/{name}", plan.workspace)
 
 
 def _left_in_home(plan: Plan) -> Iterator[str]:
