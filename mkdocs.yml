@@ -34,7 +34,9 @@ plugins:
         python:
           paths: [src]
           options:
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # Unpack[...]
             filters: ["!^_"]
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
