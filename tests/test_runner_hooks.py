@@ -6,6 +6,7 @@ import pytest
 
 from gofer import Agent, Runner, tool
 from gofer.errors import UsageError
+from gofer.events import HooksRequired
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
 from tests.support.chats import until
@@ -73,14 +74,34 @@ async def test_another_replica_does_not_run_a_message_whose_hook_it_lacks():
 
 
 @pytest.mark.parametrize("cancel", [False, True])
-async def test_work_that_is_over_needs_its_hooks_no_more(cancel):
-    shop = Shop()
+async def test_work_that_is_over_needs_a_hook_that_watches_no_more(cancel):
+    shop = Shop(approval=cancel)
     async with shop.runner() as runner:
-        await runner.run(await capped(runner), "5" if cancel else "500")
+        session = await runner.session("s", "a")
+        session.add_hook("after_tool", lambda *_: None)
+        await runner.run(session, "5")
     async with shop.runner() as runner:
         session = await runner.session("s")
         assert await session.cancel() == cancel
-        assert (await runner.run(session, "7")).status == "waiting"
+        assert (await runner.run(session, "7")).status == ("waiting" if cancel else "done")
+
+
+@pytest.mark.parametrize("added_late", [False, True])
+async def test_a_hook_that_can_refuse_is_needed_after_a_restart_until_it_is_waived(added_late):
+    shop = Shop(approval=False)
+    async with shop.runner() as runner:
+        session = await (runner.session("s", "a") if added_late else capped(runner))
+        await runner.run(session, "5")
+        await capped(runner)
+        await until(lambda: session.state.all(HooksRequired))
+    async with shop.runner() as runner:
+        session = await runner.session("s")
+        with pytest.raises(UsageError, match="was given before_tool with add_hook"):
+            await runner.run(session, "500")
+        assert shop.paid == [5]
+        await session.emit(HooksRequired(()))
+        await runner.resume(session)
+        assert ((await runner.wait(session)).status, shop.paid) == ("done", [5, 500])
 
 
 async def test_a_session_whose_hook_had_to_make_room_is_refused(monkeypatch):

@@ -1,7 +1,7 @@
 """Keeps what was added to a runner's sessions, and refuses work whose hooks are lost.
 
 Hooks are code, so they live in one process only. The log has their names (`HooksRequired`), which
-bind until the work at hand is done or cancelled.
+bind for good if they can refuse, and else until the work at hand is done or cancelled.
 """
 
 from collections import OrderedDict
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 MAX_SESSIONS = 10_000
 _SETTLED = ("new", "done", "cancelled")
+# These cannot refuse, and most only watch. To lose one must not stop a session for good.
+_PASSING = {"before_llm", "after_llm", "after_tool"}
 
 
 class KeptAdditions(Extension):
@@ -38,7 +40,8 @@ class KeptAdditions(Extension):
         if added.tools or added.extensions or added.context:
             self._kept[session.id] = session._journal.opening, added
             self._kept.move_to_end(session.id)
-            if session.state.status not in _SETTLED:
+            lasts = session.state.seq and added.guards - _PASSING
+            if lasts or session.state.status not in _SETTLED:
                 _require(session)
 
     def before_send(self, session: "Session[Any]") -> None:
@@ -63,8 +66,9 @@ class KeptAdditions(Extension):
             raise UsageError(
                 f'The session "{session.id}" was given {", ".join(lost)} with add_hook or '
                 "register_tools, which this process does not have, so its work does not go on. "
-                "Add them again and call runner.resume(session). To have hooks after a restart "
-                "and on every replica, give them to the Agent."
+                "Add them again, or do without them by session.emit(events.HooksRequired(())), "
+                "and call runner.resume(session). To have hooks after a restart and on every "
+                "replica, give them to the Agent."
             )
         self.keep(session)
 
@@ -98,5 +102,5 @@ def _required(state: State) -> set[str]:
         after = state.events[end.seq] if end.seq < state.seq else None
         goes_on = type(after) is ev.RunStarted and after.at == end.at
         if end.status in _SETTLED and not goes_on:
-            return set()
+            return set(marks[-1].names) - _PASSING
     return set(marks[-1].names)
