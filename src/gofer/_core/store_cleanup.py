@@ -41,7 +41,7 @@ async def erase_user(store: "Store", user: str) -> dict[str, int]:
     if not isinstance(user, str) or not user:  # None would match everybody's sessions
         raise UsageError(f"erase_user takes a user's id as text, not {user!r}.")
     sessions = await every_session(store, user=user)
-    await _erase_chats(store, user, sessions)  # first, since only the sessions lead to them
+    await _erase_chats(store, user, sessions)  # first, since the sessions lead to some of them
     erased = {"sessions": 0}
     while sessions:
         erased["sessions"] += len(await _delete(store, sessions))
@@ -93,15 +93,20 @@ async def _delete(
 
 async def _erase_chats(store: "Store", user: str, sessions: list["SessionInfo"]) -> None:
     """What channels keep of the user's chats: notes, and messages on their way in or out."""
-    for runner in {str(info.meta["runner"]) for info in sessions if "runner" in info.meta}:
+    index = Records(store, "channels.users", list[tuple[str, str]])
+    noted = await index.get(user) or []  # also the chats whose sessions are gone
+    runners = {str(info.meta["runner"]) for info in sessions if "runner" in info.meta}
+    for runner in runners | {runner for runner, _ in noted}:
         own = [info for info in sessions if info.meta.get("runner") == runner]
         # A schedule may deliver to a chat that is somebody else's.
         chats = {str(i.meta["chat"]) for i in own if "chat" in i.meta and "schedule" not in i.meta}
+        chats |= {address for its_runner, address in noted if its_runner == runner}
         await _remove(store, f"channels.inbox.{runner}", _whose("user", {user}))
         await _remove(store, f"channels.due.{runner}", _whose("address", chats))
         await _remove(store, f"channels.due.{runner}", _whose("session", {i.id for i in own}))
         for chat in chats:
             await _drop(store, f"channels.chats.{runner}", chat)
+    await index.put(user, None)
 
 
 async def _remove(

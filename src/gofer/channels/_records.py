@@ -83,6 +83,9 @@ class ChannelRecords:
 
     def __init__(self, store: Store, runner: str) -> None:
         self.chats = Records(store, f"channels.chats.{runner}", Chat)
+        self._runner = runner
+        # By user, the runner and address of each chat, since erasing may outlast the sessions.
+        self._users = Records(store, "channels.users", list[tuple[str, str]])
         self.due = Records(store, f"channels.due.{runner}", Due)
         # How far each finished `Due` came.
         self.receipts = Records(store, f"channels.receipts.{runner}", int)
@@ -95,6 +98,11 @@ class ChannelRecords:
             return [mark, *others][:_BOOKMARKS]
 
         await self.bookmarks.change(channel, decide)
+
+    async def note_owner(self, address: Address, user: str) -> None:
+        """Let `erase_user` find the chat. A thread's preferences are kept with its chat."""
+        places = {(self._runner, str(each)) for each in (address, address._replace(thread=""))}
+        await self._users.change(user, lambda known: sorted({*(known or ()), *places}))
 
     async def update_chat(self, address: Address, update: Callable[[Chat], object]) -> None:
         def decide(chat: Chat | None) -> Chat | None:
