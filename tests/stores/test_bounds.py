@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import sqlite3
 import threading
@@ -92,5 +93,39 @@ async def test_calls_queued_behind_a_stuck_statement_fail_and_never_run(monkeypa
         assert all("does not answer" in str(failure) for failure in failures)
     monkeypatch.undo()
     assert await stuck == []
+    assert await store.acquire("one", "other") == "me"
+    await store.close()
+
+
+async def test_a_statement_that_a_frozen_postgres_never_answers_is_given_up(monkeypatch):
+    store = open_store(url := stores.new("postgres") + "&application_name=frozen")
+    await store.acquire("one", "me")
+    monkeypatch.setattr(_remote, "SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(_remote, "RETRY_SECONDS", 0.1)
+    with psycopg.connect(url.partition("?")[0]) as other:
+        query = "SELECT pid FROM pg_stat_activity WHERE application_name = 'frozen'"
+        [(backend,)] = other.execute(query)
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        with pytest.raises(StoreError, match="does not answer"):
+            await store.read("one")
+        monkeypatch.undo()
+        assert await store.read("one") == []  # on a new connection
+    finally:
+        os.kill(backend, signal.SIGCONT)
+    await store.close()
+
+
+async def test_a_statement_that_was_given_up_behind_a_lock_does_not_run_later(monkeypatch):
+    store = open_store(url := stores.new("postgres"))
+    await store.acquire("one", "me")
+    address, _, prefix = url.partition("?prefix=")
+    monkeypatch.setattr(_remote, "SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(_remote, "RETRY_SECONDS", 0.1)
+    with psycopg.connect(address) as other:
+        other.execute(f"LOCK {prefix}leases")
+        with pytest.raises(StoreError, match="does not answer"):
+            await store.release("one", "me")
+    monkeypatch.undo()
     assert await store.acquire("one", "other") == "me"
     await store.close()

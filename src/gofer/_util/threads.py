@@ -1,27 +1,29 @@
 """Bridges between blocking code and the event loop."""
 
+import _thread
 import asyncio
 import atexit
 import contextlib
 import contextvars
 import inspect
 import os
-import queue
 import sys
 import threading
 import time
+from _queue import SimpleQueue  # gevent replaces `queue.SimpleQueue` by one for a single thread
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from gofer.errors import UsageError
 
 T = TypeVar("T")
+_POLL_SECONDS = 0.005
 _loop: asyncio.AbstractEventLoop | None = None
 _lock = threading.Lock()
 _tasks: set[asyncio.Future[Any]] = set()
-_Jobs = queue.SimpleQueue[Callable[[], None] | None]
+_Jobs = SimpleQueue[Callable[[], None] | None]
 # Set while `run_sync(inline=True)` waits: its caller's thread runs users' blocking functions.
 _callers_jobs: contextvars.ContextVar[_Jobs | None] = contextvars.ContextVar("jobs", default=None)
 # A thread cannot be stopped. Set this to learn of those that a cancelled call leaves running.
@@ -41,7 +43,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
     A pool would let a few stuck calls starve every other session, and hold up the exit.
     """
-    return await _run_elsewhere(_start_thread, partial(function, *args, **kwargs))
+    return await _run_elsewhere(start_thread, partial(function, *args, **kwargs))
 
 
 async def _run_elsewhere(start: Callable[[Callable[[], None]], None], job: Callable[[], T]) -> T:
@@ -61,16 +63,19 @@ async def _run_elsewhere(start: Callable[[Callable[[], None]], None], job: Calla
             except BaseException as error:
                 outcome.set_exception(error)
 
+    waiter = asyncio.wrap_future(outcome)  # first, so that two threads do not vie for its lock
     start(work)
     try:
-        return await asyncio.wrap_future(outcome)
+        return await waiter
     except asyncio.CancelledError:
         if not outcome.cancel():
             left_running.get([]).append(outcome)
         raise
 
 
-def _start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
+def start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
+    """Start a daemon thread, which is a real one under gevent too."""
+
     def work_and_tidy_up() -> None:
         try:
             work()
@@ -87,6 +92,19 @@ def _start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
         threading.Thread(target=work_and_tidy_up, name=name, daemon=True).start()
 
 
+def real_lock() -> _thread.LockType:
+    """A lock between threads, under gevent too. Never hold it while a greenlet may switch."""
+    if _under_gevent():
+        allocate = sys.modules["gevent.monkey"].get_original("_thread", "allocate_lock")
+        return cast(_thread.LockType, allocate())
+    return _thread.allocate_lock()
+
+
+def real_queue() -> SimpleQueue[Any]:
+    """A queue between threads, under gevent too."""
+    return SimpleQueue()
+
+
 def _under_gevent() -> bool:
     monkey = sys.modules.get("gevent.monkey")
     return monkey is not None and bool(monkey.is_module_patched("threading"))
@@ -97,7 +115,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     jobs = _callers_jobs.get()
-    start = _start_thread if jobs is None else jobs.put
+    start = start_thread if jobs is None else jobs.put
     value = await _run_elsewhere(start, partial(function, *args, **kwargs))
     return await value if inspect.isawaitable(value) else value
 
@@ -121,43 +139,47 @@ def wait_for(work: Awaitable[T], *, inline: bool) -> T:
         if inspect.iscoroutine(work):
             work.close()
         raise UsageError("run_sync would block the loop that it runs on. Use await here.")
-    ended = threading.Event()
-    jobs = _Jobs() if inline else None
-    tasks: list[asyncio.Task[Any] | None] = []  # None stands first if the caller has gone
+    jobs = _Jobs()  # ends with None
+    tasks: list[asyncio.Future[T]] = []
 
-    async def wait() -> T:
-        _callers_jobs.set(jobs)
-        tasks.append(task := asyncio.current_task())
-        if task and tasks[0] is None:
-            task.cancel()
-        try:
-            return await work
-        finally:
-            ended.set()
+    def begin() -> None:
+        _callers_jobs.set(jobs if inline else None)
+        tasks.append(spawn(_awaited(work)))
+        tasks[0].add_done_callback(lambda _: jobs.put(None))
 
     def cancel() -> None:
-        tasks.append(None)
-        if task := tasks[0]:
-            task.cancel()
+        for task in tasks:
+            loop.call_soon(task.cancel)  # after its first step, so that it can tidy up
 
     try:  # a signal's handler may raise at any point from here on
-        future = asyncio.run_coroutine_threadsafe(wait(), loop)
-        if jobs is not None:
-            future.add_done_callback(lambda _: jobs.put(None))
-            while job := jobs.get():
-                job()
-        while _under_gevent() and not future.done():
-            time.sleep(0.005)  # gevent's locks are not woken reliably from a real thread
-        return future.result()
+        loop.call_soon_threadsafe(begin)
+        while job := _next_job(jobs):
+            job()
     except BaseException:
-        if not ended.is_set():
-            loop.call_soon_threadsafe(cancel)
-            ended.wait(5)  # the run logs its own end and stops its child processes
+        loop.call_soon_threadsafe(cancel)
+        deadline = time.monotonic() + 5  # the run logs its own end and stops its child processes
+        while not (tasks and tasks[0].done()) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
         raise
+    if tasks[0].cancelled():
+        raise CancelledError
+    return tasks[0].result()
+
+
+async def _awaited(work: Awaitable[T]) -> T:
+    return await work
+
+
+def _next_job(jobs: _Jobs) -> Callable[[], None] | None:
+    while _under_gevent() and jobs.empty():  # to block would stop this thread's other greenlets
+        time.sleep(_POLL_SECONDS)
+    return jobs.get()
 
 
 def _background_loop() -> asyncio.AbstractEventLoop:
     global _loop
+    if _loop is not None:
+        return _loop
     with _lock:
         if _loop is None:
             made: list[asyncio.AbstractEventLoop] = []
@@ -166,7 +188,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
                 made.append(asyncio.new_event_loop())
                 made[0].run_forever()
 
-            _start_thread(run, "gofer-loop")
+            start_thread(run, "gofer-loop")
             while not made:
                 time.sleep(0.0005)
             _loop = made[0]

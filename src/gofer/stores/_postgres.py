@@ -3,27 +3,30 @@
 Every operation is one statement, so a frozen client never holds a lock.
 """
 
+import contextlib
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from gofer._core.store import SessionInfo
 from gofer._core.store_listing import with_meta
 from gofer._util.hints import missing_extra
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event
-from gofer.stores import _rows
+from gofer.stores import _remote, _rows
 from gofer.stores._remote import RemoteStore
 
 try:
     import psycopg
     import psycopg.sql
+    from psycopg.abc import PQGen
     from psycopg.conninfo import conninfo_to_dict
 except ImportError:
     raise UsageError(missing_extra("postgres", "A PostgreSQL store")) from None
 
-Connection = psycopg.Connection[Any]
+T = TypeVar("T")
 # Without these, a server that vanishes holds a call for a quarter of an hour.
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 15, "tcp_user_timeout": 30_000}
 
@@ -85,6 +88,41 @@ _FIRST = "(SELECT event FROM gofer_events WHERE session = id AND seq = 1)"
 _RECORD = "space = %(space)s AND key = %(key)s"
 
 
+class Connection(psycopg.Connection[Any]):
+    """Hangs up on a server that stays silent.
+
+    Nothing else would: a frozen server's kernel answers keep-alives, and `statement_timeout` is
+    the server's own job. A long answer that keeps coming is not cut.
+    """
+
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        return super().wait(self._watched(gen), *args, **kwargs)
+
+    def _watched(self, steps: PQGen[T]) -> PQGen[T]:
+        """psycopg sends what the socket is ready for, or nothing, ten times a second."""
+        heard = time.monotonic()
+        try:
+            wanted = next(steps)
+            while True:
+                ready = yield wanted
+                if ready:
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > _remote.SILENCE_SECONDS:
+                    self._hang_up()
+                    raise psycopg.OperationalError("it does not answer")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _hang_up(self) -> None:
+        # If the statement only waits for a lock, it would keep a connection and run later.
+        if psycopg.capabilities.has_cancel_safe():  # an older libpq's cancel has no time limit
+            with contextlib.suppress(psycopg.Error):
+                self.cancel_safe(timeout=2)
+        self.close()
+
+
 class PostgresStore(RemoteStore[Connection]):
     def __init__(self, url: str) -> None:
         super().__init__(url, "gofer_")
@@ -98,7 +136,7 @@ class PostgresStore(RemoteStore[Connection]):
         options: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(self._url)}
         options["client_encoding"] = "utf8"
         # Poolers such as PgBouncer may lose prepared statements.
-        db = psycopg.connect(**options, autocommit=True, prepare_threshold=None)
+        db = Connection.connect(**options, autocommit=True, prepare_threshold=None)
         try:
             # Looking first lets a role that may not create tables use those that exist.
             if not self._execute(db, "SELECT 1 WHERE to_regclass('gofer_schema') IS NOT NULL"):

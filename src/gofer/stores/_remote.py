@@ -21,7 +21,7 @@ from urllib.parse import unquote
 
 from gofer._core.store import Store
 from gofer._secrets import MASK, remember_url
-from gofer._util.threads import in_thread
+from gofer._util.threads import in_thread, real_lock, real_queue, start_thread
 from gofer.errors import GoferError, StoreError, UsageError
 
 
@@ -32,7 +32,8 @@ class _Closable(Protocol):
 C = TypeVar("C", bound=_Closable)
 T = TypeVar("T")
 RETRY_SECONDS = 10.0
-QUEUE_SECONDS = 40.0  # the reconnecting, and then a driver's own timeout
+SILENCE_SECONDS = 30.0  # that a server may say nothing in reply
+QUEUE_SECONDS = RETRY_SECONDS + SILENCE_SECONDS
 _LANES = 4
 _IDLE_SECONDS = 60.0
 _lanes: "weakref.WeakSet[_Lane]" = weakref.WeakSet()
@@ -99,8 +100,9 @@ class RemoteStore(Store, Generic[C]):
         """
         lane = self._lanes[-1 if key is None else hash(key) % _LANES]
         deadline = time.monotonic() + RETRY_SECONDS
-        job = lane.submit(lambda: self._retry(lane, work, deadline))
+        job: Future[T] = Future()
         outcome = asyncio.wrap_future(job)
+        lane.submit(lambda: self._retry(lane, work, deadline), job)
         try:
             await asyncio.wait([outcome], timeout=QUEUE_SECONDS)
             if job.cancel():  # it has not even begun: the one before it is stuck
@@ -171,19 +173,17 @@ class _Lane:
     def reset(self) -> None:
         self.connection: Any = None
         self.outage = ""  # why the last job gave up on the server, if it did
-        self._busy = threading.Lock()
-        self._queue_lock = threading.Lock()
-        self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._busy = real_lock()
+        self._queue_lock = real_lock()
+        self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = real_queue()
         self._serving = False
 
-    def submit(self, work: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
+    def submit(self, work: Callable[[], T], future: Future[T]) -> None:
         with self._queue_lock:
             if not self._serving:
-                threading.Thread(target=self._serve, name="gofer-store", daemon=True).start()
+                start_thread(self._serve, "gofer-store")
                 self._serving = True
             self._queue.put((work, future))
-        return future
 
     def _serve(self) -> None:
         while True:
