@@ -13,7 +13,7 @@ from gofer import events as ev
 from gofer.errors import StoreError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
-from tests.support import needs
+from tests.support import needs, stores
 
 
 @pytest.fixture
@@ -136,8 +136,10 @@ def test_an_exception_in_the_caller_of_run_sync_stops_the_run():
     assert asyncio.run(session.status()) == "cancelled"
 
 
-def test_run_sync_works_in_gevent_s_greenlets(url):
+@pytest.mark.parametrize("kind", stores.DATABASES)
+def test_run_sync_works_in_gevent_s_greenlets(kind):
     needs.module("gevent")
+    url = stores.new(kind)
     done = python(f"""
         from gevent import monkey; monkey.patch_all()
         import gevent
@@ -152,9 +154,11 @@ def test_run_sync_works_in_gevent_s_greenlets(url):
             session = Session(Agent(model, tools=[double]), store={url!r})
             return session.run_sync("Go.", inline_tools=n % 2 == 1).text
 
-        print(*(job.get() for job in [gevent.spawn(ask, n) for n in range(4)]))
+        for _ in range(10):  # a lost wake-up shows only once the threads have had to wait
+            print(*(job.get() for job in [gevent.spawn(ask, n) for n in range(4)]))
     """)
-    assert done.stdout.split() == ["0", "2", "4", "6"], done.stderr
+    assert done.stdout.split() == ["0", "2", "4", "6"] * 10, done.stderr
+    assert not done.stderr
 
 
 def test_django_tools_share_the_view_s_transaction_or_close_their_connection():

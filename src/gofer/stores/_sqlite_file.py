@@ -14,13 +14,13 @@ import queue
 import random
 import shutil
 import sqlite3
-import threading
 import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from gofer._util.threads import real_lock, real_queue, start_thread
 from gofer.errors import StoreError
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ _WRITE_BYTES = _LOG_BYTES // 1000  # what a write adds beside its data: about fo
 _CHECKPOINT_SECONDS = 0.25  # how long writes wait for readers to let the log be emptied
 _NO_ROOM_FOR_SHM = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
-_creating = threading.Lock()
+_creating = real_lock()
 
 
 class NotNow(Exception):
@@ -66,9 +66,9 @@ class SQLiteFile:
         _files.add(self)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()  # guards the connection, and is never held while sleeping
-        self._queue_lock = threading.Lock()
-        self._queue: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._lock = real_lock()  # guards the connection, and is never held while sleeping
+        self._queue_lock = real_lock()
+        self._queue: queue.SimpleQueue[_Job] = real_queue()
         self._waiting = 0
         self._serving = False
 
@@ -110,7 +110,7 @@ class SQLiteFile:
     def _submit(self, job: _Job) -> None:
         with self._queue_lock:
             if not self._serving:
-                threading.Thread(target=self._serve, name="gofer-sqlite", daemon=True).start()
+                start_thread(self._serve, "gofer-sqlite")
                 self._serving = True
             self._waiting += 1
             self._queue.put(job)
@@ -282,7 +282,7 @@ def _close_all() -> None:
 
 # SQLite's locks go wrong in a child that inherits an open connection, even one that it never uses.
 _held: list[SQLiteFile] = []
-_forking = threading.Lock()
+_forking = real_lock()
 
 
 def _before_fork() -> None:
