@@ -82,6 +82,14 @@ async def test_variables_named_like_secrets_are_masked(name, monkeypatch):
         ("SSH_KEY", "/run/secrets/missing_key"),
         ("PARTITION_KEY", "customer_number"),
         ("STRIPE_PUBLISHABLE_KEY", "pk_live_51H8xq2Lm7Rb4Zc8Vn1"),
+        ("TOKEN_MODEL", "text-embedding-3-small"),
+        ("PASSWORD_RESET_EMAIL", "support@shop.example"),
+        ("SECRET_STORE", "aws-secrets-manager"),
+        ("DB_PASSWORD", "shop_dev"),
+        ("DB_PASSWORD", "12345678"),
+        ("SMTP_AUTH", "login-over-starttls"),
+        ("GIT_REMOTE", "ssh://deployment-robot@git.example/shop"),
+        ("REPORT_URL", "https://shop.example/report?sort_key=customer_number"),
         ("KEYCLOAK_REALM", "shop-customers"),
         ("TOKENIZER_MODEL", "bert-base-uncased"),
         ("OPENAI_API_KEY", "your-api-key-here"),
@@ -96,7 +104,30 @@ async def test_ordinary_values_stay(name, value, monkeypatch):
     assert await seen(f"x = {value}") == f"x = {value}"
 
 
-@pytest.mark.parametrize("name", ["AWS_ACCESS_KEY_ID", "COSMOS_PRIMARY_KEY", "SLACK_WEBHOOK_URL"])
+async def test_a_short_password_that_is_no_word_is_masked(monkeypatch):
+    monkeypatch.setenv("SMTP_PASSWORD", "hunter2!")
+    assert await seen("It is hunter2!") == "It is [secret]"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "https://%s@git.example/shop.git",
+        "https://%s:@git.example/shop.git",
+        "https://api.example/v1?units=metric&api_key=%s",
+        "AccountName=shop;AccountKey=%s;EndpointSuffix=example",
+        "Authorization=Bearer %s,team=shop",
+    ],
+)
+async def test_a_token_inside_any_variable_is_masked(value, monkeypatch):
+    monkeypatch.setenv("UPSTREAM", value % TOKEN)
+    assert await seen(f"{TOKEN} of {value % TOKEN}") == f"[secret] of {value % '[secret]'}"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["AWS_ACCESS_KEY_ID", "COSMOS_PRIMARY_KEY", "SLACK_WEBHOOK_URL", "BASIC_AUTH", "ID_SALT"],
+)
 async def test_a_generated_value_is_masked_under_a_doubtful_name(name, monkeypatch):
     monkeypatch.setenv(name, TOKEN)
     assert await seen(TOKEN) == "[secret]"

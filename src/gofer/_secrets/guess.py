@@ -14,10 +14,10 @@ _OTHER_WORDS = {"MONKEY", "DONKEY", "TURKEY", "HOCKEY", "HOTKEY", "HOTKEYS", "VA
 # As in OAUTH_TOKEN_URL and CACHE_KEY: the value says something about a secret, or is another key.
 _DESCRIBING = set(
     """ALGORITHM ALIAS ARN AUDIENCE BACKEND CLASS CMD COLUMN COMMAND COOKIE DIR DIRECTORY DOMAIN
-    ENDPOINT ENV EXPIRES EXPIRY FIELD FILE FILENAME FORMAT HEADER HOST ID ISSUER LABEL LENGTH
-    LIFETIME LIMIT LOCATION METHOD MODE NAME NAMESPACE PARAM PATH PATTERN POLICY PREFIX PROVIDER
-    REGEX REGION SCOPE SCOPES SOURCE SUBJECT SUFFIX TABLE TEMPLATE TIMEOUT TTL TYPE URI URL
-    VERSION""".split()  # noqa: SIM905 (a list would take a line for each)
+    EMAIL ENDPOINT ENGINE ENV EXPIRES EXPIRY FIELD FILE FILENAME FORMAT HASHER HEADER HOST ID
+    ISSUER LABEL LENGTH LIFETIME LIMIT LOCATION MANAGER METHOD MODE MODEL NAME NAMESPACE PARAM
+    PATH PATTERN PER POLICY PREFIX PROVIDER REGEX REGION SCOPE SCOPES SOURCE STORE STRATEGY
+    SUBJECT SUFFIX TABLE TEMPLATE TIMEOUT TTL TYPE URI URL VAULT VERSION""".split()  # noqa: SIM905 (a list would take a line for each)
 )
 _OTHER_KEYS = {"CACHE", "FOREIGN", "OBJECT", "PARTITION", "PRIMARY", "PROJECT", "ROUTING", "SORT"}
 _TEMPLATE = r"<[^<>]*>|\$\{\w+\}|\{\{[^{}]*\}\}|([a-z]{1,6}[-_]){0,3}[x*.…_-]+|password|lm-studio"
@@ -27,6 +27,12 @@ _FILL_ME_IN = (
 )
 _URL_LOGIN = r"://([^/\s:@]*):([^/\s]+)@"
 _PASSWORD_OPTION = r"(?i)[?&; ](?:password|pwd)=([^&;\s]+)"
+# A token as a URL's user, as an option of a URL or a connection string, or in a header.
+_INNER_TOKEN = (
+    r"(?i)://([^/\s:@]+):?(?:x-oauth-basic)?@|(?:key|token|secret|sig)=([^&;,\s]+)"
+    r"|\b(?:bearer|basic)(?: |%20)([\w.+/=~-]+)"
+)
+_SECRET_IF_GENERATED = {"AUTH", "AUTHORIZATION", "PEPPER", "SALT"}  # as a name's last word
 
 
 def looks_secret(name: str) -> bool:
@@ -50,11 +56,12 @@ def is_placeholder(value: str) -> bool:
 
 def holds_secret(name: str, value: str, shortest: int = SHORTEST_GUESSED) -> bool:
     """Whether the whole value of a variable is taken for a secret."""
-    if len(value) < shortest:
+    if len(value) < shortest and not _is_short_password(name, value):
         return False
     words = _words(name)
     if not (places := _secret_places(words)):
-        return "WEBHOOK" in words and looks_generated(value)
+        may_be = "WEBHOOK" in words or not _SECRET_IF_GENERATED.isdisjoint(words[-1:])
+        return may_be and looks_generated(value)
     last = places[-1]
     before = words[last - 1] if last and words[last] == "KEY" else ""
     if before in ("PUBLIC", "PUBLISHABLE") or os.path.exists(os.path.expanduser(value)):
@@ -66,7 +73,7 @@ def holds_secret(name: str, value: str, shortest: int = SHORTEST_GUESSED) -> boo
 
 
 def passwords_in(value: str) -> Iterator[str]:
-    """What to mask of the passwords in a URL or a connection string.
+    """What to mask of the passwords and tokens in a URL, a connection string or a header.
 
     One that could be an ordinary word is given as ":word@", to be masked in a URL alone.
     """
@@ -76,6 +83,16 @@ def passwords_in(value: str) -> Iterator[str]:
     for password in re.findall(_PASSWORD_OPTION, value) if "=" in value else ():
         if _stands_out(password):
             yield from (password, unquote(password))
+    for groups in re.findall(_INNER_TOKEN, value) if len(value) > 16 else ():
+        if looks_generated(token := "".join(groups)):
+            yield from (token, unquote(token))
+
+
+def _is_short_password(name: str, value: str) -> bool:
+    """People choose passwords such as "hunter2!", which are short but no ordinary words."""
+    if len(value) < 8 or not re.search(r"(?i)(pass|passwd|password|_pwd)$", name):
+        return False
+    return bool(re.search("[A-Za-z]", value) and re.search("[^A-Za-z_. -]", value))
 
 
 def _stands_out(password: str) -> bool:
