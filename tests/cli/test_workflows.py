@@ -83,13 +83,13 @@ def test_a_short_timer_is_waited_out_and_a_long_one_ends_the_command():
 
 def test_a_typed_question_is_asked_field_by_field(terminal):
     chat = terminal("chat", "onboard", "asking", "--trust")
-    for seats in ("many", "3"):
-        chat.type("\r", after="[Y/n]:")
-        chat.type(f"{seats}\r", after="required):")
-        chat.type("yes\r", after="false):")
-        chat.type("7\r", after='""):')
+    chat.type("\r", after="[Y/n]:")
+    chat.type("many\r", after="required):")
+    chat.see("expected integer")
+    chat.type("3\r", after="required):")
+    chat.type("yes\r", after="false):")
+    chat.type("7\r", after='""):')
     chat.see('{"seats":3,"yearly":true,"note":"7"}')
-    assert "does not fit" in chat.text
 
 
 def test_run_waits_for_a_background_call_and_prints_only_the_last_answer(vendors):
