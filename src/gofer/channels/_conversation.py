@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import secrets
 from typing import Any
 
 from gofer import GoferError, Media, Pending, Runner, Session, Usage
@@ -75,12 +76,18 @@ class Conversation:
         whose = self._runner.name, str(self._address), self._user, self._agent
         unique = digest(*whose, self._chat.generation)
         readable = re.sub(r"[^A-Za-z0-9]+", "-", f"{self._address.channel}:{self._address.chat}")
-        return await self._runner.session(
-            f"{readable[:40]}-{unique[:12]}",
-            self._agent,
-            user=self._user,
-            meta={"chat": str(self._address)},
-        )
+        id, meta = f"{readable[:40]}-{unique[:12]}", {"chat": str(self._address)}
+        try:
+            return await self._runner.session(id, self._agent, user=self._user, meta=meta)
+        except SessionNotFound:  # another user's: a web client chooses the ids of its chats
+            await self._outbox.records.update_chat(self._address, self._move_on)
+            self._chat = await self._outbox.records.chats.get(str(self._address)) or Chat()
+            return await self._session()
+
+    def _move_on(self, chat: Chat) -> None:
+        """To ids that nobody can guess, unless another message has got there first."""
+        if chat.generation == self._chat.generation:
+            chat.generation += 1 + secrets.randbits(48)
 
     async def _input(self, session: Session[Any]) -> None:
         message, records, notes = self._message, self._outbox.records, self._chat.notes
