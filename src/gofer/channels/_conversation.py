@@ -78,11 +78,14 @@ class Conversation:
         readable = re.sub(r"[^A-Za-z0-9]+", "-", f"{self._address.channel}:{self._address.chat}")
         id, meta = f"{readable[:40]}-{unique[:12]}", {"chat": str(self._address)}
         try:
-            return await self._runner.session(id, self._agent, user=self._user, meta=meta)
+            session = await self._runner.session(id, self._agent, user=self._user, meta=meta)
         except SessionNotFound:  # another user's: a web client chooses the ids of its chats
             await self._outbox.records.update_chat(self._address, self._move_on)
             self._chat = await self._outbox.records.chats.get(str(self._address)) or Chat()
             return await self._session()
+        if not session.state.seq:
+            await self._outbox.records.note_owner(self._address, self._user)
+        return session
 
     def _move_on(self, chat: Chat) -> None:
         """To ids that nobody can guess, unless another message has got there first."""
