@@ -35,10 +35,11 @@ plugins:
           paths: [src]
           options:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}  # Unpack[...]
-            filters: ["!^_"]
-            inherited_members: true
+            docstring_section_style: list
+            filters: public
             members_order: source
             merge_init_into_class: true
+            overloads_only: true
             separate_signature: true
             show_if_no_docstring: true
             show_root_heading: true

@@ -18,10 +18,11 @@ async def pack(order: str) -> None:
 
 @workflow
 async def fulfil(order: str, context: Context) -> str:
-    await context.call(charge, order)  # a step can also be an agent, an approval or a timer
+    await context.call(charge, order)  # or call an agent
     await context.call(pack, order)
     return f"Shipped {order}"
 
 
 session = Session(fulfil, "order-7", "sqlite:///orders.db")
-print(session.run_sync("A-7", key="checkout").output)  # a repeated key resumes the run
+result = session.run_sync("A-7", key="checkout")  # the same key resumes
+print(result.output)
