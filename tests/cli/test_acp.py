@@ -102,9 +102,9 @@ class Editor:
 
 
 @contextlib.asynccontextmanager
-async def editing(**capabilities):
+async def editing(more="", **capabilities):
     Path("agents/helper").mkdir(parents=True, exist_ok=True)
-    Path("agents/helper/agent.py").write_text(AGENT)
+    Path("agents/helper/agent.py").write_text(AGENT + more)
     editor, command = Editor(), [*GOFER, "acp", "helper", "--trust"]
     # It starts elsewhere: the session's folder is the project.
     options = {"env": os.environ, "cwd": "agents", "use_unstable_protocol": bool(capabilities)}
@@ -192,6 +192,17 @@ async def test_the_editors_forms_and_mcp_servers_are_used():
         assert await editor.say("flaky_pid {}") == await editor.say("flaky_pid {}")
 
 
+async def test_a_skill_is_a_slash_command():
+    Path("agents/helper/greet").mkdir(parents=True)
+    skill = "---\nname: greet\ndescription: Greets.\n---\nSay hello to $ARGUMENTS.\n"
+    Path("agents/helper/greet/SKILL.md").write_text(skill)
+    async with editing(more="agent = agent.replace(skills=['./agents/helper/greet'])") as editor:
+        await editor.open()
+        await editor.until(lambda update: update.session_update == "available_commands_update")
+        assert "greet" in [command.name for command in editor.updates[-1].available_commands]
+        assert "Say hello to Ada." in await editor.say("/greet Ada")
+
+
 async def test_malformed_requests_get_the_protocols_errors_and_harm_no_session():
     async with editing() as editor:
         await editor.open()
@@ -202,6 +213,7 @@ async def test_malformed_requests_get_the_protocols_errors_and_harm_no_session()
             (agent.prompt(session_id="no", prompt=[text("Hi")]), -32002, "not open"),
             (agent.set_session_mode(session_id=editor.id, mode_id="pln"), -32602, '"plan"'),
             (editor.say(image("!")), -32602, "base64"),
+            (editor.say(image("AAAA") | {"mimeType": "image/bmp"}), -32602, "Attach a PNG"),
             (editor.say(), -32602, "empty"),
         ]:
             with pytest.raises(acp.RequestError, match=words) as caught:

@@ -60,6 +60,10 @@ async def test_malformed_tools_are_mended_or_left_out(hosted, server, caplog):
         ({"structuredContent": [1, 2]}, '{"result": [1, 2]}'),
         ({"content": [text("It misses its schema.")]}, "It misses its schema."),
         ({"content": [blob("Zoë".encode(), "application/json")]}, "Zoë"),
+        (
+            {"content": [blob(b"\0", "image/bmp")]},
+            "[a://b: 1 bytes of image/bmp, which cannot be shown]",
+        ),
         ({"content": [blob(b"\0\1", "a/zip")]}, "[a://b: 2 bytes of a/zip, which cannot be shown]"),
         ({"content": [{"type": "chart"}, "Plain", text("A")]}, '{"type": "chart"}\nPlain\nA'),
         (

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gofer import Media, ToolResult
+from gofer._util.media_types import VIEWABLE, plain_type
 
 if TYPE_CHECKING:
     from mcp import types
@@ -44,12 +45,12 @@ def _part(block: Any) -> str | Media:
 
 
 def _binary(encoded: str, media_type: str, name: str) -> str | Media:
-    kind = media_type.partition(";")[0].strip().lower()
+    kind = plain_type(media_type)
     try:
         data = base64.b64decode(encoded)
     except ValueError:
         return f"[{name}: the server's data is not base64]"
-    if kind == "application/pdf" or (kind.startswith("image/") and kind != "image/svg+xml"):
+    if data and kind in VIEWABLE:
         return Media(kind, data)
     text = data.decode("utf-8-sig", "replace")
     if kind.startswith("text/") or not ("\0" in text or "\ufffd" in text):

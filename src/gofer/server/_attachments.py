@@ -8,10 +8,10 @@ from urllib.parse import unquote_to_bytes
 from msgspec import Struct
 
 from gofer import Media
+from gofer._util.media_types import VIEWABLE, plain_type
 from gofer._util.textfile import to_text
 from gofer.errors import UsageError
 
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _UNTYPED = ("", "application/octet-stream")
 
 
@@ -52,11 +52,10 @@ def _read(file: File) -> str | Media:
             f"{label} is empty, or is not inside the request. "
             "Send its content as a URL like data:image/png;base64,..."
         )
-    declared = (kind.partition(";")[0].strip().lower() for kind in (media_type, file.media_type))
+    declared = map(plain_type, (media_type, file.media_type))
     media_type = next((kind for kind in declared if kind not in _UNTYPED), "")
     media_type = media_type or mimetypes.guess_type(name.lower())[0] or ""
-    media_type = "image/jpeg" if media_type == "image/jpg" else media_type
-    if media_type in (*_IMAGES, "application/pdf") or media_type.startswith("audio/"):
+    if media_type in VIEWABLE or media_type.startswith("audio/"):
         return Media(media_type, data, name=name)
     try:
         if "\0" not in (text := to_text(data)):

@@ -18,6 +18,9 @@ from gofer.errors import InvalidValue, UsageError
 from gofer.extensions._approvals import MODES, mode_of
 from gofer.mcp import Prompt, Server, prompts
 from gofer.messages import Input
+from gofer.skills import Skills
+from gofer.skills._extension import slash_commands
+from gofer.skills._tools import as_message
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 _REASONS: dict[str, StopReason] = {"refusal": "refusal", "length": "max_tokens"}
@@ -36,6 +39,7 @@ class Thread:
         self._editor, self._has_forms = editor, has_forms
         self._launch, self._servers = launch, servers
         self._agent = self._load(launch)
+        self._skills = slash_commands(Skills(*self._agent.skills))
         self.session = open_session(launch, self._agent, store, id)
         self._updates = Updates(editor, self.session.id, Path(launch.workspace or "."))
         self._turn: asyncio.Task[StopReason] | None = None
@@ -101,9 +105,10 @@ class Thread:
         return agent.replace(tools=[*agent.tools, *self._servers]) if self._servers else agent
 
     async def _offer_commands(self) -> list[Prompt]:
-        """The servers' prompts follow once the servers have started."""
-        if found := await prompts(self._agent):
-            self._updates.commands(found)
+        """Skills and the servers' prompts, which are known once the servers have started."""
+        found = await prompts(self._agent)
+        if found or self._skills:
+            self._updates.commands(self._skills, found)
         return found
 
     async def _apply_mode(self) -> None:
@@ -152,6 +157,9 @@ class Thread:
     async def _expand(self, message: Input) -> Input:
         if isinstance(message, str) and message.startswith("/") and self._commands:
             name, *rest = message.split(maxsplit=1)
+            if skill := self._skills.get(name.lower()):
+                command, text = as_message(skill, "".join(rest)).split("\n\n", 1)
+                return [command, f"\n\n{text}"]
             for prompt in await asyncio.shield(self._commands):
                 if name == f"/{prompt.name}":
                     return await prompt.render("".join(rest))

@@ -18,11 +18,13 @@ from gofer import events as ev
 from gofer._cli._trace import call_text
 from gofer._core.state import without_rewound
 from gofer._secrets import mask
+from gofer._util.media_types import VIEWABLE, plain_type
 from gofer._util.textfile import read_text
 from gofer._util.threads import spawn
 from gofer.errors import UsageError
 from gofer.mcp import Prompt
 from gofer.messages import Input, Text, Thinking
+from gofer.skills import Skill
 
 Json = dict[str, Any]
 _KINDS = {
@@ -85,8 +87,11 @@ class Updates:
     def say(self, text: str) -> None:
         self._send("agent_message_chunk", content=_text(text))
 
-    def commands(self, prompts: list[Prompt]) -> None:
-        rows: list[Json] = []
+    def commands(self, skills: dict[str, Skill], prompts: list[Prompt]) -> None:
+        rows: list[Json] = [
+            {"name": name[1:], "description": skill.description, "input": {"hint": "[ARGUMENTS]"}}
+            for name, skill in skills.items()
+        ]
         for prompt in prompts:
             hint = {"hint": prompt.usage} if prompt.usage else None
             rows.append({"name": prompt.name, "description": prompt.description, "input": hint})
@@ -217,9 +222,13 @@ def _part(block: Any) -> str | Media:
             return _media(block.data, block.mime_type)
 
 
-def _media(encoded: str, media_type: str) -> Media:
-    if not media_type.startswith(("image/", "audio/", "application/pdf")):
-        raise UsageError(f'An attachment of the type "{media_type}" cannot be sent to a model.')
+def _media(encoded: str, declared: str) -> Media:
+    media_type = plain_type(declared)
+    if media_type not in VIEWABLE and not media_type.startswith("audio/"):
+        raise UsageError(
+            f"An attachment ({media_type or 'of no known type'}) cannot be sent to a model. "
+            "Attach a PNG, JPEG, GIF, WebP, PDF, audio or text."
+        )
     try:
         return Media(media_type, base64.b64decode("".join(encoded.split()), validate=True))
     except ValueError:
