@@ -173,7 +173,7 @@ async def test_logs_are_kept_between_requests_up_to_so_many_bytes():
         for id in "abcade":
             await runner.session(id)
         gc.collect()
-        assert [id for id in "abcde" if runner.cached(id)] == ["a", "d", "e"]
+        assert [id for id in "abcde" if runner.cached_session(id)] == ["a", "d", "e"]
         store.events_read = 0
         await runner.session("a")
         assert store.events_read == 1
@@ -192,7 +192,7 @@ async def test_after_a_restart_only_the_logs_that_run_are_read():
         await Session(agent, id, store, meta={"runner": "gofer"}).send("Go")
     async with Runner(agent, store, max_runs=2, sweep_seconds=0.01) as runner:
         await until(lambda: runner.active > 100 and len(model.requests) == 2)
-        assert sum(runner.cached(id) is not None for id in ids) == 2
+        assert sum(runner.cached_session(id) is not None for id in ids) == 2
         assert runner.active < 600
         go.set()
         await until(lambda: len(model.requests) == 1200 and not runner.active)
@@ -219,7 +219,7 @@ async def test_an_idle_replica_leaves_a_busy_ones_sessions_alone():
         async with idle:
             await until(lambda: len(sweeps) > 5)
         go.set()
-        assert ((await run).text, set(sweeps), idle.cached("s")) == ("Done", {0}, None)
+        assert ((await run).text, set(sweeps), idle.cached_session("s")) == ("Done", {0}, None)
 
 
 async def test_the_answer_comes_while_a_background_call_runs_on():
@@ -285,6 +285,6 @@ async def test_a_fork_of_a_sleeping_workflow_is_woken_once_it_is_started():
     async with Runner(nap, sweep_seconds=0.01) as runner:
         session = await runner.session("s", "nap")
         await runner.run(session, 100)
-        await runner.execute(fork := await session.fork())
+        await runner.run_here(fork := await session.fork())
         with skip_time(101):
             await until(lambda: fork.state.status == "done")

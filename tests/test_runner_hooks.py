@@ -38,7 +38,7 @@ async def capped(runner, id="s", most=100):
 
 
 async def collected(runner, id="s"):
-    await until(lambda: gc.collect() >= 0 and runner.cached(id) is None)
+    await until(lambda: gc.collect() >= 0 and runner.cached_session(id) is None)
     return await runner.session(id, "a")
 
 

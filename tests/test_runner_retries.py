@@ -28,7 +28,7 @@ def agent_with(*replies, repeat=False):
 async def ask(runner, id="s", agent="a"):
     session = await runner.session(id, agent)
     await session.send("Hi")
-    await runner.execute(session)
+    await runner.run_here(session)
     return session
 
 
@@ -94,7 +94,7 @@ async def test_a_cancel_ends_the_retries():
         assert await cancelled.cancel()
         with skip_time(100):
             await until(lambda: len(other.state.all(RunEnded)) > 1)
-            await runner.execute(cancelled)
+            await runner.run_here(cancelled)
         assert [end.status for end in cancelled.state.all(RunEnded)] == ["failed", "cancelled"]
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, cast, overload
@@ -24,6 +24,7 @@ from gofer._secrets import mask
 from gofer._session import Session, Task
 from gofer._util import threads
 from gofer._util.hints import did_you_mean
+from gofer._util.subclasses import is_unrelated
 from gofer._util.validate import expect, names_its_keywords, seconds
 from gofer.errors import UsageError
 from gofer.events import Event
@@ -128,7 +129,6 @@ class Agent(Generic[Output]):
     schedule: str | Mapping[str, Any] | None = None
     handoffs: "Sequence[Agent[Any] | str]" = ()
     workflow: "Workflow[..., Output] | None" = None
-    _extensions: ClassVar[list[Extension]]
     _loaded: ClassVar[dict[str, str] | None] = None  # see `RunStarted.loaded`
 
     if TYPE_CHECKING:  # type checkers read `A | B` as a type only where nothing else may stand
@@ -199,7 +199,13 @@ class Agent(Generic[Output]):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these arguments changed, such as another model for a test."""
-        return dataclasses.replace(self, **changes)
+        values = {
+            each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.init
+        }
+        for name in ("handoffs", "workflow"):  # a subclass's constructor may not know these
+            if not values[name]:
+                del values[name]
+        return type(self)(**values | changes)
 
     async def delegate(self, task: str, context: Context) -> ToolResult:
         """Inside a tool: run this agent as a sub-agent of the run that the tool serves."""
@@ -284,6 +290,8 @@ class Agent(Generic[Output]):
         """What answers in place of the model."""
         if self.workflow or type(self).execute is Agent.execute:
             return self.workflow
+        if _has_unrelated_execute(type(self)):
+            return None
 
         async def execute(message: str, context: Context) -> Any:
             return await threads.call(self.execute, message, context)
@@ -319,6 +327,11 @@ class Agent(Generic[Output]):
 
         return [*self.extensions, *policy_extensions(self)]
 
+    @cached_property
+    def _extensions(self) -> list[Extension]:
+        """For a subclass whose `__post_init__` does not call this class's."""
+        return self._make_extensions()
+
     def _make_extensions(self) -> list[Extension]:
         from gofer.extensions._standard import standard_extensions
 
@@ -338,6 +351,11 @@ class Agent(Generic[Output]):
         return f"<Agent {self.name or self.model}>"
 
 
+@cache  # so that it warns once
+def _has_unrelated_execute(kind: type) -> bool:
+    return is_unrelated(kind, Agent, "execute", "context")
+
+
 def as_agent(value: Any, taker: str) -> Agent[Any]:
     """An agent as it is, or a workflow as an agent."""
     if isinstance(value, Agent):
@@ -349,17 +367,21 @@ def as_agent(value: Any, taker: str) -> Agent[Any]:
     )
 
 
+def _tool_named(name: str) -> object:
+    found = _plugins.find("tools", name)
+    if found is None or name in _plugins.YIELDING_TOOLS:
+        from gofer._project.registry import find_drop_in
+
+        found = find_drop_in(name) or found
+    if found is None:
+        raise UsageError(f'Unknown tool "{name}". {did_you_mean(name, _plugins.names("tools"))}')
+    return found
+
+
 def resolve_tool(entry: Any) -> object:
     """The tool for a name, a class, an agent or a function."""
     if isinstance(entry, str):
-        if (built_in := _plugins.find("tools", entry)) is not None:
-            return built_in
-        from gofer._project.registry import find_drop_in
-
-        if (drop_in := find_drop_in(entry)) is None:
-            hint = did_you_mean(entry, _plugins.names("tools"))
-            raise UsageError(f'Unknown tool "{entry}". {hint}')
-        return drop_in
+        return _tool_named(entry)
     if isinstance(entry, Agent):
         from gofer.tools._subagent import Subagent
 

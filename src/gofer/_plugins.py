@@ -52,6 +52,8 @@ _BUILT_IN: dict[str, dict[str, str]] = {
         "slack": "gofer.channels.slack:Slack",
     },
 }
+# Users had tools and agents of these names before the built-in ones came, so theirs go first.
+YIELDING_TOOLS = ("code", "explore", "jobs")
 
 
 def find(group: str, name: str) -> Any:

@@ -26,7 +26,7 @@ from gofer._session import Session, Task
 from gofer._util.hints import did_you_mean
 from gofer._util.validate import expect, seconds
 from gofer.errors import GoferError, SessionNotFound, UsageError
-from gofer.events import CallAnswered, Event, ModelReplied, RunEnded, RunStarted
+from gofer.events import CallAnswered, Event, ModelReplied, RunEnded, RunStarted, UserMessage
 from gofer.stores import SessionInfo, open_store
 
 logger = logging.getLogger("gofer")
@@ -146,7 +146,7 @@ class Runner:
 
     async def resume(self, session: Session[Any]) -> bool:
         """`start`, also after a failure, a limit or a cancel. Returns whether any work is due."""
-        state = session.state
+        state = session._journal.state
 
         def events() -> list[Event]:
             stopped = state.status in ("failed", "limit", "cancelled")
@@ -163,37 +163,40 @@ class Runner:
 
         A failed run raises its error, even one that the runner will try again.
         """
-        sent = None if prompt is None else await session._send(prompt, None, None, None)
+        position = 0 if prompt is None else await _send(session, prompt)
         await inputs.wake(session._journal)
         await self.start(session)
         await self.wait(session)
-        return session._result(message=sent.seq if sent else 0)
+        return session._result(message=position)
 
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait for the answer, wherever the session runs, and return its last end.
 
         A background call may run on. After a failure, the end's `until` is the next try.
         """
-        while await session.status() == "running" and not _is_answered(session.state):
+        while await session.status() == "running" and not _is_answered(session._journal.state):
             with suppress(TimeoutError):  # a deleted session has no end, so look again
                 async with asyncio.timeout(self._sweep_seconds):
                     await _next_end(session)
-            if not session.state.seq:
+            if not session._journal.state.seq:
                 raise SessionNotFound(f'The session "{session.id}" has been deleted.')
-        return session.state.ended
+        return session._journal.state.ended
 
-    # For a runner that hands its work to other processes: override `start` and `recover`
+    # For a runner that hands its work to other processes: override `start` and `recover_session`
 
-    async def recover(self, info: SessionInfo) -> None:
+    async def recover_session(self, info: SessionInfo) -> None:
         """Take up a session that is due and stands still. Each sweep calls it for each such one."""
         if info.agent not in self.agents:
             if info.agent not in self._lacking:
                 self._lacking.add(info.agent)
                 logger.warning('Cannot resume %s: there is no agent "%s".', info.id, info.agent)
         elif await self._is_free(info.id):
-            self._queue.add(info.id)
+            if type(self).start is Runner.start:
+                self._queue.add(info.id)  # its log is read only when its turn comes
+            else:
+                await self.start(await self._open_due(info.id))
 
-    async def execute(self, session: Session[Any]) -> None:
+    async def run_here(self, session: Session[Any]) -> None:
         """Do what is due in this process, whatever `start` does, and return when that has stopped.
 
         A failure is logged, not raised: see `session.status()`. A cancel leaves the run going.
@@ -202,7 +205,7 @@ class Runner:
         while session.id in self._queue:
             await self._queue.changed()
 
-    def cached(self, id: str) -> Session[Any] | None:
+    def cached_session(self, id: str) -> Session[Any] | None:
         """The session's object, if this process has it open. The store is not asked."""
         return self._sessions.get(id)
 
@@ -223,9 +226,9 @@ class Runner:
             )
             await session.status()
             # Before the check of the user: someone else may have opened this id meanwhile.
-            session = self.cached(session.id) or session
+            session = self._sessions.get(session.id) or session
         opening = session._journal.opening
-        if user not in (None, opening.user) or not (agent or session.state.seq):
+        if user not in (None, opening.user) or not (agent or session._journal.state.seq):
             raise SessionNotFound(f'There is no session "{id}".')
         if agent and agent != opening.agent:
             raise UsageError(
@@ -238,12 +241,16 @@ class Runner:
             self._added.restore(session)
         return self._sessions.add(session)
 
+    async def _open_due(self, id: str) -> Session[Any]:
+        """For work that no caller asked for. A subclass's `session` may add hooks or tools."""
+        return await (self._open(id) if type(self).session is Runner.session else self.session(id))
+
     async def _refreshed(self, id: str) -> Session[Any] | None:
         """The open object, up to date. One that was deleted is dropped: its id may be used anew."""
-        if (session := self.cached(id)) is None:
+        if (session := self._sessions.get(id)) is None:
             return None
         with suppress(SessionNotFound):
-            if session.state.seq or not session._journal.opening.at:
+            if session._journal.state.seq or not session._journal.opening.at:
                 await session.status()
                 return session
         self._sessions.remove(session)
@@ -261,21 +268,22 @@ class Runner:
         if session is None:
             if not await self._is_free(id):
                 return
-            session = await self._open(id)
-        if await session.status() == "waiting" and (time := session.state.wakes_at):
+            session = await self._open_due(id)
+        if await session.status() == "waiting" and (time := session._journal.state.wakes_at):
             await self._timers.alarms.set(id, time)  # a fork or a rewind has none yet
-        while not self._queue.closed and session.state.status == "running":
+        while not self._queue.closed and session._journal.state.status == "running":
             if not await self._work_on(session):
                 break  # the next sweep tries again
             await session.status()
         self._sessions.update(id)
-        if session.state.wakes_at:
-            keeper = self._retries if session.state.status == "failed" else self._timers
-            keeper.poke(session.state.wakes_at)
+        if session._journal.state.wakes_at:
+            keeper = self._retries if session._journal.state.status == "failed" else self._timers
+            keeper.poke(session._journal.state.wakes_at)
 
     async def _work_on(self, session: Session[Any]) -> bool:
         """Returns whether it came to an end."""
-        ended, starts = session.state.ended, recovery.fruitless_starts(session.state)
+        state = session._journal.state
+        ended, starts = state.ended, recovery.fruitless_starts(state)
         if starts >= recovery.MAX_STARTS and await recovery.give_up(session._journal):
             logger.error("Session %s was given up: it may crash the process.", session.id)
             return True
@@ -285,7 +293,7 @@ class Runner:
         except GoferError as error:
             if not self._queue.closed:
                 logger.warning("Session %s: %s", session.id, error)
-            return session.state.ended is not ended
+            return session._journal.state.ended is not ended
         return True
 
     async def _is_free(self, id: str) -> bool:
@@ -295,7 +303,7 @@ class Runner:
         return holder is not None
 
     def _suspend(self, id: str) -> bool:
-        session = self.cached(id)
+        session = self._sessions.get(id)
         return session is not None and session.suspend()
 
     async def _plan_retry(self, journal: Journal, error: GoferError) -> float | None:
@@ -309,14 +317,15 @@ class Runner:
         while len(self._queue.waiting) >= self.max_runs:  # each of them holds its log
             await self._queue.changed()
         try:
-            session = await self._open(alarm.session)
+            session = await self._open_due(alarm.session)
         except SessionNotFound:
             await alarms.remove(alarm)
             return
         if await inputs.wake(session._journal):
             await alarms.remove(alarm)
             await self.start(session)
-        elif session.state.status != "running":  # a run may yet go to sleep, with this very alarm
+        # A run may yet go to sleep, with this very alarm.
+        elif session._journal.state.status != "running":
             await alarms.remove(alarm)
 
     async def _keep_sweeping(self, sweeper: Sweeper) -> None:
@@ -340,7 +349,7 @@ class Runner:
                 if len(self._queue.waiting) >= PAGE:
                     return False
                 try:
-                    await self.recover(info)
+                    await self.recover_session(info)
                 except Exception as error:
                     logger.warning("Cannot resume %s: %s", info.id, error)
         return True
@@ -360,6 +369,15 @@ def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
     return found
 
 
+async def _send(session: Session[Any], prompt: Task) -> int:
+    """Store a message, by a subclass's own `send` if it has one, and return its position."""
+    if type(session).send is Session.send:
+        sent = await session._send(prompt, None, None, None)
+        return sent.seq if sent else 0
+    await session.send(prompt)
+    return max((each.seq for each in session._journal.state.all(UserMessage)), default=0)
+
+
 def _is_answered(state: State) -> bool:
     """Whether the conversation has its answer while a background call runs on."""
     if not (state.ended and state.ended.background) or state.inbox or state.cancel:
@@ -369,7 +387,7 @@ def _is_answered(state: State) -> bool:
 
 
 async def _next_end(session: Session[Any]) -> None:
-    async with aclosing(session.follow(session.state.seq)) as events:
+    async with aclosing(session.follow(session._journal.state.seq)) as events:
         async for event in events:
             if isinstance(event, RunEnded):
                 return

@@ -28,6 +28,7 @@ from gofer._core.store_cleanup import forget_undo
 from gofer._core.subscribers import Feed, Listener
 from gofer._core.tool import Tool
 from gofer._core.work import Work
+from gofer._util.subclasses import replaceable_property
 from gofer._util.threads import in_thread, wait_for
 from gofer._util.validate import expect, names_its_keywords
 from gofer.errors import Denied, InvalidValue, SessionNotFound, UsageError
@@ -142,7 +143,7 @@ class Session(Handle, Generic[Output]):
         """The agent that the session began with. `result.agent` names the one that answered."""
         return self._require_agent()
 
-    @property
+    @replaceable_property
     def state(self) -> State:
         """The fold over the log, as an extension's `run.state`, as far as it has been read."""
         return self._journal.state
@@ -377,7 +378,7 @@ class Session(Handle, Generic[Output]):
 
     def _may_use_background(self) -> bool:
         tools = (*self.agent._toolbox.tools.values(), *self._toolbox.tools.values())
-        return bool(self.agent.handoffs) or any(tool.background for tool in tools)
+        return bool(self.agent.handoffs) or any(tool.runs_in_background for tool in tools)
 
     def _result(
         self, output: Any = None, message: int = 0, state: State | None = None
@@ -391,7 +392,7 @@ class Session(Handle, Generic[Output]):
             output = self._output_type(agent, state)
             if output is None and (end := final_result(state)):
                 tool = agent._workflow or (agent._toolbox.tools | self._toolbox.tools).get(end.name)
-                output = tool.returns if tool else None
+                output = tool.returned_type if tool else None
         return Result(self, state, output)
 
     def _output_type(self, agent: "Agent[Any]", state: State) -> Any:

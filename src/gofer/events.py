@@ -3,6 +3,7 @@
 Subclass `Event` for events of your own. Only `Delta`s are shown and never stored.
 """
 
+import dataclasses
 import logging
 import re
 from typing import Any, ClassVar, Literal
@@ -59,6 +60,14 @@ Effect = Literal["read", "idempotent", "once"]
 Outcome = Literal["completed", "failed", "cancelled", "timed_out", "denied", "unknown"]
 Status = Literal["done", "waiting", "limit", "cancelled", "failed"]
 KINDS: dict[str, type["Event"]] = {}
+# Users' events had these names before the built-in ones came, so theirs may take the place.
+YIELDING_KINDS = frozenset(
+    {
+        *("call_backgrounded", "call_restarted", "client_tools_offered", "grant_revoked"),
+        *("handed_off", "hooks_required", "input_checked", "model_retrying", "output_delta"),
+        *("signal_received", "signal_taken"),
+    }
+)
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _DATACLASS_ADDS = ("init", "repr", "eq", "hash", "setattr", "delattr", "match_args", "replace")
 
@@ -70,7 +79,8 @@ class _EventClass(StructMeta):
         mcs, name: str, bases: tuple[type, ...], body: dict[str, Any], **options: Any
     ) -> Any:
         kind = options.pop("tag", None) or body.get("type") or _WORD_START.sub("_", name).lower()
-        if kind in KINDS and KINDS[kind].__module__ == __name__:
+        is_built_in = kind in KINDS and KINDS[kind].__module__ == __name__
+        if is_built_in and kind not in YIELDING_KINDS:
             raise UsageError(f'The event type "{kind}" is built in. Rename {name}.')
         reserved = {"seq", "at"} if "type" in body else {"type", "seq", "at"}
         if KINDS and (taken := _declared(body) & reserved):
@@ -78,7 +88,7 @@ class _EventClass(StructMeta):
             raise UsageError(f'gofer sets "{key}" on every event. Rename that field of {name}.')
         body = {key: _as_default(value) for key, value in body.items()} | {"type": kind}
         made: Any = super().__new__(mcs, name, bases, body, tag=kind, **options)
-        if kind in KINDS and KINDS[kind].__module__ != made.__module__:
+        if kind in KINDS and not is_built_in and KINDS[kind].__module__ != made.__module__:
             logging.getLogger("gofer").warning(
                 '%s of %s and %s of %s are both stored as "%s", and read back as the second. '
                 'Give one of them type = "another_name".',
@@ -103,7 +113,7 @@ def _declared(body: dict[str, Any]) -> set[str]:
 
 
 def _as_default(value: Any) -> Any:
-    if type(value).__module__ != "dataclasses" or not hasattr(value, "default_factory"):
+    if not isinstance(value, dataclasses.Field):
         return value
     if callable(value.default_factory):
         return field(default_factory=value.default_factory)

@@ -12,7 +12,7 @@ import msgspec
 from gofer import events
 from gofer._secrets import mask_all
 from gofer.errors import StoreError, UsageError
-from gofer.events import FORMAT, KINDS, Delta, Event, SubagentEvent, UnknownEvent
+from gofer.events import FORMAT, KINDS, YIELDING_KINDS, Delta, Event, SubagentEvent, UnknownEvent
 
 E = TypeVar("E", bound=Event)
 _encode = msgspec.json.Encoder().encode
@@ -48,6 +48,7 @@ def to_data(event: Event) -> dict[str, Any]:
 
 def storable(event: E) -> E:
     """A masked copy of an event that a user filled in; raises unless it would read back."""
+    _check_name(event)
     try:
         data = to_data(event)
         masked = mask_all(data)
@@ -58,7 +59,18 @@ def storable(event: E) -> E:
         raise UsageError(f"{type(event).__name__} cannot be stored: {error}.") from None
 
 
+def _check_name(event: Event) -> None:
+    """Refuse a built-in event whose name a user's class has taken: it would read back as that."""
+    if event.type in YIELDING_KINDS and type(event).__module__ == events.__name__:
+        if (own := KINDS[event.type]) is not type(event):
+            raise UsageError(
+                f'This feature stores events as "{event.type}", as {own.__name__} of '
+                f'{own.__module__} does. Give that class type = "another_name".'
+            )
+
+
 def encode(event: Event) -> bytes:
+    _check_name(event)
     return dumps(to_data(event) if isinstance(event, UnknownEvent | SubagentEvent) else event)
 
 
@@ -87,8 +99,8 @@ def from_data(data: Any) -> Event:
         try:
             return msgspec.convert(data, kind)
         except msgspec.ValidationError:
-            if kind.__module__ == events.__name__:
-                raise  # while a user's class may simply have changed since
+            if kind.__module__ == events.__name__ and kind.type not in YIELDING_KINDS:
+                raise  # while a user's class may have changed since, or not be imported here
     place = msgspec.convert({key: data[key] for key in ("seq", "at") if key in data}, Event)
     rest = {key: value for key, value in data.items() if key not in ("type", "seq", "at")}
     return UnknownEvent(data["type"], rest, seq=place.seq, at=place.at)
@@ -106,7 +118,8 @@ def _check_format(version: object) -> None:
 def _built_in() -> msgspec.json.Decoder[Any]:
     stored = tuple(
         kind
-        for kind in KINDS.values()
+        for name, kind in KINDS.items()
         if kind.__module__ == events.__name__ and not issubclass(kind, Delta | UnknownEvent)
+        if name not in YIELDING_KINDS
     )
     return msgspec.json.Decoder(Union[stored])  # noqa: UP007

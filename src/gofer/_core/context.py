@@ -12,6 +12,7 @@ from gofer._config.settings import settings
 from gofer._core import step_values
 from gofer._core.tool import Tool
 from gofer._secrets import StreamMasker, remember_setting
+from gofer._util.subclasses import replaceable_property
 from gofer._util.validate import expect
 from gofer.credentials import find_local
 from gofer.errors import UsageError
@@ -72,7 +73,7 @@ class Context(Generic[Deps]):
         context.run = run
         return context
 
-    @property
+    @replaceable_property
     def deps(self) -> Deps:
         """The application's dependencies, as given to `run`, `Session` or `Runner`."""
         deps: Deps | None = self.run.deps if self.run else self._deps
@@ -166,7 +167,7 @@ class Context(Generic[Deps]):
         typed = not isinstance(target, str)
         known_by = step_values.with_sorted_sets(arguments) or data
         end = await self._own_steps().take(tool.name, data, known_by, tool, typed)
-        return step_values.value_of(end, tool.returns if typed else None)
+        return step_values.value_of(end, tool.returned_type if typed else None)
 
     async def now(self) -> datetime:
         """The time in UTC. It is stored, so it is the same whenever the body runs again."""

@@ -2,14 +2,15 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Collection
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
 
 from gofer._core.context import Context
 from gofer._core.model import Request
 from gofer._core.tool import Tool, ToolResult
+from gofer._util.subclasses import is_unrelated
 from gofer.errors import UsageError
 from gofer.events import Delta, Effect, Event
 from gofer.messages import Message, Reply
@@ -71,10 +72,15 @@ class Extension:
     """
 
     order: int = 0  # lower comes first, and lies outside in the `around` methods
+    _unrelated: ClassVar[Collection[str]] = ()  # names that a subclass uses for its own ends
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        later = "check_input", "on_delta"  # older subclasses may have helpers of these names
+        cls._unrelated = [name for name in later if is_unrelated(cls, Extension, name, "run")]
         for name in ("start", "check_input", "check_tool", "review", "finish"):
+            if name in cls._unrelated:
+                continue
             method = inspect.unwrap(getattr(cls, name))
             if inspect.isfunction(method) and not inspect.iscoroutinefunction(method):
                 raise UsageError(f"{cls.__name__}.{name} must be defined with async def.")

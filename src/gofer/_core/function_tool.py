@@ -58,12 +58,12 @@ class FunctionTool(Tool, Generic[P, R]):
         self.description = description or self._signature.description
         self.input_schema = self._signature.schema
         self.effect, self.approval, self.timeout = effect, approval, timeout
-        self.background, self.final = background, final
+        self.runs_in_background, self.ends_run = background, final
         self.takes_context = bool(self._context)
         check_tool(self)
 
     @cached_property
-    def returns(self) -> Any:
+    def returned_type(self) -> Any:
         """The annotated return type, if values of it can be rebuilt from JSON."""
         hint = inspect.signature(self._function).return_annotation
         code = inspect.unwrap(getattr(self._function, "func", self._function))
@@ -101,7 +101,7 @@ class FunctionTool(Tool, Generic[P, R]):
         if instance is None:
             return self
         method = self._function.__get__(instance)
-        options = self.effect, self.approval, self.timeout, self.background, self.final
+        options = self.effect, self.approval, self.timeout, self.runs_in_background, self.ends_run
         return type(self)(method, self.name, self.description, *options)
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:

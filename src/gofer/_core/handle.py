@@ -11,6 +11,7 @@ from gofer._core.journal import Journal
 from gofer._core.poller import Watching
 from gofer._core.step_values import as_data
 from gofer._core.subscribers import Feed
+from gofer._util.subclasses import replaceable_property
 from gofer.errors import SessionNotFound
 from gofer.events import Event, Pending
 from gofer.messages import Message
@@ -73,7 +74,7 @@ class Handle:
 
     # Reading
 
-    @property
+    @replaceable_property
     def meta(self) -> dict[str, Any]:
         """What the session was begun with. For a stored one, use `load` or read it first."""
         return copy.deepcopy(self._journal.opening.meta)

@@ -40,8 +40,8 @@ class KeptAdditions(Extension):
         if added.tools or added.extensions or added.context:
             self._kept[session.id] = session._journal.opening, added
             self._kept.move_to_end(session.id)
-            lasts = session.state.seq and added.guards - _PASSING
-            if lasts or session.state.status not in _SETTLED:
+            lasts = session._journal.state.seq and added.guards - _PASSING
+            if lasts or session._journal.state.status not in _SETTLED:
                 _require(session)
 
     def before_send(self, session: "Session[Any]") -> None:
@@ -60,7 +60,7 @@ class KeptAdditions(Extension):
 
     async def start(self, run: Run) -> None:
         session = self._sessions.get(run.session_id)
-        if session is None or session.state is not run.state:
+        if session is None or session._journal.state is not run.state:
             return  # a fork that its program runs by itself
         if lost := sorted(_required(run.state) - session._toolbox.guards):
             raise UsageError(
@@ -87,7 +87,7 @@ class KeptAdditions(Extension):
 
 def _require(session: "Session[Any]", anew: bool = False) -> None:
     if guards := session._toolbox.guards:
-        required = _required(session.state)
+        required = _required(session._journal.state)
         if anew or not guards <= required:
             session.emit(ev.HooksRequired(tuple(sorted(guards | required))))
 

@@ -1,5 +1,6 @@
 """The contract of a model."""
 
+import inspect
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
@@ -88,7 +89,7 @@ class Model:
 
     async def _complete(self, prompt: Prompt) -> Reply:
         pending = self.complete(prompt)
-        if hasattr(pending, "__await__") and isinstance(reply := await pending, Reply):
+        if inspect.isawaitable(pending) and isinstance(reply := await pending, Reply):
             return reply
         name = type(self).__name__
         raise UsageError(f'{name}.complete must be async and return a Reply: Reply.of("text").')

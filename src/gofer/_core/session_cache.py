@@ -50,7 +50,7 @@ class SessionCache:
             self._release(session.id)
 
     def hold(self, session: "Session[Any]") -> None:
-        if self._limit and session.state.seq:
+        if self._limit and session._journal.state.seq:
             self._held.setdefault(session.id, _Entry(session))
             self.update(session.id)
 
@@ -58,7 +58,7 @@ class SessionCache:
         """Count a held session's new events, and make room for them."""
         if (entry := self._held.get(id)) is None:
             return
-        events = entry.session.state.events
+        events = entry.session._journal.state.events
         grown = sum(map(_size_of, events[entry.seq :])) + (0 if entry.seq else _SESSION_BYTES)
         entry.used, entry.seq, entry.size = time.monotonic(), len(events), entry.size + grown
         self._size += grown

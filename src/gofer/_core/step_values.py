@@ -85,15 +85,15 @@ def _plain_data(result: ToolResult) -> Any:
 
 
 def _typed_data(tool: Tool, result: ToolResult) -> Any:
-    if tool.returns is None and result.value is not UNSET and not _is_plain(result.value):
+    if tool.returned_type is None and result.value is not UNSET and not _is_plain(result.value):
         raise UsageError(
             f"its result cannot be stored in its own type ({type(result.value).__name__}). Return "
             "JSON data, or call it from a function with an annotated return type, such as -> UUID."
         )
     data = result.text if result.value is UNSET else loads(json_text(result.value))
-    if tool.returns is None:
+    if tool.returned_type is None:
         return data
-    shape = shape_of(tool.returns)
+    shape = shape_of(tool.returned_type)
     if result.value is UNSET and shape.schema.get("type") in ("object", "array"):
         with contextlib.suppress(ValueError):  # a hook has rewritten the value's text
             data = loads(data)

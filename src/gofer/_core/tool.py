@@ -135,10 +135,10 @@ class Tool:
     approval: bool = False  # ask a person first, unless a rule or a grant allows the call
     timeout: float | None = None  # seconds
     delegates: bool = False  # it acts only through a sub-agent or steps, which meet the policy
-    resumable: bool = False  # `execute` may run again after a wait, even if the effect is "once"
-    background: bool = False  # the conversation goes on while it waits or runs
-    final: bool = False  # its result is the run's answer
-    returns: Any = None  # the type in which a step or a final answer gives its result back
+    reruns_after_wait: bool = False  # `execute` may run again then, even if the effect is "once"
+    runs_in_background: bool = False  # the conversation goes on while it waits or runs
+    ends_run: bool = False  # its result is the run's answer
+    returned_type: Any = None  # the type in which a step or a final answer gives its result back
 
     def execute(self, input: dict[str, Any], context: "Context") -> Any:
         """Do the work, sync or async. Return a `ToolResult`, or any value for a success."""

@@ -30,7 +30,8 @@ async def execute(work: Work | None, use: ToolUse) -> ToolResult:
     if work is not None:
         if work.journal.timed_out and use.effect != "read" and not await _earlier_ones_end(work):
             return _STILL_RUNNING
-        if not (use.tool.delegates and use.tool.resumable):  # a workflow's steps have the timeout
+        # A workflow's steps have the timeout.
+        if not (use.tool.delegates and use.tool.reruns_after_wait):
             seconds = seconds or work.run.agent.tool_timeout
     if seconds is None:
         return await _attempt(work, use)
@@ -75,7 +76,7 @@ async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
     if work is None or (type(tool) is FunctionTool and not tool.takes_context):
         return await _run_tool(use)
     context = use.context
-    context._resumable = tool.resumable
+    context._resumable = tool.reruns_after_wait
     result: ToolResult | None = None
     try:
         async with _time_limit(work, None) as context._body:
@@ -97,7 +98,7 @@ async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
         if steps.parked:
             return ToolResult("waiting")
     assert result is not None
-    if tool.delegates and tool.resumable:
+    if tool.delegates and tool.reruns_after_wait:
         call = work.state.open.by_id[use.id]
         for id, step in call.steps.items():
             if not (steps and steps.was_asked(id)):

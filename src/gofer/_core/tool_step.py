@@ -110,7 +110,7 @@ class _Passage:
             return await self._end(result)
         try:
             use = self.use()
-            if use.tool.background and not (self._parent or call.background):
+            if use.tool.runs_in_background and not (self._parent or call.background):
                 return await self._move_to_background()
             if started := call.started:
                 if use.arguments is not started.arguments:
@@ -210,7 +210,7 @@ class _Passage:
     async def _start(self, use: ToolUse, effect: ev.Effect) -> None:
         masked_already = use.arguments is self._request.arguments and not use.parent
         logged = use.arguments if masked_already else mask_all(use.arguments)
-        is_workflow = use.tool.delegates and use.tool.resumable and effect != "once"
+        is_workflow = use.tool.delegates and use.tool.reruns_after_wait and effect != "once"
         start = ev.ToolStarted(use.id, use.name, logged, effect, use.parent, is_workflow)
         call, state = self._call, self._work.state
         await self._journal.append(
@@ -221,9 +221,10 @@ class _Passage:
 
     async def _run_again(self, use: ToolUse, effect: ev.Effect) -> None:
         call, tool = self._call, use.tool
-        if effect == "once" and not (tool.resumable and call.wait):
+        if effect == "once" and not (tool.reruns_after_wait and call.wait):
             return await self._end(call_ends.UNKNOWN)
-        is_subagent = tool.delegates and not tool.resumable  # its own log counts its own calls
+        # Its own log counts its own calls.
+        is_subagent = tool.delegates and not tool.reruns_after_wait
         if is_subagent or (call.wait and effect != "once"):
             return await self._execute(use)
         async with one_at_a_time() if call.restarts and not call.wait else contextlib.nullcontext():
@@ -273,7 +274,7 @@ class _Passage:
 
     async def _end(self, result: ToolResult, duration: float = 0.0) -> None:
         call, tool, state = self._call, self._tool, self._work.state
-        final = tool is not None and (tool.final or tool is self._work.workflow)
+        final = tool is not None and (tool.ends_run or tool is self._work.workflow)
         final = final and not (call.parent or call.background)
         is_json = False
         if tool is not None and result.ok and (final or call.parent):

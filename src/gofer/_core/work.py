@@ -84,7 +84,11 @@ class Work:
     def methods(self, name: str) -> list[Any]:
         """The extensions' overrides of one method, in their order."""
         base, extensions = getattr(Extension, name), self.run.extensions
-        return [getattr(e, name) for e in extensions if getattr(type(e), name) is not base]
+        return [
+            getattr(e, name)
+            for e in extensions
+            if getattr(type(e), name) is not base and name not in e._unrelated
+        ]
 
     def chain(self, name: str, innermost: Callable[[Any], Any]) -> Any:
         """`innermost`, wrapped in the extensions' overrides of an `around` method."""

@@ -20,7 +20,7 @@ _PACKAGE = Path(__file__).parents[1]
 class Workflow(FunctionTool[P, Awaitable[R]]):
     """What `@workflow` makes. It goes wherever an agent or a tool goes."""
 
-    delegates = resumable = True
+    delegates = reruns_after_wait = True
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         try:

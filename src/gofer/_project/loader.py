@@ -144,11 +144,12 @@ def _tools(
     shared = by_name(drop_ins()) | mcp_servers() if names else {}
     chosen = dict(own)
     for name in names:
+        is_own_agent = name in _plugins.YIELDING_TOOLS and name in folders and name not in chain
         if name == EVERYTHING:
             chosen |= {key: entry for key, entry in shared.items() if key not in own}
         elif name in own or name in shared:
             chosen.setdefault(name, shared.get(name))
-        elif _plugins.find("tools", name) is not None:
+        elif _plugins.find("tools", name) is not None and not is_own_agent:
             chosen[name] = name
         elif name in chain:
             loop = " > ".join((*chain[chain.index(name) :], name))

@@ -53,7 +53,8 @@ async def _checked_text(run: Run, reply: Reply, check: Check) -> str:
             raise Retry(str(error)) from None
     elif reply.message.origin == NO_MODEL and (end := run.state.final):
         tool = run.tools.get(end.name)
-        output = shape_of(tool.returns).parse(run.output) if tool and tool.returns else run.output
+        kind = tool.returned_type if tool else None
+        output = shape_of(kind).parse(run.output) if kind else run.output
     output = await check(run, output)
     if isinstance(output, str) and not typed:
         return output

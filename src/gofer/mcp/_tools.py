@@ -45,7 +45,7 @@ async def list_tools(server: "Link", client: "mcp.Client") -> list[Tool]:
 
 
 class RemoteTool(Tool):
-    resumable = True  # after a wait, it goes on with the request that is under way
+    reruns_after_wait = True  # after a wait, it goes on with the request that is under way
 
     def __init__(self, server: "Link", spec: "mcp.types.Tool") -> None:
         self._server, self._remote_name = server, spec.name

@@ -72,13 +72,13 @@ class TemporalRunner(Runner):
             self._relay.cancel()
 
     async def _relay_text(self) -> None:
-        await relay.receive(self.store, self.cached)
+        await relay.receive(self.store, self.cached_session)
 
     async def start(self, session: Session[Any]) -> None:
         """Ask a worker to do what is due. If Temporal is away, a later sweep does."""
         await self._hand_over(session.id, start_signal=SIGNAL)
 
-    async def recover(self, info: SessionInfo) -> None:
+    async def recover_session(self, info: SessionInfo) -> None:
         """Hand over a session that is due and stands still, at most once a minute."""
         # It also stands still in the queue or in a long tool, which is no news to Temporal.
         if time.monotonic() - self._handed_since > _TRUST_SECONDS:

@@ -83,7 +83,7 @@ class Worker(TemporalRunner):
     async def _work(self, session: Session[Any]) -> None:
         try:
             async with self._sender.watching(session):
-                await self.execute(session)
+                await self.run_here(session)
         except GoferError as error:
             logger.warning("Session %s: %s", session.id, error)
         finally:

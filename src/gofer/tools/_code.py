@@ -49,7 +49,7 @@ class Code(Tool):
         "additionalProperties": False,
     }
     effect = "idempotent"  # it runs again from the top, and its finished calls come from the log
-    delegates = resumable = True
+    delegates = reruns_after_wait = True
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         if context.run is None:

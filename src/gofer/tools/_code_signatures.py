@@ -16,7 +16,7 @@ def callable_tools(run: Run) -> dict[str, Tool]:
     found: dict[str, Tool] = {}
     for tool in run.tools.values():
         # These end a run or page through what the model was shown, which only the model can do.
-        if not (tool.final or tool.name in ("code", "read_result") or _hands_off(tool)):
+        if not (tool.ends_run or tool.name in ("code", "read_result") or _hands_off(tool)):
             name = re.sub(r"\W|^(?=\d)", "_", tool.name)
             while name in found or keyword.iskeyword(name):
                 name += "_"
@@ -35,8 +35,8 @@ def signature(name: str, tool: Tool) -> str:
         for key, part in schema.get("properties", {}).items()
     ]
     returns = "Any"
-    if tool.returns is not None:
-        result = Shape(tool.returns).schema
+    if tool.returned_type is not None:
+        result = Shape(tool.returned_type).schema
         returns = _type(result, result)
     return f"{name}({', '.join(['*', *parameters] if parameters else [])}) -> {returns}"
 

@@ -63,11 +63,12 @@ class _AgentStep(Subagent):
     def __init__(self, agent: Agent[Any], output: Any) -> None:
         super().__init__(agent if agent.name else agent.replace(name="agent"))
         self._output = output
-        self.returns = output if output is not None else agent.output
-        if self.returns is not None:
-            shape_of(self.returns)  # a type that JSON cannot hold is refused before the agent runs
+        self.returned_type = output if output is not None else agent.output
+        if self.returned_type is not None:
+            # A type that JSON cannot hold is refused before the agent runs.
+            shape_of(self.returned_type)
         elif agent._workflow:
-            self.returns = agent._workflow.returns
+            self.returned_type = agent._workflow.returned_type
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         try:
@@ -77,6 +78,6 @@ class _AgentStep(Subagent):
             if isinstance(error, BadRequest):
                 raise
             raise RunFailure(error) from error
-        if outcome.ok and result and (self.returns is not None or result.output is not None):
+        if outcome.ok and result and (self.returned_type is not None or result.output is not None):
             return ToolResult.success(result.output)
         return outcome
