@@ -198,3 +198,31 @@ async def test_a_workflow_is_not_blamed_for_restarts_while_its_agent_works():
     go.set()
     async with Runner(order, store) as runner:
         assert (await runner.wait(await runner.session("s"))).output == "Hello"
+
+
+async def test_a_session_whose_agent_nobody_has_fails_after_the_others_have_had_their_time(caplog):
+    agent, store = agent_with("Hello"), MemoryStore()
+    session = await Runner(agent, store).session("s", "a")
+    await session.send("Hi")
+    with skip_time(7200):  # while every replica was down
+        async with Runner([], store, sweep_seconds=0.01):
+            await until(lambda: "Cannot resume s" in caplog.text)
+            await asyncio.sleep(0.05)
+            assert await session.status() == "running"
+            with skip_time(3601):
+                await until(lambda: "given up" in caplog.text)
+    assert (await session.status(), session.state.ended.until) == ("failed", None)
+    assert 'Unknown agent "a"' in session.state.ended.reason
+    async with Runner(agent, store) as runner:
+        await runner.resume(session := await runner.session("s"))
+        assert (await runner.wait(session)).text == "Hello"
+
+
+async def test_a_retry_whose_agent_nobody_has_ends_in_a_final_failure(caplog):
+    store = MemoryStore()
+    async with Runner(agent_with(Overloaded("Down")), store) as runner:
+        session = await ask(runner)
+    with skip_time(10):
+        async with Runner([], store, sweep_seconds=0.01, retry_for=0):
+            await until(lambda: "given up" in caplog.text)
+    assert (await session.status(), session.state.ended.until) == ("failed", None)

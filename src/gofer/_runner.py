@@ -14,6 +14,7 @@ from gofer._core.host import Host
 from gofer._core.journal import Journal
 from gofer._core.kept_additions import KeptAdditions
 from gofer._core.options import StoreLike
+from gofer._core.orphans import Orphans
 from gofer._core.result import Result
 from gofer._core.run_queue import RunQueue
 from gofer._core.session_cache import SessionCache
@@ -23,6 +24,7 @@ from gofer._core.sweeper import PAGE, Sweeper
 from gofer._core.timekeeper import LONGEST_TICK, Timekeeper
 from gofer._core.workflow import Workflow
 from gofer._session import Session, Task
+from gofer._util import clock
 from gofer._util.hints import did_you_mean
 from gofer._util.validate import expect, seconds
 from gofer.errors import GoferError, SessionNotFound, UsageError
@@ -32,6 +34,7 @@ from gofer.stores import SessionInfo, open_store
 logger = logging.getLogger("gofer")
 AgentLike = Agent[Any] | Workflow[..., Any]
 _RETRIES_A_SECOND = 50
+_SWEEPS_FOR_OTHERS = 12  # for at least so long, work that cannot be done here is left to others
 
 
 class Runner:
@@ -95,7 +98,7 @@ class Runner:
         self._timers = Timekeeper(Alarms(self.store, name), self._wake)
         retries = Alarms(self.store, name, "retries")
         self._retries = Timekeeper(retries, self._wake, gap=1 / _RETRIES_A_SECOND)
-        self._lacking: set[str] = set()  # agents whose absence has been logged
+        self._orphans = Orphans(max(retry_for, _SWEEPS_FOR_OTHERS * sweep_seconds))
         self._chores: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
@@ -186,11 +189,7 @@ class Runner:
 
     async def recover_session(self, info: SessionInfo) -> None:
         """Take up a session that is due and stands still. Each sweep calls it for each such one."""
-        if info.agent not in self.agents:
-            if info.agent not in self._lacking:
-                self._lacking.add(info.agent)
-                logger.warning('Cannot resume %s: there is no agent "%s".', info.id, info.agent)
-        elif await self._is_free(info.id):
+        if info.agent in self.agents and await self._is_free(info.id):
             if type(self).start is Runner.start:
                 self._queue.add(info.id)  # its log is read only when its turn comes
             else:
@@ -321,9 +320,15 @@ class Runner:
         except SessionNotFound:
             await alarms.remove(alarm)
             return
+        except GoferError:  # such as for an agent that this runner lacks
+            if clock.now() < alarm.time + _SWEEPS_FOR_OTHERS * self._sweep_seconds:
+                raise
+            session = Session(None, alarm.session, self.store)  # once due, it is the sweeps' case
+            await session.status()
         if await inputs.wake(session._journal):
             await alarms.remove(alarm)
-            await self.start(session)
+            if session._host:
+                await self.start(session)
         # A run may yet go to sleep, with this very alarm.
         elif session._journal.state.status != "running":
             await alarms.remove(alarm)
@@ -349,10 +354,22 @@ class Runner:
                 if len(self._queue.waiting) >= PAGE:
                     return False
                 try:
-                    await self.recover_session(info)
+                    if not await self._give_up_if_orphaned(info):
+                        await self.recover_session(info)
                 except Exception as error:
                     logger.warning("Cannot resume %s: %s", info.id, error)
         return True
+
+    async def _give_up_if_orphaned(self, info: SessionInfo) -> bool:
+        try:
+            self._agent(info.agent)
+        except GoferError as error:
+            if not (self._orphans.is_overdue(info, error) and await self._is_free(info.id)):
+                return False
+            await self._orphans.give_up(Session(None, info.id, self.store)._journal, info, error)
+            return True
+        self._orphans.found(info.agent)
+        return False
 
 
 def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
