@@ -4,16 +4,14 @@ import asyncio
 import contextlib
 import inspect
 import os
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import events as ev
-from gofer._config.settings import settings
-from gofer._core import inputs, step_values
+from gofer._core import inputs
 from gofer._core.additions import Additions
-from gofer._core.codec import dumps, storable
-from gofer._core.direct_replies import arguments_from, arguments_of, final_result
+from gofer._core.codec import storable
+from gofer._core.direct_replies import final_result
 from gofer._core.driver import Driver, holding
 from gofer._core.fork import fork_log, rewind_log
 from gofer._core.handle import Handle
@@ -26,14 +24,13 @@ from gofer._core.session_driver import SessionDriver
 from gofer._core.state import State, last_start
 from gofer._core.store_cleanup import forget_undo
 from gofer._core.subscribers import Feed, Listener
-from gofer._core.tool import Tool
-from gofer._core.work import Work
+from gofer._run_setup import agents_of, new_work, output_type, typed_output, workflow_input
 from gofer._util.subclasses import replaceable_property
 from gofer._util.threads import in_thread, wait_for
 from gofer._util.validate import expect, names_its_keywords
-from gofer.errors import Denied, InvalidValue, SessionNotFound, UsageError
+from gofer.errors import Denied, SessionNotFound, UsageError
 from gofer.events import Event
-from gofer.messages import Input, Media, Message
+from gofer.messages import Input, Message
 from gofer.stores import open_store
 
 if TYPE_CHECKING:
@@ -42,7 +39,6 @@ if TYPE_CHECKING:
     from gofer._agent import Agent
     from gofer._core.workflow import Workflow
     from gofer.extensions._grants import Grant
-    from gofer.extensions._output import TypedOutput
 
 T = TypeVar("T")
 L = TypeVar("L", bound=Listener)
@@ -301,7 +297,7 @@ class Session(Handle, Generic[Output]):
             if not held or self._journal.state.status == "running" or self._journal.state.calls:
                 raise UsageError(f'"{self.id}" is at work. Compact it once it has answered.')
             async with self._open_deps() as deps:
-                return await compact_now(self._new_work(None, deps).run)
+                return await compact_now(new_work(self, None, deps).run)
 
     async def _send(
         self,
@@ -313,7 +309,7 @@ class Session(Handle, Generic[Output]):
     ) -> ev.UserMessage | None:
         arguments = None
         if workflow := self._agent._workflow if self._agent else None:
-            prompt, arguments = _for_workflow(workflow, prompt)
+            prompt, arguments = workflow_input(workflow, prompt)
         if self._host:
             self._host.before_send(self)
         return await inputs.send(self._journal, prompt, key, by, schema, arguments, preface)
@@ -330,7 +326,7 @@ class Session(Handle, Generic[Output]):
                 subscriptions.append(subscribers.add(on_event))
             if (sink := options.get("event_sink")) is not None:
                 subscriptions.append(subscribers.add(sink, ev.ToolStarted, ev.ToolEnded))
-            schema = None if output is None else _typed_output(output).schema
+            schema = None if output is None else typed_output(output).schema
             if output is not None:
                 self._typed = schema, output
             if prompt is None:
@@ -367,7 +363,7 @@ class Session(Handle, Generic[Output]):
         driver = SessionDriver(
             journal,
             self._open_deps,
-            lambda deps: self._new_work(output, deps),
+            lambda deps: new_work(self, output, deps),
             self._drivers,
             self._host.plan_retry if self._host else None,
         )
@@ -388,18 +384,12 @@ class Session(Handle, Generic[Output]):
             if checked.of == message and checked.message is None:
                 raise Denied(checked.reason)
         if output is None and state.ended and state.ended.output is not None:
-            agent = self._agents(state)[-1]
-            output = self._output_type(agent, state)
+            agent = agents_of(self, state)[-1]
+            output = output_type(self, agent, state)
             if output is None and (end := final_result(state)):
                 tool = agent._workflow or (agent._toolbox.tools | self._toolbox.tools).get(end.name)
                 output = tool.returned_type if tool else None
         return Result(self, state, output)
-
-    def _output_type(self, agent: "Agent[Any]", state: State) -> Any:
-        """The log has only the schema that a message asked for; this object may know its type."""
-        if (schema := state.output_schema) is None:
-            return agent.output
-        return self._typed[1] if self._typed[0] == schema else schema
 
     def _open_deps(self) -> contextlib.AbstractAsyncContextManager[Any]:
         self._require_agent()
@@ -407,58 +397,10 @@ class Session(Handle, Generic[Output]):
             return open_deps(self._host.make_deps, self)
         return contextlib.nullcontext(self._deps)
 
-    def _agents(self, state: State) -> "list[Agent[Any]]":
-        """The first agent, and each that has taken over since."""
-        if not state.handoffs:
-            return [self.agent]
-        from gofer.extensions._handoffs import follow
-
-        return follow(self.agent, state.handoffs, self._host.agents if self._host else {})
-
-    def _new_work(self, output: Any, deps: Any) -> Work:
-        state, above, host, defaults = self._journal.state, self._parent, self._host, settings()
-        agents = self._agents(state)
-        first, agent = agents[0], agents[-1]
-        extensions = [*self._toolbox.extensions, *(host.extensions if host else ())]
-        extensions += agent._extensions
-        if agent.handoffs or len(agents) > 1:
-            from gofer.extensions._handoffs import extensions_after
-
-            extensions += extensions_after(agents, host.agents if host else {})
-        if state.all(ev.ClientToolsOffered):
-            from gofer.extensions._client_tools import ClientTools
-
-            extensions.append(ClientTools())
-        if "openai" in self._journal.opening.meta:
-            from gofer.extensions._openai_sessions import OpenAiSessions
-
-            extensions.append(OpenAiSessions())
-        if (output := self._output_type(agent, state) if output is None else output) is not None:
-            extensions.append(_typed_output(output))
-        turns = [each.max_turns for each in (first, agent) if each.max_turns]
-        parallel = agent.parallel_tools
-        work = Work(
-            self._journal,
-            max_turns=min(turns, default=defaults.default_max_turns),
-            parallel_tools=defaults.parallel_tool_execution if parallel is None else parallel,
-            make_step=_make_step,
-            parent=above._work if above else None,
-            hosted=host is not None,
-        )
-        folder = first.workspace or agent.workspace
-        workspace = Path(folder).expanduser().resolve() if folder else None
-        workspace = workspace or (above.workspace if above else Path.cwd())
-        has_model = agent.model or agent.provider or agent._workflow or first._workflow
-        model = (agent if has_model else first)._require_model()
-        run = Run(work, agent, model, workspace=workspace, extensions=extensions, deps=deps)
-        run.tools = agent._toolbox.tools | self._toolbox.tools
-        run.system = "\n\n".join(filter(None, [agent._static_instructions, *self._toolbox.context]))
-        work.workflow = agent._workflow
-        for earlier in agents[:-1]:
-            work.earlier_tools |= earlier._toolbox.tools
-        if not (self._toolbox.context or self._toolbox.tools or self._toolbox.extensions):
-            work.loaded = first._loaded if type(self) is Session else None
-        return work
+    def _is_plain(self) -> bool:
+        """Whether its agent's folder alone could make this session's runs again."""
+        added = self._toolbox
+        return type(self) is Session and not (added.context or added.tools or added.extensions)
 
     async def grants(self) -> "list[Grant]":
         """What answers of "always" allow for the rest of this session."""
@@ -539,38 +481,3 @@ class Session(Handle, Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
-
-
-def _for_workflow(workflow: Tool, prompt: Any) -> tuple[str, dict[str, Any] | None]:
-    """The text of a workflow's message, and its arguments unless the text gives them."""
-    if isinstance(prompt, list | tuple) and prompt and all(type(p) is str for p in prompt):
-        first: dict[str, Any] = next(iter(workflow.input_schema.get("properties", {}).values()), {})
-        prompt = "\n".join(prompt) if first.get("type") == "string" else prompt
-    if any(isinstance(p, Media) for p in (prompt if isinstance(prompt, Sequence) else [prompt])):
-        raise UsageError(f"{workflow.name} takes text or JSON data. Give it a file's path instead.")
-    if isinstance(prompt, str) and prompt.strip():
-        given, arguments = None, arguments_of(workflow, ev.UserMessage(Message.user(prompt)))
-    else:
-        data = step_values.as_data(prompt, f"The input of {workflow.name}")
-        prompt, given = dumps(data).decode(), arguments_from(workflow, data)
-        arguments = given
-    try:
-        workflow.parse(step_values.as_data(arguments, f"The input of {workflow.name}"))
-    except InvalidValue as error:
-        names = ", ".join(workflow.input_schema.get("properties", ()))
-        raise UsageError(f"Bad arguments for {workflow.name}({names}): {error}") from None
-    return prompt, given
-
-
-def _make_step(
-    run: Run, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Tool, dict[str, Any]]:
-    from gofer.tools._step_targets import make_step
-
-    return make_step(run, target, args, kwargs)
-
-
-def _typed_output(kind: Any) -> "TypedOutput":
-    from gofer.extensions._output import TypedOutput
-
-    return TypedOutput(kind)
