@@ -31,8 +31,8 @@ async def _check_history(run: Run) -> None:
     kept = []
     for message in run.state.history:
         try:
-            for extension in run.extensions if message.role == "user" else ():
-                message = await extension.check_input(run, message) or message
+            for check in run._work.methods("check_input") if message.role == "user" else ():
+                message = await check(run, message) or message
         except Denied:
             message = Message.user("[A guardrail blocked this message.]")
         kept.append(message)
