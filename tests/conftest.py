@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from gofer import _secrets
 from gofer._config import settings
 from tests.support.vendors import vendors  # noqa: F401
 
@@ -25,6 +26,10 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A store that a test has killed never comes back.
     monkeypatch.setattr("gofer._core.journal.OUTAGE_SECONDS", 0.0)
+    # A stream holds back what could begin a known secret, so no test may know another's.
+    _secrets._known.__init__()
+    _secrets._leads.clear()
+    _secrets.configure_masking({}, (), ())
     settings.reset()
     yield
     settings.reset()
