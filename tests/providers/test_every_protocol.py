@@ -10,7 +10,7 @@ import gofer
 from gofer import Agent, Media, Message, Reply, Request, Session, Usage, tool
 from gofer.errors import BadRequest, UsageError
 from gofer.messages import Thinking, ToolCall, ToolOutput
-from gofer.providers._check import check_live
+from gofer.providers._live_check import check_live
 from gofer.stores import MemoryStore
 from gofer.testing import call
 from tests.support.vendors import MODELS, HttpError

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gofer import Event, Extension, Media, Run, Session, ToolResult, ToolUse, Usage, mcp
-from gofer._cli import _chat_workspace, _remembered
+from gofer._cli import _chat_workspace, _remembered_answers
 from gofer._cli._chat_prompt import make_prompt
 from gofer._cli._chat_typing import Typing
 from gofer._cli._chat_view import ChatView, coloured_diff
@@ -56,7 +56,7 @@ _KEYS = (
 _COMMAND = re.compile(r"/\w[\w:.-]*")
 
 
-class Chat:
+class ChatLoop:
     """Reads lines until the person leaves."""
 
     def __init__(self, driver: TerminalRunner, launch: Launch, session: Session[Any]) -> None:
@@ -149,7 +149,7 @@ class Chat:
 
                 self._note(self._driver.wait(undo(self._session)).text)
             case "/forget":
-                _remembered.forget()
+                _remembered_answers.forget()
                 self._driver.wait(revoke(self._session))
                 self._reopen(self._launch, self._session.id)
             case "/help":
@@ -252,7 +252,7 @@ class Chat:
         lines = [f"{read}, {usage.output_tokens:,} out, {dollars(cost_of(charges))}"]
         lines += [f"Added folder: {folder}" for folder in self._launch.add_dirs]
         lines += [f"Allowed in this session: {rule}" for rule in self._granted()]
-        lines += [f"Remembered for this project: {grant}" for grant in _remembered.grants()]
+        lines += [f"Remembered for this project: {grant}" for grant in _remembered_answers.grants()]
         return "\n".join([self._heading(), *lines])
 
     def _view(self) -> ChatView:
@@ -269,7 +269,7 @@ class Chat:
 class _Steering(Extension):
     """Hands over what was typed when a reply's last call ends, so that it declines no question."""
 
-    def __init__(self, chat: Chat) -> None:
+    def __init__(self, chat: ChatLoop) -> None:
         self._chat = chat
         self._run: Run | None = None
 

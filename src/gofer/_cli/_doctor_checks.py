@@ -39,10 +39,10 @@ from gofer.channels import Channel, ChannelHost, configured_channels
 from gofer.credentials._config import config as credentials_config
 from gofer.errors import UsageError
 from gofer.memory._memory import MemorySettings
-from gofer.providers._check import OPTIONAL, check_live
 from gofer.providers._client import Client
 from gofer.providers._facts import facts_of
 from gofer.providers._keys import find_key, is_placeholder, names_of
+from gofer.providers._live_check import OPTIONAL, check_live
 from gofer.providers._vendors import VENDORS
 from gofer.services import Service
 from gofer.services._tools import Briefing

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from gofer import Pending, Session
-from gofer._cli import _remembered
+from gofer._cli import _remembered_answers
 from gofer._cli._trace import call_text, moment, say
 from gofer._core.waits import misfit
 from gofer._util.terminal import plain
@@ -64,8 +64,12 @@ def ask(session: Session[Any], pending: Pending, keep: Callable[[str], None]) ->
             case choice if choice in grants and not reason:
                 rule = grants[choice]
                 if rule != FULL_ACCESS and confirm("Remember that for this project?", usual=False):
-                    _remembered.remember(rule)
-                    say(plain(f"Kept in {_remembered.file()}. In the chat, /forget drops it."))
+                    _remembered_answers.remember(rule)
+                    say(
+                        plain(
+                            f"Kept in {_remembered_answers.file()}. In the chat, /forget drops it."
+                        )
+                    )
                 return partial(session.approve, id, always=rule, by=by)
             case "n" | "no":
                 reason = reason or _read("Tell the model why (optional): ")

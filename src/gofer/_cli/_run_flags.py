@@ -10,7 +10,7 @@ from msgspec import Struct, ValidationError, convert, structs, to_builtins
 
 import gofer
 from gofer import Agent, Event, Session, Store
-from gofer._cli import _remembered
+from gofer._cli import _remembered_answers
 from gofer._cli.common import prints_aside
 from gofer._project.agents import DEFAULT_AGENT, load_agent
 from gofer._project.folders import agent_folders
@@ -89,7 +89,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
 
     def load(self) -> Agent[Any]:
         given = {"model": self.model, "mode": self.mode, "workspace": self.workspace or None}
-        grants = _remembered.grants()
+        grants = _remembered_answers.grants()
         usual = "auto" if AUTO in grants else "ask_before_changes"
         with prints_aside():
             agent = load_agent(self.agent, defaults={"approval": usual}, **given)

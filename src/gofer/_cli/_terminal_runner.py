@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from gofer import Pending, Result, Session, Store
 from gofer._cli import _questions
 from gofer._cli._run_flags import model_name
-from gofer._cli._stretch import Stretch
+from gofer._cli._run_to_end import Stretch
 from gofer._cli._trace import JsonLines, Trace, View, moment, say
 from gofer._cli.common import command_store, prints_aside
 from gofer._config.settings import settings

@@ -14,13 +14,13 @@ from gofer._cli.common import command_store, json_option, print_rows, store_opti
 from gofer._config.settings import settings
 from gofer._project.registry import mcp_servers
 from gofer._project.trust import enter
+from gofer._secrets.current_user import acting
 from gofer._util import textfile
 from gofer._util.hints import did_you_mean
 from gofer._util.terminal import plain
 from gofer.credentials._chain import locate, place_of
 from gofer.credentials._config import checked_name, config, plain_name
-from gofer.credentials._current_user import acting
-from gofer.credentials._vaults import Grant, kept_by_users, login_name, owners_file
+from gofer.credentials._vaults import OAuthGrant, kept_by_users, login_name, owners_file
 from gofer.errors import GoferError, UsageError
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def status(
 async def _row(name: str) -> dict[str, Any]:
     found = await locate(name)
     state = "set" if found else "missing"
-    if found and isinstance(found.secret, Grant) and found.secret.expired:
+    if found and isinstance(found.secret, OAuthGrant) and found.secret.expired:
         state = "will refresh" if found.secret.refresh_token else "expired"
     return {"credential": name, "source": found and place_of(name, found), "state": state}
 

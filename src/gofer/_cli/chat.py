@@ -26,7 +26,7 @@ def chat(
 ) -> None:
     """Talk with an agent in the terminal."""
     try:
-        from gofer._cli._chat_loop import Chat
+        from gofer._cli._chat_loop import ChatLoop
     except ImportError:
         raise UsageError(missing_extra("chat", "gofer chat")) from None
     if not at_terminal():
@@ -37,7 +37,9 @@ def chat(
         agent, message = agent_and_prompt(words, "chat")
         if not agent and _is_meant_as_agent(message):
             agent, message = message, ""
-        Chat(driver, *driver.wait(begin(driver.store, id, latest, agent, **flags))).talk(message)
+        ChatLoop(driver, *driver.wait(begin(driver.store, id, latest, agent, **flags))).talk(
+            message
+        )
 
 
 def _is_meant_as_agent(word: str) -> bool:

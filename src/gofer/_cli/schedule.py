@@ -28,7 +28,7 @@ from gofer._config.zones import spelled, zone
 from gofer._project import trust as folder_trust
 from gofer._schedule import reminders
 from gofer._schedule.chat_jobs import ChatJobs
-from gofer._schedule.jobs import Job, Ledger, configured_jobs
+from gofer._schedule.jobs import Ledger, ScheduledJob, configured_jobs
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
@@ -126,7 +126,7 @@ def run(name: str, deliver: bool, as_json: bool, store: str | None, trust: bool)
         click.echo(f"Session {session.id} is stored. `gofer serve` runs and delivers it.", err=True)
 
 
-async def _claim(ledger: Ledger, job: Job, here: bool) -> Session[Any]:
+async def _claim(ledger: Ledger, job: ScheduledJob, here: bool) -> Session[Any]:
     while True:
         now = time.time()
         slot = await ledger.enrol(job, now)

@@ -60,7 +60,7 @@ class _Period(msgspec.Struct):
         return (at - start) % _DAY < (end - start) % _DAY
 
 
-class Listing(msgspec.Struct):
+class PriceListing(msgspec.Struct):
     """What the table says of one model."""
 
     match: tuple[str, Any]
@@ -70,7 +70,7 @@ class Listing(msgspec.Struct):
 
 
 class _Provider(msgspec.Struct):
-    models: list[Listing]
+    models: list[PriceListing]
     also: list[str]  # providers whose models it resells
 
 
@@ -117,7 +117,7 @@ def is_known(model: str) -> bool:
     return bool(_rates(model, time.time())) or model.startswith("openrouter:")
 
 
-def listing(provider: str, name: str) -> Listing | None:
+def listing(provider: str, name: str) -> PriceListing | None:
     return _listing(_TABLE_NAMES.get(provider, provider), name.lower()) if name else None
 
 
@@ -141,7 +141,7 @@ def _rates(model: str, at: float) -> Rates | None:
 
 
 @lru_cache(1024)
-def _listing(provider_name: str, name: str) -> Listing | None:
+def _listing(provider_name: str, name: str) -> PriceListing | None:
     provider = _provider(provider_name)
     for spelling in (name, re.sub(r"-(20\d\d)(\d\d)(\d\d)\b", r"-\1-\2-\3", name)):
         for source in (provider, *map(_provider, provider.also)):

@@ -15,8 +15,8 @@ from gofer._core.run_end import ending, set_alarm
 from gofer._core.subscribers import Feed
 from gofer._core.work import RunFailure, Work
 from gofer._secrets import drop_secret_causes, mask, mask_record
+from gofer._secrets.current_user import Acting, acting
 from gofer.credentials._chain import meet_user
-from gofer.credentials._current_user import Acting, acting
 from gofer.errors import GoferError, LeaseLost, LimitReached, StoreError
 from gofer.events import CancelRequested, Event, RunEnded, RunStarted, Status
 

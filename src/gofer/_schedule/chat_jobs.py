@@ -8,7 +8,7 @@ from msgspec import Struct
 from gofer import Session, Store
 from gofer._config.time_phrases import Recurrence, Schedule, rule
 from gofer._config.zones import zone
-from gofer._schedule.jobs import Job, Slot, slots
+from gofer._schedule.jobs import ScheduledJob, Slot, slots
 from gofer._util.records import Records
 from gofer.channels._phrases import SILENCE
 from gofer.errors import SessionNotFound
@@ -32,12 +32,12 @@ class ChatJob(Struct, frozen=True):
     user: str | None
     by: str | None  # who asked for it; the job runs only while the channel hears them
 
-    def as_job(self, id: str) -> Job:
+    def as_job(self, id: str) -> ScheduledJob:
         prompt = f"{self.task}\n\n{_HOW_TO_ANSWER}"
         schedule = Schedule(self.when, self.timezone, prompt, self.chat, self.user)
         if self.repeats:
-            return Job(id, self.agent, schedule, rule(self.when, self.timezone))
-        return Job(id, self.agent, schedule, Recurrence.never(zone(self.timezone)))
+            return ScheduledJob(id, self.agent, schedule, rule(self.when, self.timezone))
+        return ScheduledJob(id, self.agent, schedule, Recurrence.never(zone(self.timezone)))
 
 
 class ChatJobs:

@@ -27,7 +27,7 @@ class _Table(Schedule, frozen=True):
     agent: str | None = None
 
 
-class Job(Struct, frozen=True):
+class ScheduledJob(Struct, frozen=True):
     name: str
     agent: str
     schedule: Schedule
@@ -82,13 +82,13 @@ class Ledger:
         self._runner = runner
         self._slots = slots(runner.store, runner.name)
 
-    async def read(self, job: Job) -> Slot | None:
+    async def read(self, job: ScheduledJob) -> Slot | None:
         return await self._slots.get(job.name)
 
-    async def swap(self, job: Job, old: Slot | None, new: Slot) -> bool:
+    async def swap(self, job: ScheduledJob, old: Slot | None, new: Slot) -> bool:
         return await self._slots.swap(job.name, old, new)
 
-    async def enrol(self, job: Job, now: float) -> Slot:
+    async def enrol(self, job: ScheduledJob, now: float) -> Slot:
         """A job that is new, or whose times have changed, begins with its next time."""
         while (old := await self.read(job)) is None or old.timing != job.timing:
             new = replace(old or Slot("", 0), timing=job.timing, next=job.rule.after(now))
@@ -110,14 +110,14 @@ class Ledger:
             return slot  # `gofer schedule run` is about to write it
         return replace(slot, status=status if seq else "deleted", seq=seq)
 
-    def claimed(self, job: Job, slot: Slot, now: float) -> Slot:
+    def claimed(self, job: ScheduledJob, slot: Slot, now: float) -> Slot:
         """The slot for a run that begins now. All the times that have passed are used up."""
         readable = re.sub(r"[^A-Za-z0-9]+", "-", job.name)[:40]
         session = f"{readable}-{secrets.token_hex(6)}"  # so that no client can take it first
         following = job.rule.after(now, slot.next) if slot.next <= now else slot.next
         return Slot(job.timing, following, session, "claimed", began=now)
 
-    async def open(self, job: Job, slot: Slot) -> Session[Any]:
+    async def open(self, job: ScheduledJob, slot: Slot) -> Session[Any]:
         """The claimed run's session with its prompt. Doing this twice adds nothing."""
         meta = {"schedule": job.name}
         if job.schedule.deliver:
@@ -130,7 +130,7 @@ class Ledger:
         return session
 
 
-def configured_jobs(agents: Agents) -> list[Job]:
+def configured_jobs(agents: Agents) -> list[ScheduledJob]:
     jobs = {job.name: job for job in _of_agents(agents)}
     for name, table in settings().schedules.items():
         places = " and ".join(where for where, _ in origins(f"schedules.{name}"))
@@ -144,18 +144,20 @@ def configured_jobs(agents: Agents) -> list[Job]:
                 raise UsageError(f'unknown agent "{agent}". {did_you_mean(agent, agents)}')
             if "prompt" not in table:
                 raise UsageError('the key "prompt" is missing. Say what the agent is to do.')
-            jobs[name] = Job.of(name, agent, {k: v for k, v in table.items() if k != "agent"})
+            jobs[name] = ScheduledJob.of(
+                name, agent, {k: v for k, v in table.items() if k != "agent"}
+            )
         except UsageError as error:
             raise UsageError(f"{where}: {error}") from None
         agents[agent]  # one that will not load is reported now, and not at the job's time
     return list(jobs.values())
 
 
-def _of_agents(agents: Agents) -> Iterator[Job]:
+def _of_agents(agents: Agents) -> Iterator[ScheduledJob]:
     names = list(agents) if isinstance(agents, dict) else _maybe_scheduled(agents)
     for name in names:
         if schedule := agents[name].schedule:
-            yield Job.of(name, name, schedule)
+            yield ScheduledJob.of(name, name, schedule)
 
 
 def _maybe_scheduled(agents: Agents) -> Iterator[str]:

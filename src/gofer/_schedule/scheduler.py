@@ -11,7 +11,7 @@ from gofer import GoferError, Runner, Session
 from gofer._config.zones import spelled
 from gofer._schedule import reminders
 from gofer._schedule.chat_jobs import ChatJob, ChatJobs
-from gofer._schedule.jobs import Job, Ledger, Slot, configured_jobs
+from gofer._schedule.jobs import Ledger, ScheduledJob, Slot, configured_jobs
 from gofer._util.clock import now as present_time
 from gofer.channels import ChannelHost
 from gofer.errors import UsageError
@@ -29,7 +29,7 @@ class Scheduler:
         self,
         runner: Runner,
         host: ChannelHost,
-        jobs: Iterable[Job] = (),
+        jobs: Iterable[ScheduledJob] = (),
         *,
         poll_seconds: float = 1.0,
         clock: Callable[[], float] = present_time,
@@ -88,7 +88,7 @@ class Scheduler:
                 logger.warning("Cannot see to %s for now: %s", name, error)
             self._problems[name] = str(error)
 
-    async def _tend_configured(self, job: Job) -> None:
+    async def _tend_configured(self, job: ScheduledJob) -> None:
         ledger = self._ledger
         await self._tend(job, await ledger.read(job) or await ledger.enrol(job, self._clock()))
 
@@ -120,7 +120,7 @@ class Scheduler:
         await self._chat_jobs.remove(id)
         return False
 
-    async def _tend(self, job: Job, stored: Slot) -> None:
+    async def _tend(self, job: ScheduledJob, stored: Slot) -> None:
         ledger, now = self._ledger, self._clock()
         slot = await ledger.look(stored)
         if slot != stored:
@@ -139,7 +139,7 @@ class Scheduler:
             if await session.pending():  # a workflow may sleep for longer, and that is its right
                 await session.cancel(by="schedule")
 
-    async def _begin(self, job: Job, slot: Slot) -> None:
+    async def _begin(self, job: ScheduledJob, slot: Slot) -> None:
         address = job.schedule.deliver
         try:
             session = await self._ledger.open(job, slot)
@@ -157,7 +157,7 @@ class Scheduler:
         await self._runner.start(session)
         await self._ledger.swap(job, slot, replace(slot, status="running"))
 
-    async def _report(self, job: Job, slot: Slot) -> None:
+    async def _report(self, job: ScheduledJob, slot: Slot) -> None:
         """A chat is told by its host. Without one, the log gets the answer too."""
         events = await self._runner.store.read(slot.session)
         end = next((e for e in reversed(events) if isinstance(e, RunEnded)), RunEnded("done"))

@@ -10,13 +10,13 @@ from gofer import GoferError, Media, Pending, Runner, Session, Usage
 from gofer import events as ev
 from gofer._config.zones import spelled_with_zone, zone
 from gofer._util import clock
-from gofer.channels import _choices, _phrases, _quoting
+from gofer.channels import _chat_commands, _phrases, _quoting
 from gofer.channels._channel import Channel, Ids, IncomingMessage, name_of
 from gofer.channels._claim import describe
+from gofer.channels._message_text import Reading
 from gofer.channels._outbox import Outbox
 from gofer.channels._preferences import Preferences
-from gofer.channels._reading import Reading
-from gofer.channels._records import Address, Chat, digest, user_of
+from gofer.channels._records import Address, ChatRecord, digest, user_of
 from gofer.errors import SessionNotFound, StoreError, UsageError
 
 # Slack keeps messages that begin with a slash for itself.
@@ -49,10 +49,10 @@ class Conversation:
         self._by = f"{name}:{message.user}"
         self._user = user_of(name, message)
         self._preferences = Preferences(runner.store, runner.name, self._address)
-        self._chat = Chat()
+        self._chat = ChatRecord()
 
     async def handle(self) -> None:
-        self._chat = await self._outbox.records.chats.get(str(self._address)) or Chat()
+        self._chat = await self._outbox.records.chats.get(str(self._address)) or ChatRecord()
         if self._key in self._chat.seen:
             return
         try:
@@ -81,13 +81,13 @@ class Conversation:
             session = await self._runner.session(id, self._agent, user=self._user, meta=meta)
         except SessionNotFound:  # another user's: a web client chooses the ids of its chats
             await self._outbox.records.update_chat(self._address, self._move_on)
-            self._chat = await self._outbox.records.chats.get(str(self._address)) or Chat()
+            self._chat = await self._outbox.records.chats.get(str(self._address)) or ChatRecord()
             return await self._session()
         if not session.state.seq:
             await self._outbox.records.note_owner(self._address, self._user)
         return session
 
-    def _move_on(self, chat: Chat) -> None:
+    def _move_on(self, chat: ChatRecord) -> None:
         """To ids that nobody can guess, unless another message has got there first."""
         if chat.generation == self._chat.generation:
             chat.generation += 1 + secrets.randbits(48)
@@ -190,11 +190,11 @@ class Conversation:
                 named = _ids(self._channel.approvers or self._channel.users)
                 if rest and self._message.user not in named:
                     return f"`{self._by}` may not change the model. Those listed by id may."
-                return await _choices.model(session, self._preferences, rest)
+                return await _chat_commands.model(session, self._preferences, rest)
             case "compact":
-                return await _choices.compact(session)
+                return await _chat_commands.compact(session)
             case "timezone":
-                return await _choices.timezone(self._preferences, rest)
+                return await _chat_commands.timezone(self._preferences, rest)
         return _phrases.HELP
 
     async def _new(self, session: Session[Any]) -> str:
@@ -202,7 +202,7 @@ class Conversation:
             await self._outbox.run(self._address, session)
         keys = [e.key for e in await session.events() if isinstance(e, ev.UserMessage) and e.key]
 
-        def begin(chat: Chat) -> None:
+        def begin(chat: ChatRecord) -> None:
             if self._key not in chat.seen:
                 chat.generation, chat.notes = chat.generation + 1, []
                 _saw(chat, *keys[-_SEEN // 2 :], self._key)
@@ -256,7 +256,7 @@ class Conversation:
         return ""
 
 
-def _saw(chat: Chat, *keys: str) -> None:
+def _saw(chat: ChatRecord, *keys: str) -> None:
     chat.seen = list(dict.fromkeys([*chat.seen, *keys]))[-_SEEN:]
 
 

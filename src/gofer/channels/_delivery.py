@@ -14,9 +14,9 @@ from gofer import events as ev
 from gofer.channels import _phrases
 from gofer.channels._channel import OutgoingMessage
 from gofer.channels._claim import Claim, describe
-from gofer.channels._draft import Draft
+from gofer.channels._draft import ChatDraft
 from gofer.channels._files import FileSent, named
-from gofer.channels._records import UNPLACED, Chat, Due
+from gofer.channels._records import UNPLACED, ChatRecord, Due
 from gofer.errors import SessionNotFound
 
 logger = logging.getLogger("gofer.channels")
@@ -29,7 +29,7 @@ class Delivery:
         self._runner = runner
         self._claim = claim
         self._listening = listening
-        self._draft: Draft | None = None
+        self._draft: ChatDraft | None = None
         self._typing: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -113,7 +113,7 @@ class Delivery:
             self._draft.pieces.clear()
         elif isinstance(delta, ev.TextDelta):
             if not (self._draft or claim.due.outside or claim.due.draft) and claim.channel.stream:
-                self._draft = Draft(claim)
+                self._draft = ChatDraft(claim)
             if self._draft:
                 self._draft.pieces.append(delta.text)
 
@@ -193,7 +193,7 @@ class Delivery:
     async def _note(self, text: str) -> None:
         """The chat's conversation hears of it with the next message."""
 
-        def add(chat: Chat) -> None:
+        def add(chat: ChatRecord) -> None:
             _add(chat.notes, text[:_LONGEST_NOTE])
             del chat.notes[:-_NOTES]
 

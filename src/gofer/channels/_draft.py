@@ -15,7 +15,7 @@ logger = logging.getLogger("gofer.channels")
 _streams: Counter[int] = Counter()  # by channel, since some rate limits span all its chats
 
 
-class Draft:
+class ChatDraft:
     """Drafts are a courtesy: when one fails, the answer still comes from the log."""
 
     def __init__(self, claim: Claim) -> None:

@@ -19,7 +19,7 @@ from gofer._util.hints import did_you_mean
 from gofer.channels._channel import Channel, ChannelError, IncomingMessage, name_of
 from gofer.channels._claim import describe
 from gofer.channels._conversation import Conversation, listed
-from gofer.channels._inbox import Inbox
+from gofer.channels._inbox import MessageInbox
 from gofer.channels._outbox import Outbox
 from gofer.channels._platform import CatchingUp, Platform
 from gofer.channels._preferences import CHOSEN_MODEL
@@ -62,7 +62,7 @@ class ChannelHost:
         self._sweep_seconds = sweep_seconds
         self._grace = grace
         self._outbox = Outbox(runner, self.channels)
-        self._inbox = Inbox(runner, self.channels, self._take_in, sweep_seconds)
+        self._inbox = MessageInbox(runner, self.channels, self._take_in, sweep_seconds)
         if CHOSEN_MODEL not in runner.extensions:
             runner.extensions.append(CHOSEN_MODEL)
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()

@@ -37,7 +37,7 @@ class _Kept(Struct):
     until: float = 0.0  # the end of its host's claim, which a living host keeps extending
 
 
-class Inbox:
+class MessageInbox:
     def __init__(
         self, runner: Runner, channels: Mapping[str, Channel], take_in: TakeIn, sweep_seconds: float
     ) -> None:

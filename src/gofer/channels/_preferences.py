@@ -5,7 +5,7 @@ from typing import Any
 import gofer
 from gofer import Extension, Run, Store
 from gofer._config.time_phrases import reminder_settings
-from gofer.channels._records import Address, ChannelRecords, Chat
+from gofer.channels._records import Address, ChannelRecords, ChatRecord
 from gofer.events import SessionStarted
 
 
@@ -22,11 +22,11 @@ class Preferences:
             return None
         return cls(run.store, meta["runner"], Address.parse(meta["chat"]))
 
-    async def read(self) -> Chat:
-        return await self._records.chats.get(str(self._address)) or Chat()
+    async def read(self) -> ChatRecord:
+        return await self._records.chats.get(str(self._address)) or ChatRecord()
 
     async def choose(self, **choices: str) -> None:
-        def update(chat: Chat) -> None:
+        def update(chat: ChatRecord) -> None:
             for name, value in choices.items():
                 setattr(chat, name, value)
 

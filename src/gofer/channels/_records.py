@@ -34,7 +34,7 @@ class Address(NamedTuple):
         return f"{self.channel}:{chat}" + (f"/{self.thread}" if self.thread else "")
 
 
-class Chat(Struct, omit_defaults=True):
+class ChatRecord(Struct, omit_defaults=True):
     generation: int = 0  # how often /new was used
     seen: list[str] = []  # recent messages whose ids are not in the current session's log
     notes: list[str] = []  # what was delivered here that the conversation has not heard of
@@ -82,7 +82,7 @@ class ChannelRecords:
     """One runner's records. Projects that share a store may each have a channel "telegram"."""
 
     def __init__(self, store: Store, runner: str) -> None:
-        self.chats = Records(store, f"channels.chats.{runner}", Chat)
+        self.chats = Records(store, f"channels.chats.{runner}", ChatRecord)
         self._runner = runner
         # By user, the runner and address of each chat, since erasing may outlast the sessions.
         self._users = Records(store, "channels.users", list[tuple[str, str]])
@@ -104,10 +104,10 @@ class ChannelRecords:
         places = {(self._runner, str(each)) for each in (address, address._replace(thread=""))}
         await self._users.change(user, lambda known: sorted({*(known or ()), *places}))
 
-    async def update_chat(self, address: Address, update: Callable[[Chat], object]) -> None:
-        def decide(chat: Chat | None) -> Chat | None:
-            update(chat := chat or Chat())
-            return None if chat == Chat() else chat
+    async def update_chat(self, address: Address, update: Callable[[ChatRecord], object]) -> None:
+        def decide(chat: ChatRecord | None) -> ChatRecord | None:
+            update(chat := chat or ChatRecord())
+            return None if chat == ChatRecord() else chat
 
         await self.chats.change(str(address), decide)
 

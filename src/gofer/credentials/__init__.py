@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gofer._secrets import remember
+from gofer._secrets.current_user import Acting, acting
 from gofer.credentials._chain import add_source, find, remove_source, require
 from gofer.credentials._chain import find_local as find_local  # for gofer's own use
 from gofer.credentials._config import checked_name
-from gofer.credentials._current_user import Acting, acting
 from gofer.credentials._vaults import current_vault, put
 from gofer.errors import UsageError
 

@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from gofer._config import settings
 from gofer._secrets import remember
+from gofer._secrets.current_user import Acting, acting
 from gofer._util import threads
 from gofer._util.hints import did_you_mean
 from gofer.credentials._config import ORDER, checked_name, config, plain_name
-from gofer.credentials._current_user import Acting, acting
 from gofer.credentials._vaults import (
-    File,
-    Grant,
+    OAuthGrant,
+    SecretsFile,
     StoreVault,
     Vault,
     kept_by_users,
@@ -36,7 +36,7 @@ class Source(NamedTuple):
 
 class Found(NamedTuple):
     source: str
-    secret: str | Grant
+    secret: str | OAuthGrant
     vault: Vault | None = None
     users_own: bool = False
 
@@ -114,7 +114,7 @@ def find_local(name: str) -> str | None:
         ):
             return None
     secret = plan.found.secret if plan.found else None
-    if isinstance(secret, Grant):
+    if isinstance(secret, OAuthGrant):
         return None if secret.expired else secret.access_token
     return secret
 
@@ -203,7 +203,7 @@ async def _own(plan: _Plan, who: Acting, kept: bool) -> Found | None:
     for source in plan.order:
         if source == "database" and isinstance(entry, str):
             return Found(source, entry)
-        if source == "oauth" and isinstance(entry, Grant):
+        if source == "oauth" and isinstance(entry, OAuthGrant):
             return Found(source, entry, vault)
         if _serves_users(source, name) and (found := await _ask(source, name, who.user)):
             return found
@@ -222,7 +222,7 @@ def _plan(name: str) -> _Plan:
 
 def _stamp(plan: _Plan) -> object:
     in_force = settings._seen, settings._configured
-    return os.environ.get(plan.name.upper()), in_force, File.writes
+    return os.environ.get(plan.name.upper()), in_force, SecretsFile.writes
 
 
 def _new_plan(name: str) -> _Plan:
@@ -248,7 +248,7 @@ def _at_hand(source: str, name: str) -> Found | None:
         return Found(source, value)
     if source in ("file", "oauth"):
         entry = (file := owners_file()).entries().get(name)
-        if entry and isinstance(entry, str | Grant):
+        if entry and isinstance(entry, str | OAuthGrant):
             if isinstance(entry, str) == (source == "file"):
                 return Found(source, entry, file)
     return None

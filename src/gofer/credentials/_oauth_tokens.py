@@ -12,10 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gofer._secrets import mask, remember
+from gofer._secrets.current_user import acting
 from gofer._util import http, threads
 from gofer.credentials._config import OAuthApp
-from gofer.credentials._current_user import acting
-from gofer.credentials._vaults import Grant, Vault
+from gofer.credentials._vaults import OAuthGrant, Vault
 from gofer.errors import GoferError
 
 # Gives a secret by name; the flag says whether it must exist.
@@ -45,7 +45,7 @@ class TokenAnswer(Struct):
         return mask(words)[:300].rstrip(".") or "its answer holds no token"
 
 
-async def fresh_token(vault: Vault, name: str, grant: Grant, look_up: LookUp) -> str:
+async def fresh_token(vault: Vault, name: str, grant: OAuthGrant, look_up: LookUp) -> str:
     """A refresh token may work only once, so whoever refreshes first claims the stored grant."""
     while grant.renew_at is not None and grant.renew_at <= time.time():
         if grant.refresh_token and grant.claimed_until <= time.time():
@@ -60,13 +60,13 @@ async def fresh_token(vault: Vault, name: str, grant: Grant, look_up: LookUp) ->
         entry = await vault.get(name)
         if isinstance(entry, str):
             return entry
-        if not isinstance(entry, Grant):
+        if not isinstance(entry, OAuthGrant):
             raise _ended(name, "it was deleted")
         grant = entry
     return grant.access_token
 
 
-async def _refresh(vault: Vault, name: str, grant: Grant, look_up: LookUp) -> str | None:
+async def _refresh(vault: Vault, name: str, grant: OAuthGrant, look_up: LookUp) -> str | None:
     claimed = replace(grant, claimed_until=time.time() + _CLAIM_SECONDS)
     if not await vault.swap(name, grant, claimed):
         return None
@@ -88,12 +88,14 @@ async def _refresh(vault: Vault, name: str, grant: Grant, look_up: LookUp) -> st
     return after.access_token
 
 
-def grant_from(name: str, answer: TokenAnswer, server: OAuthApp | Grant) -> Grant:
+def grant_from(name: str, answer: TokenAnswer, server: OAuthApp | OAuthGrant) -> OAuthGrant:
     if answer.error or not answer.access_token:
         raise GoferError(f"The login for {name} was refused: {answer.problem}.")
     remember(answer.access_token, lasting=False)
     remember(answer.refresh_token or "", lasting=False)
-    grant = Grant(answer.access_token, server.token_url, server.client_id, answer.refresh_token)
+    grant = OAuthGrant(
+        answer.access_token, server.token_url, server.client_id, answer.refresh_token
+    )
     grant = replace(grant, style=server.style)
     if not answer.expires_in:
         return grant
@@ -102,7 +104,7 @@ def grant_from(name: str, answer: TokenAnswer, server: OAuthApp | Grant) -> Gran
 
 
 async def post_form(
-    name: str, url: str, server: OAuthApp | Grant, form: dict[str, str], look_up: LookUp
+    name: str, url: str, server: OAuthApp | OAuthGrant, form: dict[str, str], look_up: LookUp
 ) -> TokenAnswer:
     import aiohttp
 
@@ -121,7 +123,7 @@ async def post_form(
 
 
 async def _as_client(
-    name: str, server: OAuthApp | Grant, form: dict[str, str], look_up: LookUp
+    name: str, server: OAuthApp | OAuthGrant, form: dict[str, str], look_up: LookUp
 ) -> dict[str, Any]:
     """A request's body and headers, with the client's id and secret where the server wants them."""
     headers, user = {"Accept": "application/json"}, acting.set(None)  # the secret is the app's

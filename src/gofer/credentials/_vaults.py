@@ -16,12 +16,12 @@ from msgspec import Struct
 
 from gofer._config.settings import home
 from gofer._secrets import remember
+from gofer._secrets.current_user import acting
 from gofer._util import textfile
 from gofer._util.atomic import write_atomically
 from gofer._util.records import Records
 from gofer._util.threads import in_thread
 from gofer.credentials._config import Style, plain_name
-from gofer.credentials._current_user import acting
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _LOGIN_SUFFIX = "_login"  # of a credential that holds a whole login, and change
 _RECHECK = 2.0  # seconds until the first user's token that another process saved is noticed
 
 
-class Grant(Struct, frozen=True, tag="oauth", omit_defaults=True):
+class OAuthGrant(Struct, frozen=True, tag="oauth", omit_defaults=True):
     """It names its own server, so that no project's settings can send it elsewhere."""
 
     access_token: str
@@ -57,10 +57,10 @@ class Attempt(Struct, frozen=True, tag="attempt"):
     expires_at: float
 
 
-Entry = str | Grant | Attempt
+Entry = str | OAuthGrant | Attempt
 
 
-class File:
+class SecretsFile:
     writes = 0  # by this process, which sees its own at once
 
     def __init__(self, path: str) -> None:
@@ -103,7 +103,7 @@ class File:
         for name, entry in entries.items():  # a tool could show the whole file
             if isinstance(entry, str):
                 remember(entry, lasting=not name.endswith(_LOGIN_SUFFIX))
-            elif isinstance(entry, Grant):
+            elif isinstance(entry, OAuthGrant):
                 remember(entry.access_token, lasting=False)
                 remember(entry.refresh_token or "", lasting=False)
         return entries
@@ -120,7 +120,7 @@ class File:
                 Path(path), msgspec.json.format(msgspec.json.encode(kept)) + b"\n", 0o600
             )
             self._seen = (None, {})
-            File.writes += 1
+            SecretsFile.writes += 1
         return True
 
 
@@ -153,7 +153,7 @@ class StoreVault:
         return await self._records.get(self._key(name))
 
     async def swap(self, name: str, old: Entry | None, new: Entry | None) -> bool:
-        if isinstance(new, str | Grant):
+        if isinstance(new, str | OAuthGrant):
             await self._store.swap("credential-names", name, None, b"per user")
             _kept_in(self._store).names.add(name)
         return await self._records.swap(self._key(name), old, new)
@@ -162,7 +162,7 @@ class StoreVault:
         return f"{name} {self._user!a}"
 
 
-Vault = File | StoreVault
+Vault = SecretsFile | StoreVault
 
 
 class _Kept(Struct):
@@ -190,14 +190,14 @@ def _kept_in(store: "Store") -> _Kept:
     return _kept.get(store) or _kept.setdefault(store, _Kept())
 
 
-def owners_file() -> File:
+def owners_file() -> SecretsFile:
     folder = os.environ.get("GOFER_HOME", "")
     return _file(folder if os.path.isabs(folder) else (folder, os.environ.get("HOME")))
 
 
 @cache  # building the path would cost more than the rest of a look-up
-def _file(place: object) -> File:
-    return File(str(home() / "credentials"))
+def _file(place: object) -> SecretsFile:
+    return SecretsFile(str(home() / "credentials"))
 
 
 def login_name(server: str) -> str:

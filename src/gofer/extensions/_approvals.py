@@ -114,7 +114,7 @@ class Approvals(Extension):
         return f"{use.name} needs approval." if use.tool.approval else None
 
     def _question(self, run: Run, use: ToolUse, needs: list[str]) -> Ask | None:
-        from gofer.extensions._offers import offers
+        from gofer.extensions._offered_grants import offers
         from gofer.extensions._rules import allows, allows_need
 
         top = run

@@ -14,7 +14,7 @@ from gofer._core.extension import NextModel, NextTool
 from gofer._core.state import NO_MODEL
 from gofer._util import clock
 from gofer.errors import LimitReached, UsageError
-from gofer.extensions._checks import positive
+from gofer.extensions._argument_checks import positive
 
 T = TypeVar("T")
 V = TypeVar("V")

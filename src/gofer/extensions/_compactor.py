@@ -10,10 +10,10 @@ from gofer._core.extension import NextModel
 from gofer._util import threads
 from gofer.errors import ContextTooLong
 from gofer.events import Compacted, ModelReplied, ToolEnded
-from gofer.extensions._checks import model_or_name, positive
+from gofer.extensions._argument_checks import model_or_name, positive
 from gofer.extensions._models import resolve
 from gofer.extensions._results import READ_RESULT
-from gofer.extensions._sizes import overhead, size_of, window_of
+from gofer.extensions._token_estimates import overhead, size_of, window_of
 
 _LEAST_TOKENS = 500  # for a compaction on request: in less, no summary can be read
 _STATED_WINDOW = r"(\d{3,}) maximum|(?:maximum|limit|window|context size)[^.\d]{0,40}(\d{3,})"

@@ -9,10 +9,10 @@ from gofer import events as ev
 from gofer._core.codec import dumps
 from gofer._secrets import mask
 from gofer.errors import LimitReached, StoreError, UsageError
-from gofer.extensions._checks import model_or_name, positive
+from gofer.extensions._argument_checks import model_or_name, positive
 from gofer.extensions._models import resolve, with_retries
 from gofer.extensions._output import json_in
-from gofer.extensions._sizes import clip
+from gofer.extensions._token_estimates import clip
 from gofer.schema import Shape
 
 logger = logging.getLogger("gofer")

@@ -67,7 +67,7 @@ def _granted(answer: CallAnswered, question: Pending) -> str | None:
     arguments = answer.arguments or question.arguments
     if "command" not in arguments:
         return question.name if re.fullmatch(r"[^\s()]+", question.name) else None
-    from gofer.extensions._offers import exact_rule
+    from gofer.extensions._offered_grants import exact_rule
 
     exact = exact_rule(question.name, "command", arguments["command"])
     with_needs = (

@@ -8,7 +8,7 @@ from typing import Any
 from gofer import Extension, Model, Reply, Request, Run
 from gofer._core.extension import NextModel
 from gofer.errors import ProviderError
-from gofer.extensions._checks import model_or_name
+from gofer.extensions._argument_checks import model_or_name
 
 logger = logging.getLogger("gofer")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gofer import Extension, Run, ToolResult, ToolUse
 from gofer._core.extension import NextTool
-from gofer.extensions._checks import positive
+from gofer.extensions._argument_checks import positive
 from gofer.extensions._rules import Rule
 
 

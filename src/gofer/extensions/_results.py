@@ -5,7 +5,7 @@ from typing import Any
 from gofer import Context, Extension, Reply, Request, Run, Tool, ToolResult, ToolUse
 from gofer._core.extension import NextModel, NextTool
 from gofer.events import Compacted, ResultKept, ToolEnded
-from gofer.extensions._sizes import characters, size_of_text, window_of
+from gofer.extensions._token_estimates import characters, size_of_text, window_of
 
 _LEAST_TOKENS, _MOST_TOKENS = 200, 20_000
 

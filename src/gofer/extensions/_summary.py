@@ -10,7 +10,7 @@ from gofer._core.state import with_preface
 from gofer.errors import ContextTooLong, ProviderError
 from gofer.events import ToolEnded, ToolStarted, UserMessage
 from gofer.extensions._results import excerpt
-from gofer.extensions._sizes import characters, clip, size_of, size_of_text
+from gofer.extensions._token_estimates import characters, clip, size_of, size_of_text
 from gofer.messages import Part, Text, ToolCall, ToolOutput
 
 _HEADING = "[The earlier part of this conversation was replaced by these notes.]"

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gofer import credentials
 from gofer._config.settings import project_root
 from gofer._secrets import looks_secret, remember
-from gofer.credentials._current_user import acting
+from gofer._secrets.current_user import acting
 from gofer.errors import UsageError
 
 Transport = Literal["auto", "http", "sse"]

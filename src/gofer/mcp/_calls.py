@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 KEPT_SECONDS = 3600  # for which a server's request waits for the answer to its question
 _SORTING_SECONDS = 5  # for which a question waits until it is clear whose it is
-_current: ContextVar["Call | None"] = ContextVar("gofer_mcp_call", default=None)
+_current: ContextVar["ServerCall | None"] = ContextVar("gofer_mcp_call", default=None)
 
 
-class Question(NamedTuple):
+class ServerQuestion(NamedTuple):
     """`schema` is the form to fill in, or None where the user is to visit an address."""
 
     text: str
@@ -30,14 +30,16 @@ class Question(NamedTuple):
     reply: "asyncio.Future[types.ElicitResult]"
 
 
-class Call:
+class ServerCall:
     """One call of a server's tool, in a task of its own so that it outlives a run."""
 
-    def __init__(self, work: Callable[["Call"], Awaitable[ToolResult]], context: Context) -> None:
+    def __init__(
+        self, work: Callable[["ServerCall"], Awaitable[ToolResult]], context: Context
+    ) -> None:
         self.context = context
         self.has_asked = False
         self.answers: dict[str, Any] = {}  # from before a restart, by question
-        self._questions: list[Question] = []
+        self._questions: list[ServerQuestion] = []
         self._news = asyncio.Event()
         self._deadline: asyncio.Timeout | None = None
         self._seconds = 0.0
@@ -45,12 +47,12 @@ class Call:
         self.task.add_done_callback(lambda _: self._news.set())
 
     @property
-    def question(self) -> Question | None:
+    def question(self) -> ServerQuestion | None:
         """The first question that the server still waits for."""
         waiting = (question for question in self._questions if not question.reply.done())
         return None if self.task.done() else next(waiting, None)
 
-    async def next(self) -> ToolResult | Question:
+    async def next(self) -> ToolResult | ServerQuestion:
         """Wait for the call's result or its next question."""
         while not self.task.done():
             if self.question:
@@ -75,7 +77,7 @@ class Call:
             self.context.progress(f"{message or count}\n")
 
     async def ask(self, text: str, schema: dict[str, Any] | None) -> "types.ElicitResult":
-        question = Question(text, schema, asyncio.get_running_loop().create_future())
+        question = ServerQuestion(text, schema, asyncio.get_running_loop().create_future())
         self._questions.append(question)
         self.has_asked = True
         self._restart_clock()
@@ -106,10 +108,10 @@ class Calls:
     """The calls on one connection. It finds the one to which a question belongs."""
 
     def __init__(self) -> None:
-        self._running: list[Call] = []
+        self._running: list[ServerCall] = []
 
     @contextlib.contextmanager
-    def running(self, call: Call) -> Iterator[None]:
+    def running(self, call: ServerCall) -> Iterator[None]:
         self._running.append(call)
         token = _current.set(call)
         try:
@@ -129,7 +131,7 @@ class Calls:
             return await call.ask(f"{params.message}\nOpen {params.url} and then say yes.", None)
         return await call.ask(params.message, params.requested_schema)
 
-    async def _asker(self) -> Call | None:
+    async def _asker(self) -> ServerCall | None:
         """Over stdio, older revisions do not say which call asks. No other session may see it."""
         if (call := _current.get()) in self._running:
             return call

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from gofer import Context, GoferError, Session, Tool, ToolResult
+from gofer._secrets.current_user import acting
 from gofer._util.threads import spawn
-from gofer.credentials._current_user import acting
 from gofer.events import ToolEnded
 from gofer.mcp import _questions
 from gofer.mcp._address import ServerAddress, current_user
-from gofer.mcp._calls import KEPT_SECONDS, Call
+from gofer.mcp._calls import KEPT_SECONDS, ServerCall
 from gofer.mcp._connection import Connection
 from gofer.mcp._content import tool_result
 from gofer.mcp._offer import Listing, Offer
@@ -33,7 +33,7 @@ class Link:
         self.address = address
         self._connections: dict[object, Connection] = {}
         self._listings: WeakKeyDictionary[Connection, tuple[int, Listing]] = WeakKeyDictionary()
-        self._calls: dict[str, Call] = {}  # by `call_key`
+        self._calls: dict[str, ServerCall] = {}  # by `call_key`
 
     async def close(self) -> None:
         loop = asyncio.get_running_loop()
@@ -59,8 +59,8 @@ class Link:
     ) -> ToolResult:
         key, loop = context.call_key, asyncio.get_running_loop()
 
-        def start() -> Call:
-            self._calls[key] = Call(partial(self._send_call, name, arguments), context)
+        def start() -> ServerCall:
+            self._calls[key] = ServerCall(partial(self._send_call, name, arguments), context)
             return self._calls[key]
 
         kept = self._calls.get(key)
@@ -89,7 +89,9 @@ class Link:
         if call := self._calls.pop(key, None):
             call.abandon()
 
-    async def _send_call(self, name: str, arguments: dict[str, Any], call: Call) -> ToolResult:
+    async def _send_call(
+        self, name: str, arguments: dict[str, Any], call: ServerCall
+    ) -> ToolResult:
         def send(client: "mcp.Client") -> Awaitable[Any]:
             return client.call_tool(name, arguments, progress_callback=call.on_progress)
 
@@ -101,7 +103,7 @@ class Link:
     async def request(
         self,
         send: Callable[["mcp.Client"], Awaitable[T]],
-        call: Call | None = None,
+        call: ServerCall | None = None,
         *,
         again: bool = True,
     ) -> T:
@@ -158,7 +160,7 @@ def _session_expired(error: Exception) -> bool:
     return isinstance(error, SessionNotFoundError) or bool(in_words)
 
 
-async def _failure(connection: Connection, error: Exception, call: Call | None) -> str:
+async def _failure(connection: Connection, error: Exception, call: ServerCall | None) -> str:
     """What to tell the model. A connection that is in doubt is closed."""
     from mcp import MCPError, types
     from mcp.client.oauth import OAuthError

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gofer import Context, Event, Tool, ToolResult
-from gofer.mcp._calls import Call, Question
+from gofer.mcp._calls import ServerCall, ServerQuestion
 
 
 class ServerAsked(Event):
@@ -17,7 +17,7 @@ class ServerAsked(Event):
 
 
 async def finish(
-    tool: Tool, context: Context, kept: Call | None, start: Callable[[], Call]
+    tool: Tool, context: Context, kept: ServerCall | None, start: Callable[[], ServerCall]
 ) -> ToolResult:
     """Runs from the top after each answer. `kept` is the call, if this process still has it."""
     events = context.run.state.all(ServerAsked) if context.run else []
@@ -42,13 +42,13 @@ async def finish(
     return await _to_its_end(call, context)
 
 
-async def _to_its_end(call: Call, context: Context) -> ToolResult:
-    while isinstance(step := await call.next(), Question):
+async def _to_its_end(call: ServerCall, context: Context) -> ToolResult:
+    while isinstance(step := await call.next(), ServerQuestion):
         _reply(step, await _find_answer(call, step, context))
     return step
 
 
-async def _find_answer(call: Call, question: Question, context: Context) -> Any:
+async def _find_answer(call: ServerCall, question: ServerQuestion, context: Context) -> Any:
     if question.text in call.answers:
         return call.answers.pop(question.text)
     if context.run is None:  # nobody is there to ask
@@ -76,7 +76,7 @@ async def _answer(context: Context, event: ServerAsked) -> Any:
     return defaults | await context.ask(event.question, output=schema | {"required": required})
 
 
-def _reply(question: Question, answer: Any) -> None:
+def _reply(question: ServerQuestion, answer: Any) -> None:
     from mcp import types
 
     if question.reply.done():  # the server has withdrawn it

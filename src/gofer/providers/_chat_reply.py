@@ -11,7 +11,7 @@ from gofer.events import ThinkingDelta
 from gofer.messages import Part, Reply, StopReason, Text, Thinking, Usage
 from gofer.providers._failures import Refused
 from gofer.providers._json import Json, decode
-from gofer.providers._open_weight import UNREADABLE_CALL, Content
+from gofer.providers._open_weight import UNREADABLE_CALL, TextSorter
 from gofer.providers._reply_parts import FILTERED, Deltas, Reader
 from gofer.providers._request_body import Writer
 
@@ -110,7 +110,7 @@ class ChatReader(Reader):
     _reason: str | None = None
     _usage: _Usage | None = None
     _refused = False
-    _content: Content | None = None  # made when text comes: most replies with calls have none
+    _content: TextSorter | None = None  # made when text comes: most replies with calls have none
     _flushed = False
 
     def __init__(self, writer: Writer, request: Request) -> None:
@@ -179,7 +179,7 @@ class ChatReader(Reader):
 
     def _say(self, text: str, deltas: Deltas) -> None:
         if self._content is None:
-            self._content = Content(self._tools, self._starts_in_thought)
+            self._content = TextSorter(self._tools, self._starts_in_thought)
         if self._vendor:  # the server has taken the thoughts out itself
             self._content.starts_in_thought = False
         self._content.feed(text, deltas)
@@ -261,7 +261,7 @@ class ChatReader(Reader):
             self._cost = _cost(self._usage)
         return self._reply(parts, "refusal" if self._refused else reason, _usage(self._usage))
 
-    def _parts_of(self, content: Content) -> list[Part]:
+    def _parts_of(self, content: TextSorter) -> list[Part]:
         parts: list[Part] = []
         if thought := "".join(content.thinking):
             parts.append(Thinking(thought))

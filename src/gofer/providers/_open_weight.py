@@ -57,7 +57,7 @@ class Written(NamedTuple):
     arguments: Json | None
 
 
-class Content:
+class TextSorter:
     """Takes a reply's text piece by piece, and holds back only what may not be the answer."""
 
     def __init__(self, tools: Sequence[ToolSpec], starts_in_thought: bool) -> None:

@@ -17,8 +17,8 @@ from gofer.extensions._confined import ConfinedTool
 from gofer.stores import MemoryStore
 from gofer.tools._common import MAX_RESULT, TEXT, arguments, options
 from gofer.tools._confine import added_folders
-from gofer.tools._looking import only_looks
 from gofer.tools._needs import Needs, check_needs
+from gofer.tools._read_only_commands import only_looks
 
 MAX_SECONDS = 3600
 _FIRST_OUTPUT_SECONDS = 1.0  # long enough for most servers to start, or to fail
