@@ -20,7 +20,7 @@ from gofer._core.options import RunOptions
 from tests.support import needs
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
-MADE_BY_GOFER = ("gofer.Result", "gofer.Run")
+MADE_BY_GOFER = ("gofer.Result", "gofer.Run", "gofer.extensions.Grant", "gofer.mcp.Prompt")
 EXPORTED = set()
 SOURCE = needs.ROOT / "src"
 

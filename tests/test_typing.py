@@ -9,6 +9,7 @@ import sys
 from gofer import Agent
 from gofer._config.settings import Settings, SettingsTable
 from gofer._core.options import AgentOptions
+from gofer._util.subclasses import replaceable_property
 from tests.support import needs
 from tests.test_public_api import public_modules
 
@@ -84,6 +85,7 @@ async def main() -> None:
     assert_type((await session.run("Hi")).output, Any)
     Runner([agent, flow], deps=lambda session: Shop("x"))
 """
+PROPERTIES = property, replaceable_property
 SLIPS = [
     'Agent(approval="readonly")',
     'Agent(approval={"alow": ["ls"]})',
@@ -128,7 +130,7 @@ def test_every_public_class_function_and_method_has_a_docstring():
             value = getattr(module, name)
             members = vars(value).items() if inspect.isclass(value) else ()
             for path, each in [(name, value), *((f"{name}.{key}", item) for key, item in members)]:
-                code = inspect.isclass(each) or inspect.isfunction(each) or type(each) is property
+                code = inspect.isclass(each) or inspect.isfunction(each) or type(each) in PROPERTIES
                 hidden = re.search(r"\.(_|test_)", path)
                 documented = each.__doc__ if inspect.isclass(each) else None
                 if code and not hidden and not inspect.isclass(each):

@@ -290,7 +290,8 @@ class Agent(Generic[Output]):
         """What answers in place of the model."""
         if self.workflow or type(self).execute is Agent.execute:
             return self.workflow
-        if _has_unrelated_execute(type(self)):
+        kind: type = type(self)
+        if _has_unrelated_execute(kind):
             return None
 
         async def execute(message: str, context: Context) -> Any:

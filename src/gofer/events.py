@@ -19,7 +19,6 @@ __all__ = [
     "CallRestarted",
     "CallWaiting",
     "CancelRequested",
-    "ClientToolsOffered",
     "Compacted",
     "Delta",
     "Effect",

@@ -25,6 +25,7 @@ async def operations(api, id):
         for method in methods:
             body = BODIES.get(path.rpartition("/")[2], {}) if method == "post" else None
             yield method.upper(), path.replace("{id}", id), body
+    yield "POST", "/api/markdown", {"texts": []}  # the page's own, which is not described
 
 
 @pytest.mark.parametrize("header", [None, "Bearer wrong", "Bearer", "Basic a-token-for-tests"])

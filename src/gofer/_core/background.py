@@ -1,12 +1,12 @@
 """Runs background calls beside the conversation."""
 
 import asyncio
-import contextlib
 
 from gofer import events as ev
 from gofer._core.calls import Call
 from gofer._core.work import Work
 from gofer._util import clock
+from gofer._util.tasks import wait_out
 
 
 class Background:
@@ -74,11 +74,8 @@ class Background:
         """Let running calls reach their end or a wait, or with `cancel` cancel them."""
         tasks, self._tasks = [*self._tasks.values()], {}
         try:
-            if tasks and not cancel:
-                await asyncio.wait(tasks)
+            await wait_out(tasks, cancel=cancel)
         finally:
-            if unfinished := [task for task in tasks if task.cancel()]:
-                await asyncio.wait(unfinished)
             for task in tasks:  # the call stays open, so the next run meets the fault again
-                with contextlib.suppress(asyncio.CancelledError):
+                if task.done() and not task.cancelled():
                     task.exception()

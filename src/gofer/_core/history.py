@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from gofer._core.codec import loads, storable
 from gofer.errors import UsageError
@@ -51,7 +52,12 @@ def _require_results(unanswered: dict[str, str]) -> None:
 def _message(entry: Mapping[str, Any], unanswered: dict[str, str]) -> Message:
     if not isinstance(entry, Mapping):
         raise UsageError(f"it is a {type(entry).__name__}. Give a Message or a dict.")
-    role, parts = str(entry["role"]).lower(), _content(entry.get("content") or entry.get("refusal"))
+    role = str(entry["role"]).lower()
+    parts = _content(entry.get("content")) or _content(entry.get("refusal"))
+    if not entry.keys() & {"content", "refusal", "tool_calls"}:
+        raise KeyError("content")
+    if entry.get("function_call"):
+        raise UsageError('it has "function_call". Give the call under "tool_calls".')
     if role == "tool":
         id, text = entry["tool_call_id"], Message("user", parts).text
         media = tuple(part for part in parts if isinstance(part, Media))
@@ -71,9 +77,11 @@ def _call(entry: Mapping[str, Any]) -> ToolCall:
 
 
 def _content(content: Any) -> tuple[Part, ...]:
-    if not content:
-        return ()
-    return (Text(content),) if isinstance(content, str) else tuple(map(_part, content))
+    if content is None or isinstance(content, str):
+        return (Text(content),) if content else ()
+    if not isinstance(content, list | tuple) or not all(isinstance(p, Mapping) for p in content):
+        raise UsageError('its content is neither text nor a list of parts, each with a "type".')
+    return tuple(map(_part, content))
 
 
 def _part(entry: Mapping[str, Any]) -> Part:
@@ -92,7 +100,16 @@ def _media(url: str, name: str) -> Media:
     if not url.startswith("data:"):
         import mimetypes
 
+        if "://" not in url:
+            raise UsageError("an image or a file needs an address, or data:TYPE;base64,DATA.")
         media_type = mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg"
         return Media(media_type, url=url, name=name)
     head, _, data = url.removeprefix("data:").partition(",")
-    return Media(head.partition(";")[0], base64.b64decode(data), name=name)
+    media_type, *parameters = head.lower().split(";")
+    content = unquote_to_bytes(data)
+    if "base64" in parameters:
+        try:
+            content = base64.b64decode(b"".join(content.split()), validate=True)
+        except ValueError:
+            raise UsageError("the data of an image or a file is not base64.") from None
+    return Media(media_type, content, name=name)

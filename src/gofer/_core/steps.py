@@ -21,6 +21,7 @@ from gofer._core.waits import Wait, wait_events
 from gofer._core.work import RunFailure, Work
 from gofer._secrets import mask_all
 from gofer._util import clock
+from gofer._util.tasks import wait_out
 from gofer.errors import ReplayMismatch, UsageError
 from gofer.messages import ToolCall
 
@@ -125,13 +126,7 @@ class Steps:
             if claim.result.cancelled() and id in self._running:  # dropped as the body ended
                 self._running[id].cancel()
             claim.result.cancel()
-        tasks = [*self._running.values()]
-        try:
-            if tasks and not cancel:
-                await asyncio.wait(tasks)
-        finally:
-            if unfinished := [task for task in tasks if task.cancel()]:
-                await asyncio.wait(unfinished)
+        await wait_out([*self._running.values()], cancel=cancel)
 
     def _hear(self, event: ev.Event) -> None:
         self._news = True

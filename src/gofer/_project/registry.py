@@ -101,7 +101,7 @@ def _services_in(module: str, values: list[Any]) -> dict[str, list[Any]]:
     for kind in values:
         if isinstance(kind, type) and issubclass(kind, package.Service):
             used = any(type(service) is kind for service in found)
-            is_base = not hasattr(kind, "NAME") and bool(kind.__subclasses__())
+            is_base = getattr(kind, "NAME", None) is None and bool(kind.__subclasses__())
             if kind.__module__ == module and not used and not is_base:
                 found.append(kind())
     # A client that only serves the file's own tools, such as GitHub(), is not offered.

@@ -149,7 +149,7 @@ def configured_jobs(agents: Agents) -> list[ScheduledJob]:
             )
         except UsageError as error:
             raise UsageError(f"{where}: {error}") from None
-        agents[agent]  # one that will not load is reported now, and not at the job's time
+        _load(agents, agent)  # a fault is reported now, and not at the job's time
     return list(jobs.values())
 
 
@@ -160,12 +160,17 @@ def _of_agents(agents: Agents) -> Iterator[ScheduledJob]:
             yield ScheduledJob.of(name, name, schedule)
 
 
+def _load(agents: Agents, name: str) -> Agent[Any]:
+    """Looking up one of a project's agents loads it, and raises if it is broken."""
+    return agents[name]
+
+
 def _maybe_scheduled(agents: Agents) -> Iterator[str]:
     """A project's agents load on first use, and a broken one must not stop the others."""
     for row in list_agents():
         if row.name in agents and (row.schedule or row.has_code or row.problem):
             try:
-                agents[row.name]
+                _load(agents, row.name)
             except GoferError as error:
                 if row.schedule:
                     raise

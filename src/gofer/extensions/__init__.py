@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gofer.extensions._budget import Budget
     from gofer.extensions._compactor import Compactor
     from gofer.extensions._evaluator import Evaluator
+    from gofer.extensions._grants import Grant
     from gofer.extensions._models import DefaultOptions
     from gofer.extensions._rate_limit import RateLimit
     from gofer.extensions._repeats import RepeatGuard
@@ -19,12 +20,18 @@ __all__ = [
     "Compactor",
     "DefaultOptions",
     "Evaluator",
+    "Grant",
     "RateLimit",
     "RepeatGuard",
     "Tracing",
 ]
 
-_HOMES = {"DefaultOptions": "models", "RateLimit": "rate_limit", "RepeatGuard": "repeats"}
+_HOMES = {
+    "DefaultOptions": "models",
+    "RateLimit": "rate_limit",
+    "RepeatGuard": "repeats",
+    "Grant": "grants",
+}
 
 if not TYPE_CHECKING:  # or type checkers would accept any name
 

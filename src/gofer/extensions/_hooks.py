@@ -58,11 +58,12 @@ class _Hook:
             self._contexts = [key for key in self._contexts if key != parameters[0].name]
         self.wants_text = bool(parameters) and parameters[0].annotation in (str, "str")
         named = dict.fromkeys([*self._runs, *self._contexts])
-        for self._count in range(_offered_to(parameters, offered), -1, -1):
+        for count in range(_offered_to(parameters, offered), -1, -1):
             try:
-                signature.bind(*offered[: self._count], **named)
+                signature.bind(*offered[:count], **named)
             except TypeError:
                 continue
+            self._count = count
             return
         takes = ", ".join(offered)
         raise UsageError(

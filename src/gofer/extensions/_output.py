@@ -5,9 +5,8 @@ from typing import Any
 
 import msgspec
 
-from gofer import Extension, Reply, Request, Run
+from gofer import Extension, NextModel, Reply, Request, Run
 from gofer._core.codec import dumps
-from gofer._core.extension import NextModel
 from gofer._core.step_values import shape_of
 from gofer.errors import BadRequest, ContextTooLong, InvalidValue, UsageError
 from gofer.events import (

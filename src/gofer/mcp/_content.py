@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gofer import Media, ToolResult
 from gofer._util.media_types import VIEWABLE, plain_type
+from gofer._util.textfile import to_text
 
 if TYPE_CHECKING:
     from mcp import types
@@ -52,7 +53,7 @@ def _binary(encoded: str, media_type: str, name: str) -> str | Media:
         return f"[{name}: the server's data is not base64]"
     if data and kind in VIEWABLE:
         return Media(kind, data)
-    text = data.decode("utf-8-sig", "replace")
+    text = to_text(data, "replace")
     if kind.startswith("text/") or not ("\0" in text or "\ufffd" in text):
         return text
     return f"[{name}: {len(data):,} bytes of {kind or 'binary data'}, which cannot be shown]"

@@ -232,7 +232,7 @@ ENDPOINTS = [
     Endpoint("GET", "/health", health, bodies.Health, public=True),
     Endpoint("GET", "/api/me", read_me, bodies.Me),
     Endpoint("GET", "/api/agents", list_agents, list[bodies.AgentInfo]),
-    Endpoint("POST", "/api/markdown", parse_markdown, list[bodies.Parsed], body=bodies.Markdown),
+    Endpoint("POST", "/api/markdown", parse_markdown, body=bodies.Markdown, promised=False),
     Endpoint("POST", "/api/sessions", create_session, _State, body=bodies.NewSession, status=201),
     Endpoint("GET", _ONE, read_session, _State),
     Endpoint("DELETE", _ONE, delete_session, status=204),

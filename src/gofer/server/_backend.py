@@ -271,3 +271,4 @@ class Endpoint:
     header: str | None = None
     streams: bool = False
     public: bool = False
+    promised: bool = True  # if not, it serves the web page alone and is not described

@@ -14,6 +14,7 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 def document(endpoints: Sequence[Endpoint], prefix: str, uses_token: bool) -> dict[str, Any]:
+    endpoints = [endpoint for endpoint in endpoints if endpoint.promised]
     kinds = list(dict.fromkeys([Error, *(k for e in endpoints for k in (e.gives, e.body) if k)]))
     found, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
     schemas = dict(zip(kinds, found, strict=True))

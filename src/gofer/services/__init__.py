@@ -2,6 +2,6 @@
 
 from gofer.services._service import Service
 from gofer.services._tools import action
-from gofer.services._wire import ApiCall, Response, ServiceError
+from gofer.services._wire import Call, Response, ServiceError
 
-__all__ = ["ApiCall", "Response", "Service", "ServiceError", "action"]
+__all__ = ["Call", "Response", "Service", "ServiceError", "action"]

@@ -17,7 +17,7 @@ from gofer._util.hints import nearest
 from gofer._util.textfile import warn
 from gofer.errors import UsageError
 from gofer.services._tools import any_request, tools_of
-from gofer.services._wire import UNSURE, ApiCall, Broken, Response, ServiceError, exchange
+from gofer.services._wire import UNSURE, Broken, Call, Response, ServiceError, exchange
 
 ATTEMPTS = 4
 FIRST_DELAY, LONGEST_WAIT = 0.5, 60.0
@@ -85,13 +85,13 @@ class Service:
         self, method: str, path: str, *, query: Mapping[str, Any] | None = None, body: Any = None
     ) -> Any:
         """The decoded answer to one request; raises `ServiceError`."""
-        return (await self.send(ApiCall(method.upper(), path, query or {}, body))).data
+        return (await self.send(Call(method.upper(), path, query or {}, body))).data
 
     async def items(
-        self, call: ApiCall | str, key: str | None = None, *, limit: int | None = None
+        self, call: Call | str, key: str | None = None, *, limit: int | None = None
     ) -> AsyncIterator[Any]:
         """The items of a listing, page after page. Each page is a list, or has one at `key`."""
-        page, count = ApiCall("GET", call) if isinstance(call, str) else call, 0
+        page, count = Call("GET", call) if isinstance(call, str) else call, 0
         while limit is None or limit > 0:
             response = await self.send(page)
             found = response.get(key) if key else response.data
@@ -106,7 +106,7 @@ class Service:
                 return
             page = following
 
-    async def send(self, call: ApiCall) -> Response:
+    async def send(self, call: Call) -> Response:
         """Wait out rate limits. After any other failure, only what reads is sent again."""
         address, reads = self._address(call.path), self.only_reads(call)
         for attempt in range(ATTEMPTS):
@@ -151,7 +151,7 @@ class Service:
         """The headers of every request. By default, the token as a bearer token."""
         return {"Authorization": f"Bearer {token}"}
 
-    def only_reads(self, call: ApiCall) -> bool:
+    def only_reads(self, call: Call) -> bool:
         """Whether a request changes nothing, so that it needs no approval and may be repeated."""
         return call.method in ("GET", "HEAD")
 
@@ -168,12 +168,12 @@ class Service:
         spent = response.headers.get("x-ratelimit-remaining") == "0"
         return response.status == 429 or (response.status == 403 and spent)
 
-    def next_page(self, call: ApiCall, response: Response) -> ApiCall | None:
+    def next_page(self, call: Call, response: Response) -> Call | None:
         """The request for a listing's next page, or None. By default, from the `Link` header."""
         return call.following(response.link("next").get("url"))
 
     @property
-    def _request_builder(self) -> Callable[..., ApiCall]:
+    def _request_builder(self) -> Callable[..., Call]:
         """The function whose parameters are those of the tool NAME_request."""
         return any_request
 

@@ -12,7 +12,7 @@ from gofer import Context, Extension, Run, Tool, tool
 from gofer._util.terminal import plain
 from gofer.errors import UsageError
 from gofer.events import Effect
-from gofer.services._wire import ApiCall
+from gofer.services._wire import Call
 
 if TYPE_CHECKING:
     from gofer.services._service import Service
@@ -84,7 +84,7 @@ class Action(Tool):
 class General(Action):
     """Any request at all. `build` turns the tool's arguments into it."""
 
-    def __init__(self, service: "Service", build: Callable[..., ApiCall]) -> None:
+    def __init__(self, service: "Service", build: Callable[..., Call]) -> None:
         super().__init__(service, "request", build, "once")
         self._build = build
 
@@ -115,14 +115,14 @@ def any_request(
     path: str,
     query: dict[str, Any] | None = None,
     body: dict[str, Any] | list[Any] | None = None,
-) -> ApiCall:
+) -> Call:
     """Send any request to this API, for what the other tools do not cover.
 
     Args:
         path: As in the API's documentation, without the host.
         body: Sent as JSON.
     """
-    return ApiCall(method, path, query or {}, None if method == "GET" else body)
+    return Call(method, path, query or {}, None if method == "GET" else body)
 
 
 class Briefing(Extension):

@@ -42,7 +42,7 @@ class Broken(Exception):
         self.sent = sent
 
 
-class ApiCall(Struct, frozen=True):
+class Call(Struct, frozen=True):
     """A request. `body` is sent as JSON, and `form` as a form."""
 
     method: str
@@ -52,11 +52,11 @@ class ApiCall(Struct, frozen=True):
     form: Mapping[str, Any] | None = None
     headers: Mapping[str, str] = {}
 
-    def replace(self, **changes: Any) -> "ApiCall":
+    def replace(self, **changes: Any) -> "Call":
         """A copy with these fields changed."""
         return msgspec.structs.replace(self, **changes)
 
-    def following(self, link: str | None) -> "ApiCall | None":
+    def following(self, link: str | None) -> "Call | None":
         """The next page. Only the link's query is taken, so it cannot lead to another host."""
         query = parse_qs(urlsplit(link or "").query, keep_blank_values=True)
         return self.replace(path=self.path.partition("?")[0], query=query) if query else None
@@ -82,7 +82,7 @@ class Response(Struct, frozen=True):
         return {}
 
 
-async def exchange(call: ApiCall, address: str, headers: Mapping[str, str]) -> Response:
+async def exchange(call: Call, address: str, headers: Mapping[str, str]) -> Response:
     import aiohttp
 
     try:
@@ -96,7 +96,7 @@ async def exchange(call: ApiCall, address: str, headers: Mapping[str, str]) -> R
         raise Broken(error, sent=True) from None
 
 
-async def _follow(call: ApiCall, address: str, headers: dict[str, str]) -> Response:
+async def _follow(call: Call, address: str, headers: dict[str, str]) -> Response:
     from yarl import URL
 
     url, data = URL(address).extend_query(_pairs(call.query)), None

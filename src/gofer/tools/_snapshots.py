@@ -38,9 +38,6 @@ CREATE TABLE IF NOT EXISTS mirror.contents (root, path, data, UNIQUE (root, path
 """
 
 
-file_of = undo_file
-
-
 @contextlib.contextmanager
 def database(session: str) -> Iterator[sqlite3.Connection]:
     """One transaction."""
