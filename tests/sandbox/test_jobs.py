@@ -29,17 +29,17 @@ def space():
     _sandbox.end_session(name)
 
 
-async def start(line, sandbox, space):
+async def start(line, sandbox, space, sign="ready"):
     command = _sandbox.Command(
         f"{line}; touch ready; sleep 600", Path.cwd(), sandbox=sandbox, space=space
     )
     await asyncio.to_thread((job := jobs.Job(command, space)).start, 0)
-    await until(Path("ready").exists)
+    await until(Path(sign).exists)
     return job
 
 
 async def results(sandbox, *steps, tools=()):
-    tools = ["bash", "read", "write", "grep", *tools]
+    tools = ["bash", "read", "write", "grep", "glob", *tools]
     agent = Agent(ScriptedModel(*steps, "."), tools=tools, config={"sandbox": sandbox})
     session = Session(agent)
     try:
@@ -88,10 +88,59 @@ async def test_a_job_cannot_move_a_folder_that_holds_a_guarded_file(sandbox, spa
     assert sorted(os.listdir()) == ["a", "c", "free", "ready"] and Path("a/b/new").exists()
 
 
-async def test_a_secret_that_a_job_renames_stays_hidden(sandbox):
+@pytest.mark.parametrize(
+    "step",
+    [
+        "mv a/.env a/plain",
+        "ln a/.env a/plain",
+        "mv a/.env plain",
+        "mv a/.env a/open/plain",
+        "ln a/.env a/open/plain",
+        "mv a/.env a/README",
+        "mv a plain",
+        "rm a/.env",
+    ],
+)
+async def test_a_job_cannot_give_a_secret_another_name_between_two_checks(sandbox, space, step):
+    put({"a/.env": SECRET, "a/README": "", "a/open/file": ""})
+    await start(f"{step}; touch a/open/ready; sleep 600", sandbox, space, "a/open/ready")
+    holders = [str(p) for p in Path().rglob("*") if p.is_file() and SECRET in p.read_text()]
+    assert holders == ["a/.env"]
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_a_job_that_cannot_write_beside_a_secret_is_told_what_to_do(sandbox, space):
     put({".env": SECRET})
-    steps = *job_that("mv .env plain"), call("read", path="plain")
-    assert SECRET not in (await results(sandbox, *steps, tools=[let_it_go]))[2]
+    command = _sandbox.Command("touch out.log", Path.cwd(), sandbox=sandbox, space=space)
+    await asyncio.to_thread((job := jobs.Job(command, space)).start, 60)
+    assert "Write to $TMPDIR" in job.finished.text
+
+
+@pytest.mark.parametrize("path", ["api/sub/.env", "web/.env"])
+async def test_a_new_secret_stops_a_job_that_could_read_it(sandbox, space, monkeypatch, path):
+    put({"api/sub/file": "", "web/file": ""})
+    subprocess.run(["git", "init", "-q"], check=True)
+    monkeypatch.chdir("api")
+    job = await start(":", sandbox, space)
+    put({"../api/plain": "", "../web/gofer.toml": "# mine"})
+    await asyncio.to_thread(job.check)
+    assert space.running
+    put({f"../{path}": SECRET})
+    await asyncio.to_thread(job.check)
+    assert not space.running and "new secret file" in space.take_news()[0]
+    assert Path("..", path).exists() and Path("../web/gofer.toml").exists()
+
+
+@pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize("name", [".env", "gofer.toml"])
+@pytest.mark.parametrize("is_made_again", [False, True])  # perhaps with the same inode number
+async def test_a_guarded_file_that_is_deleted_stops_a_job(sandbox, space, name, is_made_again):
+    put({f"a/{name}": "# old"})
+    job = await start(":", sandbox, space)
+    Path("a", name).unlink()
+    put({f"a/{name}": "# new"} if is_made_again else {})
+    await asyncio.to_thread(job.check)
+    assert not space.running
 
 
 async def test_the_model_and_the_user_hear_of_a_file_that_was_set_aside(sandbox, caplog):
@@ -108,12 +157,15 @@ async def test_the_model_and_the_user_hear_of_a_file_that_was_set_aside(sandbox,
         (_read, "locate", call("read", path="sub/file")),
         (_write, "needs_approval", call("write", path="sub/new", content="x")),
         (_search, "locate", call("grep", pattern="hunter", path="sub")),
+        (_search, "locate", call("glob", pattern="*", path="sub")),
+        (_read, "locate", call("read", path="sub")),
+        (_read, "locate", call("read", path=f"sub/{SECRET[:-1]}")),  # a near miss
     ],
 )
 async def test_a_file_tool_does_not_follow_a_folder_that_became_a_link(
     sandbox, tmp_path, monkeypatch, module, after, step
 ):
-    put({"sub/file": "", tmp_path / "outside/file": SECRET})
+    put({"sub/file": "", tmp_path / "outside/file": SECRET, tmp_path / "outside" / SECRET: ""})
     check = getattr(module, after)
 
     def swap_afterwards(*arguments):
@@ -125,7 +177,7 @@ async def test_a_file_tool_does_not_follow_a_folder_that_became_a_link(
     monkeypatch.setattr(module, after, swap_afterwards)
     texts = await results(sandbox, call("bash", command="sleep 600", background=True), step)
     assert Path("sub").is_symlink()
-    assert SECRET not in texts[1] and os.listdir(tmp_path / "outside") == ["file"]
+    assert SECRET not in texts[1] and sorted(os.listdir(tmp_path / "outside")) == ["file", SECRET]
 
 
 async def test_a_check_that_fails_stops_the_job_and_is_made_again(sandbox, space, monkeypatch):

@@ -185,7 +185,8 @@ class Trace(View):
         elif event.outcome == "completed":
             self.line("see", event.text.strip() or "(no text)", depth)
         else:
-            self.line("fail", f"{event.outcome}: {event.text.strip() or '(no text)'}", depth)
+            text = event.text.strip().removeprefix(f"{event.outcome.capitalize()}: ")
+            self.line("fail", f"{event.outcome}: {text or '(no text)'}", depth)
 
     def started(self, event: ev.RunStarted, depth: int) -> None:
         if depth or not self._model:

@@ -51,6 +51,9 @@ class Plan:
     def home(self) -> str:
         return f"{self.scratch}/home"
 
+    def can_write(self, path: str) -> bool:
+        return any(is_within(path, folder) for folder in self.writable)
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -173,7 +176,11 @@ def _has_landlock() -> bool:
 
 
 def _landlock(plan: Plan) -> list[str]:
-    from gofer._sandbox.launcher import ALL, EXECUTE, READ, READ_FILE
+    from gofer._sandbox.launcher import ALL, EXECUTE, READ, READ_DIR, READ_FILE
+
+    # A job may not add, remove or rename anything in a folder above a secret. Otherwise it could
+    # give the secret a name that a tool or a later command, running beside it, is allowed to read.
+    above_secrets = READ_DIR if plan.lasts else ALL & ~(READ_FILE | EXECUTE)
 
     def around(path: str, rights: int) -> Iterator[tuple[str, int]]:
         """A right holds for all below its folder, so reading is granted beside each secret."""
@@ -182,7 +189,7 @@ def _landlock(plan: Plan) -> list[str]:
         if not any(is_within(secret, path) for secret in plan.hidden):
             yield path, rights
         elif os.access(path, os.R_OK):
-            yield path, rights & ~(READ_FILE | EXECUTE)
+            yield path, rights & above_secrets
             for name in plan.listed.setdefault(path, os.listdir(path)):
                 yield from around(os.path.join(path, name), rights)
 

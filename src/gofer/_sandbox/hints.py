@@ -32,6 +32,11 @@ _FAILED = re.compile(r"error|fail|denied", re.I)
 _NAMES_TMP = re.compile(r"(?<![\w./}-])/tmp(?![\w.-]|/gofer-)")
 _HIDES_STATUS = re.compile(r"[|;\n]")
 _NO_TMP = "This sandbox cannot use /tmp. Use $TMPDIR, which lasts for the session."
+_JOB_BESIDE_SECRET = (
+    "In this sandbox, a background job cannot create or delete anything in a folder that holds a "
+    "secret file, or in one above it. Write to $TMPDIR, or first make a subfolder for it with a "
+    'foreground command. If neither will do: needs=["no_sandbox"].'
+)
 
 
 def notes(
@@ -86,6 +91,8 @@ def _cause(
                 return f"{path} exists, but outside the sandbox. Ask with {_ask(f'read:{path}')}."
     if status is None and not plan.network and not command.only_looks:
         return f"The sandbox has no network. If the command was waiting for it: {_ask('network')}."
+    if plan.lasts and refusals and any(is_within(p, plan.workspace) for p in plan.listed):
+        return _JOB_BESIDE_SECRET
     if (status or _FAILED.search(output)) and (new := next(_new_beside_secrets(plan), None)):
         return (
             f"{new} is new and lies beside a secret file, so it can be read only by the next "

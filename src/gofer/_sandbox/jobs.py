@@ -29,7 +29,8 @@ class Job:
         self.log = ""  # the path of its output, as a command would write it
         self.is_reachable = True  # by the session's later commands
         self.finished: Finished | None = None
-        self.surveys: list[Survey] = []
+        self.surveys: list[Survey] = []  # of the folders that it can change
+        self._watched: list[Survey] = []  # those, and the ones that it can only read
         self._is_awaited = True  # `start` has not returned, so its caller will see how it ended
         self._output = Output(4000)
         self._why_stopped = ""
@@ -56,7 +57,7 @@ class Job:
         self._thread.join()
 
     def check(self) -> None:
-        """Stop it now if it may have changed a guarded file, so that nothing builds on that."""
+        """Stop it now if a guarded file has changed or is new, so that nothing builds on that."""
         self._check_files()
         if self._why_stopped:
             self._thread.join()
@@ -67,7 +68,8 @@ class Job:
     def _run(self) -> None:
         try:
             with self._space.holding(self), prepared(self.command, lasts=True) as launch:
-                log, self.surveys = self._new_log(launch), launch.surveys
+                log = self._new_log(launch)
+                self.surveys, self._watched = launch.enforced, launch.surveys
                 try:
                     self._supervise(launch, log)
                 finally:
@@ -107,7 +109,8 @@ class Job:
         finally:
             with self._checking:
                 paths = [os.path.relpath(path, launch.plan.workspace) for path in self._undone]
-                undone, self.surveys = sorted({*paths, *launch.enforce()}), []
+                undone = sorted({*paths, *launch.enforce()})
+                self.surveys, self._watched = [], []
         notes = [] if status is None else launch.notes(self.output(), status)
         self.finished = Finished(self.output(), status, undone, notes)
         ending = f"stopped: {self._why_stopped}" if status is None else f"exit status {status}"
@@ -133,8 +136,11 @@ class Job:
 
     def _check_files(self) -> None:
         with self._checking:
-            if any(survey.has_lost_a_guard() for survey in self.surveys):
+            if any(survey.has_lost_a_guard() for survey in self._watched):
                 self._why_stopped = "a secret or protected file was replaced; start it again"
+                return
+            if any(survey.has_new_secret() for survey in self._watched):
+                self._why_stopped = "there is a new secret file to hide from it; start it again"
                 return
             with contextlib.suppress(OSError):  # it is still at work on one; the last check follows
                 self._undone += [path for survey in self.surveys for path in survey.enforce()]

@@ -36,7 +36,7 @@ _PLAIN_GIT_CONFIG = re.compile(
 )
 
 
-class _SecretFile:
+class _HeldFile:
     """It is held open, or after its removal a new file could get its inode and be taken for it."""
 
     def __init__(self, path: str) -> None:
@@ -45,10 +45,12 @@ class _SecretFile:
         status = os.fstat(self._held)
         self.inode, self._links = status.st_ino, status.st_nlink
 
+    def is_in_place(self) -> bool:
+        return _inode(os.path.realpath(self.path)) == self.inode
+
     def has_another_name(self) -> bool:
         links = os.fstat(self._held).st_nlink
-        is_in_place = _inode(os.path.realpath(self.path)) == self.inode
-        return links > (self._links if is_in_place else 0)
+        return links > (self._links if self.is_in_place() else 0)
 
 
 class Survey:
@@ -59,6 +61,7 @@ class Survey:
     they are do not count as secret: git fails on one that is hidden, and would show it anyway.
     Names are judged as if `prefix` came before them. `skipped` folders have their own survey.
     `earlier` is that of a job which still runs, and may have changed what is there now.
+    `lasts` says that this one is a job's.
     """
 
     def __init__(
@@ -67,6 +70,7 @@ class Survey:
         allowed: Callable[[str, str], bool],
         *,
         guarded: bool,
+        lasts: bool,
         index: str | None,
         prefix: str,
         skipped: Collection[str],
@@ -74,6 +78,7 @@ class Survey:
     ) -> None:
         self.root, self._allowed, self._prefix, self._skipped = root, allowed, prefix, skipped
         self.secret, found = self._scan()
+        self._secret_names = set(self.secret)
         if index and self.secret:
             self.secret = _unknown_to_git(self.secret, index)
         if earlier:  # the rest are as it found them, or count as new
@@ -94,14 +99,19 @@ class Survey:
             self.protected += filter(os.path.exists, [*known, *targets])
             self._kept |= earlier._kept
         self._guarded: set[tuple[int, str]] = {_place(path) for path in self.protected if guarded}
-        self._mounted = {p: _inode(p) for p in (*self.protected, *self.secret) if guarded}
+        mounted = (*self.protected, *self.secret) if guarded and lasts else ()
+        self._mounted = [_HeldFile(path) for path in mounted if os.path.exists(path)]
         self._secret_files = [
-            _SecretFile(path) for path in self.secret if not guarded and os.path.isfile(path)
+            _HeldFile(path) for path in self.secret if not guarded and os.path.isfile(path)
         ]
 
     def has_lost_a_guard(self) -> bool:
-        """A mount falls off a file that is replaced from outside the sandbox."""
-        return any(_inode(path) not in (inode, 0) for path, inode in self._mounted.items())
+        """A mount falls off a file that is replaced or deleted from outside the sandbox."""
+        return not all(file.is_in_place() for file in self._mounted)
+
+    def has_new_secret(self) -> bool:
+        """The sandbox hides only those that were there when it was set up."""
+        return not self._secret_names.issuperset(self._scan()[0])
 
     def enforce(self) -> list[str]:
         """Take back what the command did to protected paths, and name them."""

@@ -27,8 +27,10 @@ exec {git} "$@"
 """
 
 
-def prepare(command: Command, chosen: Backend, scratch: str) -> tuple[Plan, list[Survey]]:
-    """The plan, and the surveys to enforce when the command has ended."""
+def prepare(
+    command: Command, chosen: Backend, scratch: str, lasts: bool
+) -> tuple[Plan, list[Survey]]:
+    """The plan, and a survey of each folder in which secret and protected paths are guarded."""
     root, session = command.workspace, command.space.folder if command.space else Path(scratch)
     plan = Plan(
         workspace=str(root),
@@ -38,6 +40,7 @@ def prepare(command: Command, chosen: Backend, scratch: str) -> tuple[Plan, list
         keeps_temporary=command.only_looks,
         shared=f"{scratch if command.read_only else session}/shared",
         environment=host.environment(command.network),
+        lasts=lasts,
     )
     for folder in (plan.home, plan.temporary, plan.shared):
         os.makedirs(folder, exist_ok=True)
@@ -101,10 +104,10 @@ def _guard(
     for path in _real(command.may_read):  # a file that was asked for, in a hidden folder
         if any(is_within(path, folder) for folder in plan.hidden):
             plan.readable.append(path)
-    surveys = [s for s in surveys if any(is_within(s.root, folder) for folder in plan.writable)]
-    plan.protected = [path for survey in surveys for path in survey.protected]
+    writable = [survey for survey in surveys if plan.can_write(survey.root)]
+    plan.protected = [path for survey in writable for path in survey.protected]
     for path in () if chosen.guards_existing else plan.hidden:
-        if any(is_within(path, survey.root) for survey in surveys):
+        if any(is_within(path, survey.root) for survey in writable):
             if os.path.isdir(path) and os.access(path, os.R_OK):
                 raise UsageError(
                     f"Landlock cannot guard {path} inside a writable folder. Install bubblewrap, "
@@ -138,6 +141,7 @@ def _surveys(
             root,
             allowed,
             guarded=chosen.guards_existing or command.read_only or root not in writable,
+            lasts=plan.lasts,
             index=index,
             prefix=".git/" if found and root == found.common_dir else "",
             skipped=writable - {root},

@@ -81,6 +81,11 @@ class Launch:
     surveys: list[Survey]
     words: list[str]
 
+    @property
+    def enforced(self) -> list[Survey]:
+        """The surveys of the folders that it can change."""
+        return [survey for survey in self.surveys if self.plan.can_write(survey.root)]
+
     def supervise(self, take: Callable[[bytes], None], must_stop: Callable[[], bool]) -> int | None:
         """Run it, and give its output to `take`. The exit status, or None if it was stopped."""
         process = self._start()
@@ -105,7 +110,7 @@ class Launch:
 
     def enforce(self) -> list[str]:
         """Take back what it did to protected paths, and name them."""
-        paths = {path for survey in self.surveys for path in survey.enforce()}
+        paths = {path for survey in self.enforced for path in survey.enforce()}
         return sorted(os.path.relpath(path, self.plan.workspace) for path in paths)
 
     def notes(self, output: str, status: int | None) -> list[str]:
@@ -135,8 +140,8 @@ def prepared(command: Command, lasts: bool = False) -> Iterator[Launch]:
         space.open()
     with contextlib.ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="gofer-", ignore_cleanup_errors=True)
-        plan, surveys = prepare(command, chosen, os.path.realpath(stack.enter_context(scratch)))
-        plan.lasts = lasts
+        folder = os.path.realpath(stack.enter_context(scratch))
+        plan, surveys = prepare(command, chosen, folder, lasts)
         if space and chosen.mounts and not (command.network or command.read_only):
             namespace = loopback.joined(space.folder, bubblewrap_words(), create=lasts)
             plan.enter = stack.enter_context(namespace)

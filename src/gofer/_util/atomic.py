@@ -35,15 +35,22 @@ def write_atomically(real: Path, data: bytes, mode: int | None = None) -> None:
 @contextlib.contextmanager
 def held(real: Path, make_folders: bool = False) -> Iterator[Path]:
     """A path to the same file that stays true when another process swaps a folder for a link."""
+    with held_folder(real.parent, make_folders) as folder:
+        yield folder / real.name
+
+
+@contextlib.contextmanager
+def held_folder(real: Path, make_folders: bool = False) -> Iterator[Path]:
+    """Like `held`, for a folder, which may itself be swapped."""
     if sys.platform != "linux" or not os.path.isdir("/proc/self/fd"):
         yield real
         return
     with contextlib.ExitStack() as stack:
         place = Path("/")
-        for name in real.parent.parts[1:]:
+        for name in real.parts[1:]:
             if make_folders and not os.path.lexists(place / name):
                 (place / name).mkdir(exist_ok=True)
             folder = os.open(place / name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
             stack.callback(os.close, folder)
             place = Path(f"/proc/self/fd/{folder}")
-        yield place / real.name
+        yield place

@@ -2,8 +2,10 @@
 
 import os
 import unicodedata
+from pathlib import Path
 
 from gofer._secrets import mask
+from gofer._util.atomic import held_folder
 from gofer._util.hints import nearest
 
 _MOST_NAMES, _MOST_SHOWN = 5000, 1500
@@ -22,7 +24,8 @@ def path_hint(real: str) -> str:
     while folder and not os.path.lexists(folder):
         folder, name = os.path.split(folder)
     try:
-        names = {_look(entry).casefold(): entry for entry in os.listdir(folder)}
+        with held_folder(Path(folder)) as same:
+            names = {_look(entry).casefold(): entry for entry in os.listdir(same)}
     except OSError:
         return ""
     wanted = _look(name).casefold()

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, TextIO
 
 from gofer import Context, GoferError, Media, Tool, ToolResult
 from gofer._secrets import mask
+from gofer._util.atomic import held_folder
 from gofer._util.textfile import encoding_of
 from gofer.tools._common import COUNT, FLAG, MAX_RESULT, TEXT, arguments, cut
 from gofer.tools._confine import explained, locate, open_file, rooted
@@ -131,7 +132,7 @@ def _media(file: BinaryIO, media_type: str, name: str) -> ToolResult:
 
 
 def _entries(folder: Path) -> str:
-    with os.scandir(folder) as entries:
+    with held_folder(folder) as same, os.scandir(same) as entries:
         names = sorted(e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries)
     listing = "\n".join(names).encode(errors="replace").decode()
     return cut(listing) or "[The folder is empty.]"

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import stat
 import subprocess
 import sys
 import tempfile
@@ -57,16 +58,21 @@ class Glob(Tool):
     effect = "read"
 
     def execute(self, input: dict[str, Any], context: Context) -> str:
+        began = _time_if_jobs_run(context)
         workspace, start, prefix = _start(input, context)
         pattern = input["pattern"].removeprefix(f"{workspace}/")
         matches, hidden = _matcher(pattern, start), _hidden(workspace)
         found: list[str] = []
         for path, entry in _walk.walk_in(_top(workspace), str(workspace), start):
             if matches(path) and not entry.is_dir(follow_symlinks=False) and not hidden(path):
-                found.append(prefix + path.encode(errors="replace").decode())
+                found.append(path)
                 if len(found) > MAX_PATHS:
-                    return _listing(sorted(found[:-1]), f"[More than {MAX_PATHS} files match.]")
-        return _listing(sorted(found), "") or "No files match."
+                    break
+        if began:
+            _refuse_if_moved(set(found), workspace, began)
+        names = [prefix + path.encode(errors="replace").decode() for path in found[:MAX_PATHS]]
+        note = f"[More than {MAX_PATHS} files match.]" if len(found) > MAX_PATHS else ""
+        return _listing(sorted(names), note) or "No files match."
 
 
 def _start(input: dict[str, Any], context: Context) -> tuple[Path, str, str]:
@@ -116,9 +122,7 @@ def _listing(lines: list[str], note: str) -> str:
 
 
 def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str:
-    began, has_jobs = time.time_ns(), bool(running_jobs(context))
-    if has_jobs:
-        time.sleep(0.01)  # the clock of time stamps may be one tick behind
+    began = _time_if_jobs_run(context)
     (workspace, start, prefix), pattern = _start(input, context), input["pattern"]
     if len(pattern) > 10_000 or re.search("[\0\ud800-\udfff]", pattern):
         raise GoferError("A pattern is valid text of at most 10,000 characters, with no NUL.")
@@ -143,7 +147,7 @@ def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str
         errors.seek(0)
         if not found and (problem := errors.read(2000).decode(errors="replace").strip()):
             raise GoferError(problem)
-    if has_jobs:
+    if began:
         _refuse_if_moved({path for path, _, _ in found}, workspace, began)
     note = f"[More than {MAX_MATCHES} lines match.]" if len(found) > MAX_MATCHES else ""
     if late.is_set():
@@ -154,15 +158,31 @@ def _grep(input: dict[str, Any], context: Context, stop: threading.Event) -> str
     return _listing(lines, note) or "No matches."
 
 
+def _time_if_jobs_run(context: Context) -> int | None:
+    """A time that no later change to a folder is stamped before."""
+    if not running_jobs(context):
+        return None
+    now = time.time_ns()
+    time.sleep(0.01)  # the clock of time stamps may be one tick behind
+    return now
+
+
 def _refuse_if_moved(paths: set[str], root: Path, began: int) -> None:
     """A background job could swap a folder for a link out of the workspace, and back again."""
     for path in paths:
         place = root
         for name in Path(path).parts:
-            with explained(path):
-                if (place / name).is_symlink() or place.lstat().st_ctime_ns >= began:
-                    raise GoferError(f"Files in {place} changed during the search. Try again.")
+            if not _is_unchanged(place, began):  # it is not named, as it may lie outside
+                raise GoferError("Files were added or moved during the search. Try again.")
             place /= name
+
+
+def _is_unchanged(folder: Path, since: int) -> bool:
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_ctime_ns < since
 
 
 def _watch(process: "subprocess.Popen[Any]", stop: threading.Event, late: threading.Event) -> None:
