@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -141,6 +142,40 @@ async def test_a_guarded_file_that_is_deleted_stops_a_job(sandbox, space, name, 
     put({f"a/{name}": "# new"} if is_made_again else {})
     await asyncio.to_thread(job.check)
     assert not space.running
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        call("read", path="conf/values"),
+        call("grep", pattern="hunter"),
+        call("bash", command="cat conf/values"),
+    ],
+)
+async def test_a_secret_stays_hidden_when_a_job_removes_the_link_to_it(sandbox, step):
+    put({"conf/values": SECRET, "conf/open/file": ""})
+    os.symlink("conf/values", ".env")
+    line = "until [ -e go ]; do sleep 0.05; done; rm .env; touch conf/open/ready; sleep 600"
+
+    @tool(effect="read")
+    async def let_it_go() -> str:
+        """Let the job take its step."""
+        Path("go").touch()
+        await until(Path("conf/open/ready").exists)
+        return "Done."
+
+    steps = call("bash", command=line, background=True), call("let_it_go"), step
+    with mock.patch.object(jobs.Job, "check"):  # as if the job acted just after it
+        assert SECRET not in (await results(sandbox, *steps, tools=[let_it_go]))[2]
+
+
+async def test_a_linked_file_stays_protected_when_a_job_removes_the_link(sandbox, space):
+    put({"conf/real.toml": "# mine", "conf/other": ""})
+    os.symlink("conf/real.toml", "gofer.toml")
+    await start("rm gofer.toml", sandbox, space)
+    assert not os.path.lexists("gofer.toml")
+    assert _write.needs_approval("conf/real.toml", Path.cwd())
+    assert not _write.needs_approval("conf/other", Path.cwd())
 
 
 async def test_the_model_and_the_user_hear_of_a_file_that_was_set_aside(sandbox, caplog):

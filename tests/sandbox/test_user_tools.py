@@ -46,6 +46,23 @@ async def test_poetrys_environment_of_this_project_is_found_and_no_other(run, ho
     assert (await run("cat ~/.cache/pypoetry/virtualenvs/*/f")).output == "mine"
 
 
+@pytest.mark.parametrize(
+    ("settings", "place"),
+    [
+        ("", ".cache/pypoetry/virtualenvs"),
+        ("not TOML", ".cache/pypoetry/virtualenvs"),
+        ('cache-dir = "~/moved"', "moved/virtualenvs"),
+        ('[virtualenvs]\npath = "~/envs"\ncreate = true', "envs"),
+    ],
+)
+async def test_poetry_is_sent_to_the_real_folder_of_its_environments(run, home, settings, place):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(os.getcwdb()).digest()).decode()[:8]
+    file = home / place / f"app-{digest}-py3.12/f"
+    put({file: "mine", home / ".config/pypoetry/config.toml": settings})
+    done = await run(f'grep -H mine "$POETRY_VIRTUALENVS_PATH"/{file.parent.name}/f')
+    assert done.text == f"{file}:mine"
+
+
 async def test_process_pools_shared_memory_and_terminals_work(run):
     code = """
 import multiprocessing as m, os, pty

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gofer._config.settings import home, project_folder
 from gofer._sandbox.paths import is_secret, is_within
-from gofer._sandbox.user_config import registry_files
+from gofer._sandbox.user_config import poetry_settings, registry_files
 from gofer._secrets import looks_secret, mask_url
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /sys /home/linuxbrew"
@@ -72,10 +72,11 @@ def holds_secrets(path: str, workspace: str) -> bool:
     return is_secret(path) or any(is_within(path, place) for place in places)
 
 
-def environment(network: bool) -> dict[str, str]:
+def environment(workspace: Path, network: bool) -> dict[str, str]:
     names = f"{_PASSED} {_FOR_NETWORK if network else ''}".split()
     passed = {name: os.environ[name] for name in names if name in os.environ}
-    return {"HOME": str(Path.home()), **_UNATTENDED, **_managers(), **_poetry_variables(), **passed}
+    folders = {"HOME": str(Path.home()), **_managers(), **_poetry_variables(workspace)}
+    return folders | _UNATTENDED | passed
 
 
 def user_environment() -> dict[str, str]:
@@ -86,11 +87,7 @@ def user_environment() -> dict[str, str]:
 
 def _project_environments(workspace: Path) -> list[str]:
     """The virtual environments that Poetry and uv keep for this project outside of it."""
-    cache = os.environ.get("XDG_CACHE_HOME") or f"{Path.home()}/.cache"
-    if sys.platform == "darwin":
-        cache = f"{Path.home()}/Library/Caches"
-    cache = os.environ.get("POETRY_CACHE_DIR") or f"{cache}/pypoetry"
-    folder = Path(os.environ.get("POETRY_VIRTUALENVS_PATH") or f"{cache}/virtualenvs")
+    folder = _poetry_folder(workspace)
     found = [os.environ.get(name, "") for name in ("UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV")]
     found = [path for path in found if os.path.isabs(path) and not is_within(path, workspace)]
     if os.path.isdir(folder):
@@ -102,13 +99,21 @@ def _project_environments(workspace: Path) -> list[str]:
     return [*found, *(path for venv in found for path in _toolchain(f"{venv}/bin"))]
 
 
-def _poetry_variables() -> dict[str, str]:
-    """Where the user has moved Poetry's cache, and with it its environments."""
-    if moved := os.environ.get("POETRY_CACHE_DIR"):
-        return {"POETRY_VIRTUALENVS_PATH": f"{moved}/virtualenvs"}
-    if moved := os.environ.get("XDG_CACHE_HOME"):
-        return {"POETRY_VIRTUALENVS_PATH": f"{moved}/pypoetry/virtualenvs"}
-    return {}
+def _poetry_folder(workspace: Path) -> Path:
+    """Where Poetry keeps its environments, by the user's variables and settings."""
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    if sys.platform == "darwin":
+        cache = "~/Library/Caches"
+    settings = poetry_settings(workspace)
+    cache = os.environ.get("POETRY_CACHE_DIR") or settings.cache_dir or f"{cache}/pypoetry"
+    folder = os.environ.get("POETRY_VIRTUALENVS_PATH") or settings.virtualenvs.path
+    return Path(os.path.expanduser(folder.replace("{cache-dir}", cache)))
+
+
+def _poetry_variables(workspace: Path) -> dict[str, str]:
+    """Left to itself, Poetry would look in the command's temporary home folder."""
+    folder = _poetry_folder(workspace)
+    return {"POETRY_VIRTUALENVS_PATH": str(folder)} if os.path.isdir(folder) else {}
 
 
 def _managers() -> dict[str, str]:

@@ -81,15 +81,19 @@ class Survey:
         self._secret_names = set(self.secret)
         if index and self.secret:
             self.secret = _unknown_to_git(self.secret, index)
+        self.linked_secrets: list[str] = [
+            *(os.path.realpath(path) for path in self.secret if os.path.islink(path)),
+            *(earlier.linked_secrets if earlier else ()),
+        ]
         if earlier:  # the rest are as it found them, or count as new
             found = [p for p in found if earlier._exempts(p) or _place(p) in earlier._guarded]
-        links = [path for path in found if os.path.islink(path)]
-        targets = {os.path.realpath(link) for link in links} - {self.root}
+        self._links = links = {p: os.path.realpath(p) for p in found if os.path.islink(p)}
+        targets = set(links.values()) - {self.root}
         self._targets: list[str] = [path for path in targets if is_within(path, self.root)]
         self.protected: list[str] = [
             p for p in (*found, *self._targets) if os.path.exists(p) and p not in links
         ]
-        copied = links if guarded else [*links, *self.protected]
+        copied = [*links] if guarded else [*links, *self.protected]
         self._kept: _Contents = {file: _content(file) for path in copied for file in _files(path)}
         self._lock: threading.Lock = earlier._lock if earlier else threading.Lock()
         if earlier:
@@ -104,6 +108,14 @@ class Survey:
         self._secret_files = [
             _HeldFile(path) for path in self.secret if not guarded and os.path.isfile(path)
         ]
+
+    def protects_by_link(self, real: str) -> bool:
+        """Whether a protected link led to this file, or to a folder above it."""
+        return any(
+            is_protected(self._prefix + link[len(self.root) + 1 :] + real.removeprefix(target))
+            for link, target in self._links.items()
+            if is_within(real, target)
+        )
 
     def has_lost_a_guard(self) -> bool:
         """A mount falls off a file that is replaced or deleted from outside the sandbox."""

@@ -39,7 +39,7 @@ def prepare(
         temporary=f"{session}/tmp",
         keeps_temporary=command.only_looks,
         shared=f"{scratch if command.read_only else session}/shared",
-        environment=host.environment(command.network),
+        environment=host.environment(root, command.network),
         lasts=lasts,
     )
     for folder in (plan.home, plan.temporary, plan.shared):
@@ -95,7 +95,8 @@ def _guard(
 ) -> list[Survey]:
     """Fill in what is hidden and protected."""
     surveys = _surveys(plan, command, chosen, found)
-    secrets = [*host.hidden(plan.workspace), *withheld, *(p for s in surveys for p in s.secret)]
+    secrets = [*host.hidden(plan.workspace), *withheld]
+    secrets += [path for survey in surveys for path in (*survey.secret, *survey.linked_secrets)]
     shown = [*plan.readable, *plan.writable]
     for path in sorted(set(_real(secrets)) - {*shown, *named}):
         if any(is_within(path, folder) for folder in shown):

@@ -85,6 +85,15 @@ class Space:
         return _news.pop(self.folder, [])
 
 
+def surveys_of_jobs() -> list[Survey]:
+    """What the running jobs of all sessions found at their start.
+
+    A job can remove a link such as `.env` for a moment, so these say where it led.
+    """
+    with _lock:
+        return [survey for jobs in _running.values() for job in jobs for survey in job.surveys]
+
+
 def end_session(session_id: str) -> None:
     """Stop the session's background jobs in this process, and remove its temporary files."""
     for folder in Path(tempfile.gettempdir()).resolve().glob(f"{_prefix(session_id)}*"):

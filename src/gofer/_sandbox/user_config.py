@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from gofer._sandbox.paths import is_within, program
 from gofer._secrets import mask, remember
 
@@ -89,6 +91,24 @@ def registry_files() -> dict[str, str]:
         place: os.environ.get(variable) or os.environ.get(variable.lower()) or _in_home(place)
         for place, variable in _REGISTRY_FILES.items()
     }
+
+
+class _Virtualenvs(msgspec.Struct, frozen=True):
+    path: str = "{cache-dir}/virtualenvs"
+
+
+class PoetrySettings(msgspec.Struct, rename="kebab"):
+    cache_dir: str = ""
+    virtualenvs: _Virtualenvs = _Virtualenvs()
+
+
+def poetry_settings(workspace: Path) -> PoetrySettings:
+    """The user's own. A project's `poetry.toml` is not read, since a command can write it."""
+    data = _read(_in_home(".config/pypoetry/config.toml"), workspace)
+    try:
+        return msgspec.toml.decode(data, type=PoetrySettings) if data else PoetrySettings()
+    except (msgspec.DecodeError, UnicodeError):  # Poetry itself will say what is wrong
+        return PoetrySettings()
 
 
 def _in_home(place: str) -> str:

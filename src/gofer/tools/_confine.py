@@ -10,6 +10,7 @@ from typing import BinaryIO
 from gofer import Context, Denied, GoferError
 from gofer._config.settings import home
 from gofer._sandbox.paths import SECRET_FOLDERS, is_protected, is_secret, is_within
+from gofer._sandbox.space import surveys_of_jobs
 from gofer._util.atomic import held
 from gofer.tools._near_miss import path_hint
 
@@ -61,14 +62,20 @@ def locate(path: str, workspace: Path) -> Path:
         raise GoferError(f"{path} leads through a loop of symbolic links.")
     if not is_within(real, workspace):
         raise Denied(f"{path} is outside the workspace. Use a path relative to it.")
+    is_linked = str(real) in linked_secrets()
     names = _names(path, real, workspace)
     if os.path.isdir(real):
         secret = any(not SECRET_FOLDERS.isdisjoint(name.lower().split("/")) for name in names)
     else:
         secret = any(map(is_secret, names))
-    if secret or is_within(str(real).lower(), own_folder(workspace).lower()):
+    if secret or is_linked or is_within(str(real).lower(), own_folder(workspace).lower()):
         raise Denied(f"{path} may hold secrets, so tools do not open it.")
     return real
+
+
+def linked_secrets() -> set[str]:
+    """Where links with a secret's name led when the running jobs began."""
+    return {path for survey in surveys_of_jobs() for path in survey.linked_secrets}
 
 
 def own_folder(workspace: Path) -> str:
@@ -80,6 +87,8 @@ def own_folder(workspace: Path) -> str:
 def needs_approval(path: str, workspace: Path, real: Path | None = None) -> bool:
     """`real` is where the path was found to lead, if that has been looked up."""
     real = real or locate(path, workspace)
+    if any(survey.protects_by_link(str(real)) for survey in surveys_of_jobs()):
+        return True
     inside = (found for place in ("agents/*", "app/agents/*") for found in workspace.glob(place))
     aliases = [*_ALIASED, *_ALIASED_CODE, *(os.path.relpath(found, workspace) for found in inside)]
     return any(map(is_protected, _names(path, real, workspace, aliases)))

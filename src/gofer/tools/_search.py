@@ -21,7 +21,7 @@ from gofer._util.threads import in_thread
 from gofer.tools import _walk
 from gofer.tools._bash import running_jobs
 from gofer.tools._common import TEXT, arguments, cut
-from gofer.tools._confine import explained, locate, own_folder, rooted
+from gofer.tools._confine import explained, linked_secrets, locate, own_folder, rooted
 from gofer.tools._file_text import NOT_UTF8, STRAY, visible
 
 MAX_MATCHES, MAX_PATHS, MAX_SECONDS = 200, 500, 30.0
@@ -93,8 +93,8 @@ def _top(workspace: Path) -> str:
 
 
 def _hidden(workspace: Path) -> Callable[[str], bool]:
-    own, aliased = own_folder(workspace), os.path.realpath(workspace / ".env")
-    return lambda p: is_secret(p) or is_within(full := f"{workspace}/{p}", own) or full == aliased
+    own, aliased = own_folder(workspace), {*linked_secrets(), os.path.realpath(workspace / ".env")}
+    return lambda p: is_secret(p) or is_within(full := f"{workspace}/{p}", own) or full in aliased
 
 
 def _matcher(pattern: str, start: str) -> Callable[[str], bool]:
