@@ -39,6 +39,11 @@ def test_a_pipe_gets_only_the_answer_and_the_trace_goes_to_standard_error(vendor
     assert "\x1b" not in done.stderr
 
 
+def test_the_trace_says_once_that_a_call_was_denied(vendors):
+    vendors.script(call("read", path=".env"), "I cannot.")
+    assert "denied: .env may hold secrets" in gofer("run", "Read it.").stderr
+
+
 def test_a_review_in_ci_changes_nothing_and_reports_in_json(vendors):
     files(**{"a.py": "x = 1\n"})
     vendors.script(call("bash", command="echo 2 > a.py; env"), f"Fine. {KEY}")
