@@ -53,9 +53,9 @@ def _binary(encoded: str, media_type: str, name: str) -> str | Media:
         return f"[{name}: the server's data is not base64]"
     if data and kind in VIEWABLE:
         return Media(kind, data)
-    text = to_text(data, "replace")
-    if kind.startswith("text/") or not ("\0" in text or "\ufffd" in text):
-        return text
+    is_binary = b"\0" in data or "\ufffd" in data.decode(errors="replace")
+    if kind.startswith("text/") or not is_binary:
+        return to_text(data, "replace")
     return f"[{name}: {len(data):,} bytes of {kind or 'binary data'}, which cannot be shown]"
 
 
