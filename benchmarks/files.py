@@ -13,7 +13,7 @@ from unittest.mock import patch
 from gofer import Context
 from gofer._util.threads import call
 from gofer.tools import _search
-from gofer.tools._snapshots import Recording
+from gofer.tools._snapshots import Snapshot
 from gofer.tools._workspace_tools import BASH, GLOB, GREP, READ
 
 FILES, LINES = 50_000, 2_000_000
@@ -66,9 +66,9 @@ async def main(root: Path) -> None:
     await measure("bash: echo, in the sandbox", tool(BASH, command="echo hi"), "hi")
 
     def checkpoint() -> None:
-        recording = Recording("benchmark", 0, 0, root / "package0", None, "bash")
-        recording.before()
-        recording.after()
+        snapshot = Snapshot("benchmark", (0, 0), "bash", root / "package0")
+        snapshot.before()
+        snapshot.after()
 
     await measure("undo's record of a call, 1,000 files", partial(call, checkpoint), "")
 

@@ -17,6 +17,7 @@ from gofer.channels import Channel, ChannelHost, IncomingMessage
 from gofer.testing import call
 
 AT_ONCE = 50
+CACHE_BYTES = 8 * 2**20  # full after the first step; the default would fill for the whole run
 
 
 @tool(effect="read")
@@ -69,7 +70,7 @@ async def main(total, folder):
     step, sizes, began = total // 10, [], time.monotonic()
     print("conversations  resident MB  Python objects")
     async with (
-        Runner([agent], f"sqlite:///{folder}/soak.db") as runner,
+        Runner([agent], f"sqlite:///{folder}/soak.db", cache_bytes=CACHE_BYTES) as runner,
         ChannelHost(runner, [crowd]),
     ):
         for done in range(step, total + 1, step):

@@ -1,7 +1,7 @@
 """What steps cost: beside DBOS, when resumed, and as a model's own program.
 
 Run it from the repository's root: python -m benchmarks.workflows
-The comparison with DBOS, both on SQLite, needs `pip install dbos`.
+The comparison with DBOS, both on SQLite, needs `pip install dbos`, and code mode the extra "code".
 """
 
 import asyncio
