@@ -1,4 +1,4 @@
-"""Exports the prices, windows and retirements in genai-prices (MIT) into the package, as it is built.
+"""Exports the prices, windows and retirements in genai-prices (MIT) when the package is built.
 
 The library itself would bring pydantic and a second HTTP client into every install, and take
 0.1 s to load. Run this file to write the table in a tree that is not installed.

@@ -207,6 +207,23 @@ class Agent(Generic[Output]):
                 del values[name]
         return type(self)(**values | changes)
 
+    @property
+    def uses_model(self) -> bool:
+        """False if a workflow, or a subclass's `execute`, answers in place of a model."""
+        return self._workflow is None
+
+    @property
+    def approval_mode(self) -> str | None:
+        """The mode that `approval` stands for; None if nobody chose one, so that a host may."""
+        from gofer.extensions._approvals import mode_of
+
+        return None if isinstance(self.approval, _Default) else mode_of(self.approval)
+
+    def resolved_tools(self) -> list[Tool | Extension]:
+        """What `tools` comes to: its tools, and the extensions that bring more at a run's start."""
+        toolbox = Toolbox(resolve_tool, self.tools)
+        return [*toolbox.tools.values(), *toolbox.extensions]
+
     async def delegate(self, task: str, context: Context) -> ToolResult:
         """Inside a tool: run this agent as a sub-agent of the run that the tool serves."""
         from gofer.tools._subagent import delegate

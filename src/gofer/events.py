@@ -244,7 +244,7 @@ class HandedOff(Event):
 
 
 class HooksRequired(Event):
-    """A runner's session has hooks or extensions of its own. The work at hand needs them."""
+    """A runner's session has hooks or extensions of its own. No run begins without them."""
 
     names: tuple[str, ...]
 

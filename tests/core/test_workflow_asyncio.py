@@ -71,9 +71,7 @@ async def test_an_uncaught_error_names_its_cause_and_its_line():
             group.create_task(look_up())
 
     line = look_up.__code__.co_firstlineno + 1
-    with pytest.raises(
-        StepFailed, match=rf"KeyError: .key. \(test_\w+.py, line {line}"
-    ):
+    with pytest.raises(StepFailed, match=rf"KeyError: .key. \(test_\w+.py, line {line}"):
         await Session(grouped).run({})
 
 

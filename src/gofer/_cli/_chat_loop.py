@@ -16,7 +16,7 @@ from gofer._cli._chat_prompt import make_prompt
 from gofer._cli._chat_typing import Typing
 from gofer._cli._chat_view import ChatView, coloured_diff
 from gofer._cli._questions import confirm, person
-from gofer._cli._run_flags import Launch, model_name, open_session, record, revoke
+from gofer._cli._run_flags import RunFlags, model_name, open_session, record, revoke
 from gofer._cli._terminal_runner import TerminalRunner
 from gofer._cli._trace import dollars
 from gofer._config.prices import cost_of
@@ -59,7 +59,7 @@ _COMMAND = re.compile(r"/\w[\w:.-]*")
 class ChatLoop:
     """Reads lines until the person leaves."""
 
-    def __init__(self, driver: TerminalRunner, launch: Launch, session: Session[Any]) -> None:
+    def __init__(self, driver: TerminalRunner, launch: RunFlags, session: Session[Any]) -> None:
         self._driver = driver
         self._console = Console(file=sys.stdout, highlight=False)
         self._steering = _Steering(self)
@@ -208,14 +208,14 @@ class ChatLoop:
             self._typing.sent.append(line := entered.pop(0))
             await self._session.send(await in_thread(self._message, line), by=person())
 
-    def _use(self, launch: Launch, session: Session[Any]) -> None:
+    def _use(self, launch: RunFlags, session: Session[Any]) -> None:
         self._launch, self._session = launch, session
         self._workspace = Path(session.agent.workspace or ".").expanduser().resolve()
         self._skills = slash_commands(Skills(*session.agent.skills))
         self._prompts = None
         session.register_tools(self._diffs, self._steering)
 
-    def _reopen(self, launch: Launch, id: str | None) -> None:
+    def _reopen(self, launch: RunFlags, id: str | None) -> None:
         agent = launch.load()
         model_name(agent)  # a wrong name must leave everything as it was
         self._use(launch, open_session(launch, agent, self._driver.store, id))

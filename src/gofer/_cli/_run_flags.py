@@ -68,7 +68,7 @@ def agent_and_prompt(words: tuple[str, ...], command: str) -> tuple[str | None, 
     raise UsageError(f'Put the prompt in quotes, as in: gofer {command} [AGENT] "Read notes.txt"')
 
 
-class Launch(Struct, frozen=True, omit_defaults=True):
+class RunFlags(Struct, frozen=True, omit_defaults=True):
     agent: str = DEFAULT_AGENT  # a name, or a folder's absolute path
     folder: str = ""
     workspace: str | None = None  # where a program ran the session, if the command did not begin it
@@ -82,7 +82,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     add_dirs: tuple[str, ...] = ()
     web_search: bool = False
 
-    def under(self, **flags: Any) -> "Launch":
+    def under(self, **flags: Any) -> "RunFlags":
         """With the flags that were given in place of what was kept. Added folders add up."""
         flags["add_dirs"] = tuple(dict.fromkeys((*self.add_dirs, *flags.get("add_dirs", ()))))
         return structs.replace(self, **{k: v for k, v in flags.items() if v is not None})
@@ -140,7 +140,7 @@ class Relaunched(Event):
     command: dict[str, Any]
 
 
-def launch_of(events: Sequence[Event]) -> Launch | None:
+def launch_of(events: Sequence[Event]) -> RunFlags | None:
     """The latest flags of a session; None if the command has never run it."""
     for event in reversed(events):
         if isinstance(event, Relaunched):
@@ -150,18 +150,18 @@ def launch_of(events: Sequence[Event]) -> Launch | None:
     return None
 
 
-def _read(data: Any) -> Launch | None:
+def _read(data: Any) -> RunFlags | None:
     try:
-        return convert(data, Launch)
+        return convert(data, RunFlags)
     except ValidationError:  # a program may use the same key for something else
         return None
 
 
-def open_session(launch: Launch, agent: Agent[Any], store: Store, id: str | None) -> Session[Any]:
+def open_session(launch: RunFlags, agent: Agent[Any], store: Store, id: str | None) -> Session[Any]:
     return Session(agent, id, store, meta={"command": to_builtins(launch)})
 
 
-async def record(session: Session[Any], launch: Launch) -> None:
+async def record(session: Session[Any], launch: RunFlags) -> None:
     """Before a run: log its flags, unless they are the session's latest already."""
     if (events := await session.events()) and (last := launch_of(events)) != launch:
         await session.emit(Relaunched(to_builtins(launch)))
@@ -178,7 +178,7 @@ async def revoke(session: Session[Any], start: str = "") -> None:
 
 async def begin(
     store: Store, id: str | None, latest: bool, agent: str | None, **flags: Any
-) -> tuple[Launch, Session[Any]]:
+) -> tuple[RunFlags, Session[Any]]:
     """The session for a new message: a new one, the one named, or this folder's latest."""
     if latest and id is not None:
         raise UsageError("Give --session or --continue, not both.")
@@ -186,9 +186,9 @@ async def begin(
         raise UsageError("No session was run in this folder yet. Leave out --continue.")
     if agent and (agent == "." or "/" in agent or os.sep in agent):
         agent = os.path.abspath(os.path.expanduser(agent))
-    launch = Launch()
+    launch = RunFlags()
     if id is not None and (events := await Session(None, id, store).events()):
-        launch = launch_of(events) or Launch(getattr(events[0], "agent", "") or DEFAULT_AGENT)
+        launch = launch_of(events) or RunFlags(getattr(events[0], "agent", "") or DEFAULT_AGENT)
         # A new task must ask again for what would loosen the defaults.
         mode = launch.mode if launch.mode and mode_of(launch.mode) != "full_access" else None
         launch = structs.replace(launch, schema=None, mode=mode)

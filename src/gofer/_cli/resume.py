@@ -12,7 +12,7 @@ import msgspec
 
 from gofer import Agent, Event, Pending, Session
 from gofer._cli._questions import person
-from gofer._cli._run_flags import Launch, launch_of, launch_options, open_session, record
+from gofer._cli._run_flags import RunFlags, launch_of, launch_options, open_session, record
 from gofer._cli._terminal_runner import TerminalRunner, driving
 from gofer._cli._trace import brief, call_text, say
 from gofer._cli.common import json_option, store_option, trust_option
@@ -168,7 +168,7 @@ def _settle(
 
 
 def _go_on(
-    driver: TerminalRunner, id: str, launch: Launch, agent: Agent[Any], as_json: bool, retry: bool
+    driver: TerminalRunner, id: str, launch: RunFlags, agent: Agent[Any], as_json: bool, retry: bool
 ) -> None:
     session = open_session(launch, agent, driver.store, id)
     driver.wait(record(session, launch))
@@ -194,7 +194,9 @@ class _Elsewhere(UsageError):
     """The session can be answered here, but it runs in a host or a program."""
 
 
-def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[Launch, Agent[Any]]:
+def _restore(
+    id: str, events: Sequence[Event], flags: dict[str, Any]
+) -> tuple[RunFlags, Agent[Any]]:
     """The session's agent as it last ran, with this process moved to its folder."""
     handoff = next((event.seq for event in events if isinstance(event, HandedOff)), None)
     opening, start = events[0], last_start(events[:handoff])
@@ -213,7 +215,7 @@ def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[L
             raise _Elsewhere(f"{later} Only that program has its agent.")
         model = start.model if start.loaded and start.loaded.keys() - {"workspace"} else None
         model = None if model == NO_MODEL else model
-        launch = Launch(name, os.getcwd(), start.workspace, model=model).under(**flags)
+        launch = RunFlags(name, os.getcwd(), start.workspace, model=model).under(**flags)
         _move_to(launch)
         try:
             agent = launch.load()
@@ -224,7 +226,7 @@ def _restore(id: str, events: Sequence[Event], flags: dict[str, Any]) -> tuple[L
     return launch, agent
 
 
-def _move_to(launch: Launch) -> None:
+def _move_to(launch: RunFlags) -> None:
     try:
         os.chdir(launch.folder)
     except OSError as error:

@@ -3,7 +3,7 @@
 import asyncio
 
 from gofer import events as ev
-from gofer._core.calls import Call
+from gofer._core.calls import CallState
 from gofer._core.work import Work
 from gofer._util import clock
 from gofer._util.tasks import wait_out
@@ -30,7 +30,7 @@ class Background:
         for call in () if self._work.state.cancel else self._due():
             self._tasks[call.request.id] = asyncio.create_task(self._work.tool_step.advance(call))
 
-    def _due(self) -> list[Call]:
+    def _due(self) -> list[CallState]:
         state = self._work.state
         idle = (call for id, call in state.open.background.items() if id not in self._tasks)
         return [call for call in idle if not state.is_blocked(call)]

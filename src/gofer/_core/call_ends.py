@@ -1,6 +1,6 @@
 """The events that end a call, and the results that the log alone decides."""
 
-from gofer._core.calls import Call
+from gofer._core.calls import CallState
 from gofer._core.codec import dumps
 from gofer._core.state import State
 from gofer._core.tool import ToolResult
@@ -25,7 +25,7 @@ _GIVEN_UP = ToolResult.failure(
 )
 
 
-def settled(call: Call) -> ToolResult | None:
+def settled(call: CallState) -> ToolResult | None:
     """The result of a call that need not, or must not, run."""
     if call.declined:
         if done := [s.request.name for s in call.steps.values() if s.ended and _changed(s)]:
@@ -53,14 +53,14 @@ def close_calls(state: State) -> list[Event]:
     return [event for call in state.open.by_id.values() if not call.parent for event in close(call)]
 
 
-def close(call: Call) -> list[Event]:
+def close(call: CallState) -> list[Event]:
     """End a call that will not go on."""
     if not call.started:
         return end_events(call, _NOT_RUN)
     return end_events(call, UNKNOWN if _was_cut(call) else INTERRUPTED)
 
 
-def end_events(call: Call, result: ToolResult, duration: float = 0.0) -> list[Event]:
+def end_events(call: CallState, result: ToolResult, duration: float = 0.0) -> list[Event]:
     """The call's `ToolEnded`, last, after whatever must be stored with it."""
     if call.ended:
         return []
@@ -81,7 +81,7 @@ def end_events(call: Call, result: ToolResult, duration: float = 0.0) -> list[Ev
     return events
 
 
-def handoff_events(state: State, call: Call, result: ToolResult, source: str) -> list[Event]:
+def handoff_events(state: State, call: CallState, result: ToolResult, source: str) -> list[Event]:
     """End a call that gives the conversation to another agent. Of several, the first wins."""
     if call.ended:
         return []
@@ -92,10 +92,10 @@ def handoff_events(state: State, call: Call, result: ToolResult, source: str) ->
     return [HandedOff(result.handoff, source), *end_events(call, result)]
 
 
-def _was_cut(call: Call) -> bool:
+def _was_cut(call: CallState) -> bool:
     """Whether a call that must not run twice was stopped in the middle, and not at a wait."""
     return call.started is not None and call.started.effect == "once" and call.wait is None
 
 
-def _changed(step: Call) -> bool:
+def _changed(step: CallState) -> bool:
     return step.started is not None and step.started.effect != "read"

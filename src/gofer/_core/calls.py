@@ -10,7 +10,7 @@ from gofer.events import Pending
 from gofer.messages import ToolCall
 
 
-class Call(Struct, eq=False):
+class CallState(Struct, eq=False):
     """The progress of one call or step."""
 
     request: ToolCall
@@ -24,7 +24,7 @@ class Call(Struct, eq=False):
     overtaken: bool = False  # the user wrote while it waited for a timer or a signal
     background: ev.CallBackgrounded | None = None
     restarts: int = 0  # since it last made progress
-    steps: dict[str, "Call"] = {}
+    steps: dict[str, "CallState"] = {}
     # In the order of the log: each step's id when it first appears, and later its end.
     step_log: list[str | ev.ToolEnded] = []
 
@@ -41,7 +41,7 @@ class Call(Struct, eq=False):
             return False
         return all(step.waiting for step in self.steps.values() if not step.ended)
 
-    def with_open_steps(self) -> Iterator["Call"]:
+    def with_open_steps(self) -> Iterator["CallState"]:
         """Its unfinished steps at every depth, innermost first, and then itself."""
         for step in self.steps.values():
             if not step.ended:
@@ -53,10 +53,10 @@ class OpenCalls:
     """Every call and step that has not ended, and the signals that none has taken."""
 
     def __init__(self) -> None:
-        self.by_id: dict[str, Call] = {}
-        self.background: dict[str, Call] = {}
+        self.by_id: dict[str, CallState] = {}
+        self.background: dict[str, CallState] = {}
         self.signals: dict[int, ev.SignalReceived] = {}
-        self._askers: dict[str, Call] = {}
+        self._askers: dict[str, CallState] = {}
 
     def questions(self, now: float) -> list[Pending]:
         withdrawn = {
@@ -88,7 +88,7 @@ class OpenCalls:
     def first_signal(self, name: str) -> ev.SignalReceived | None:
         return next((signal for signal in self.signals.values() if signal.name == name), None)
 
-    def is_blocked(self, call: Call, now: Callable[[], float]) -> bool:
+    def is_blocked(self, call: CallState, now: Callable[[], float]) -> bool:
         """Whether a call waits, and nothing that it waits for has come."""
         if not call.waiting:
             return False
@@ -112,7 +112,7 @@ class OpenCalls:
             call.wait = None
             self._note_progress(call)
 
-    def paused(self, event: ev.CallWaiting) -> Call | None:
+    def paused(self, event: ev.CallWaiting) -> CallState | None:
         asked = event.pending[0] if event.pending else None
         name, arguments = (asked.name, asked.arguments) if asked else ("", {})
         if call := self._find(event.call_id, event.parent, name, arguments, event.at):
@@ -125,7 +125,7 @@ class OpenCalls:
         if call and any(question.id == event.id for question in call.questions):
             call.answers.setdefault(event.id, event)
 
-    def ended(self, event: ev.ToolEnded) -> Call | None:
+    def ended(self, event: ev.ToolEnded) -> CallState | None:
         if call := self.by_id.pop(event.call_id, None):
             call.ended = event
             self.background.pop(event.call_id, None)
@@ -140,18 +140,18 @@ class OpenCalls:
 
     def _find(
         self, id: str, parent_id: str, name: str, arguments: dict[str, Any], at: float
-    ) -> Call | None:
+    ) -> CallState | None:
         """The open call of this id. A step is known from its first event on."""
         call = self.by_id.get(id)
         if call is None and (parent := self.by_id.get(parent_id)):
-            call = Call(ToolCall(id, name, arguments), at, parent_id)
+            call = CallState(ToolCall(id, name, arguments), at, parent_id)
             self.by_id[id] = parent.steps[id] = call
             parent.step_log.append(id)
         if call:
             self._note_progress(call)
         return call
 
-    def _note_progress(self, step: Call) -> Call | None:
+    def _note_progress(self, step: CallState) -> CallState | None:
         """Whatever a step does shows that the calls above it are at work. Returns its parent."""
         above = parent = self.by_id.get(step.parent)
         while above:

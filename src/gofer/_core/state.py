@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gofer import events as ev
-from gofer._core.calls import Call, OpenCalls
+from gofer._core.calls import CallState, OpenCalls
 from gofer._util import clock
 from gofer.events import Event, Pending, Status
 from gofer.messages import Message, Text, ToolOutput
@@ -18,7 +18,7 @@ _CUT_OFF = Text("\n[The user stopped this answer here.]")
 
 
 class RunTools(Struct):
-    calls: list[Call]
+    calls: list[CallState]
 
 
 class AskModel(Struct):
@@ -66,7 +66,7 @@ class State:
         self.status: str = "new"  # "running" while work is due, else how the last run ended
         self.history: list[Message] = []
         self.inbox: list[tuple[Event, Message]] = []  # input that no reply has taken in yet
-        self.calls: dict[str, Call] = {}  # those of the latest reply, until all have results
+        self.calls: dict[str, CallState] = {}  # those of the latest reply, until all have results
         self.open = OpenCalls()
         self.cancel: ev.CancelRequested | None = None
         # A run lasts through waits and crashes, until it is done, limited, cancelled or failed.
@@ -146,11 +146,11 @@ class State:
     def has_input_after(self, seq: int) -> bool:
         return any(type(event) is ev.UserMessage and event.seq > seq for event, _ in self.inbox)
 
-    def is_blocked(self, call: Call) -> bool:
+    def is_blocked(self, call: CallState) -> bool:
         return self.open.is_blocked(call, clock.now)
 
     def next_step(
-        self, max_turns: int, parallel: bool, only_reads: Callable[[Call], bool]
+        self, max_turns: int, parallel: bool, only_reads: Callable[[CallState], bool]
     ) -> NextStep:
         if self.cancel:
             return Stop("cancelled")
@@ -167,12 +167,12 @@ class State:
             return Stop("limit", "The answer was cut at the model's token limit (max_tokens).")
         return Stop("done", "refusal" if self.reply and self.reply.stop_reason == "refusal" else "")
 
-    def _ready(self, parallel: bool, only_reads: Callable[[Call], bool]) -> list[Call]:
+    def _ready(self, parallel: bool, only_reads: Callable[[CallState], bool]) -> list[CallState]:
         """Reads run together and changes in order. A waiting call holds back later changes."""
         open_calls = [call for call in self.calls.values() if not (call.ended or call.background)]
         if len(open_calls) == 1:
             return [] if self.is_blocked(open_calls[0]) else open_calls
-        batch: list[Call] = []
+        batch: list[CallState] = []
         held = False
         for call in open_calls:
             if self.is_blocked(call):
@@ -251,7 +251,7 @@ class State:
         if event.interrupted:
             message = replace(message, parts=(*message.parts, _CUT_OFF))
         self.history.append(message)
-        self.calls = {call.id: Call(call, event.at) for call in message.tool_calls}
+        self.calls = {call.id: CallState(call, event.at) for call in message.tool_calls}
         self.open.by_id.update(self.calls)
         self._call_ids.update(self.calls)
         self.reply, self.final = event, None
@@ -340,7 +340,7 @@ class State:
                 call.declined = True
 
 
-def _waits_for_no_person(call: Call) -> bool:
+def _waits_for_no_person(call: CallState) -> bool:
     wait = call.wait
     return wait is not None and bool(wait.signals or (wait.until and not wait.pending))
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from gofer import events as ev
 from gofer._core import call_ends
-from gofer._core.calls import Call
+from gofer._core.calls import CallState
 from gofer._core.tool import Tool
 from gofer._core.waits import Wait, wait_events
 from gofer._core.work import RunFailure, Work
@@ -42,7 +42,7 @@ class _Claim(NamedTuple):
 
 
 class Steps:
-    def __init__(self, work: Work, call: Call, body: asyncio.Timeout) -> None:
+    def __init__(self, work: Work, call: CallState, body: asyncio.Timeout) -> None:
         """`body` is the scope in which the call's own code runs. Expiring it stops that code."""
         self.parked = False
         self.failure: BaseException | None = None
@@ -253,7 +253,7 @@ async def _ticks(count: int) -> None:
         await asyncio.sleep(0)
 
 
-def mismatch(call: Call, step: Call, now: str) -> RunFailure:
+def mismatch(call: CallState, step: CallState, now: str) -> RunFailure:
     return RunFailure(
         ReplayMismatch(
             f"{call.request.name} no longer matches its log. It made the step "

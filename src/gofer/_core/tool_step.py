@@ -11,7 +11,7 @@ from msgspec import to_builtins
 
 from gofer import events as ev
 from gofer._core import call_ends, step_values
-from gofer._core.calls import Call
+from gofer._core.calls import CallState
 from gofer._core.codec import dumps, storable
 from gofer._core.context import Context
 from gofer._core.extension import Ask, NextTool, ToolUse
@@ -46,13 +46,13 @@ class ToolStep:
         self.proceed: NextTool = work.chain("around_tool", partial(execute, work))
         work.tool_step = self
 
-    def only_reads(self, call: Call) -> bool:
+    def only_reads(self, call: CallState) -> bool:
         try:
             return self._passage(call).use().effect == "read"
         except Exception:  # it will be refused, which changes nothing
             return True
 
-    async def run(self, calls: list[Call]) -> None:
+    async def run(self, calls: list[CallState]) -> None:
         if len(calls) == 1:
             return await self.advance(calls[0])
         try:
@@ -62,13 +62,15 @@ class ToolStep:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def advance(self, call: Call) -> None:
+    async def advance(self, call: CallState) -> None:
         """Take a model's call to its end, or to a wait."""
         await self._passage(call).advance()
 
-    async def advance_step(self, parent: Call, request: ToolCall, tool: Tool, typed: bool) -> None:
+    async def advance_step(
+        self, parent: CallState, request: ToolCall, tool: Tool, typed: bool
+    ) -> None:
         """The same for a step, which may not be in the log yet."""
-        blank = Call(request, 0.0, parent.request.id)
+        blank = CallState(request, 0.0, parent.request.id)
         await _Passage(self, blank, tool, parent, typed).advance()
 
     def steps_of(self, call_id: str, body: asyncio.Timeout) -> "Steps":
@@ -77,7 +79,7 @@ class ToolStep:
 
         return Steps(self.work, self.work.state.open.by_id[call_id], body)
 
-    def _passage(self, call: Call) -> "_Passage":
+    def _passage(self, call: CallState) -> "_Passage":
         name = call.request.name
         earlier = self.work.earlier_tools.get(name) if call.background else None
         tool = earlier or self.work.run.tools.get(name)
@@ -88,7 +90,12 @@ class _Passage:
     """One call on its way through validation, the guards, its start, its tool and its end."""
 
     def __init__(
-        self, step: ToolStep, call: Call, tool: Tool | None, parent: Call | None, typed: bool
+        self,
+        step: ToolStep,
+        call: CallState,
+        tool: Tool | None,
+        parent: CallState | None,
+        typed: bool,
     ) -> None:
         self._typed = typed  # its result must come back from the log in the same type
         self._step, self._work = step, step.work
@@ -97,7 +104,7 @@ class _Passage:
         self._given, self._tool, self._parent = call, tool, parent
 
     @property
-    def _call(self) -> Call:
+    def _call(self) -> CallState:
         if self._parent is None:
             return self._given
         return self._parent.steps.get(self._request.id, self._given)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gofer import events as ev
-from gofer._core.calls import Call
+from gofer._core.calls import CallState
 from gofer._core.codec import dumps
 from gofer._core.state import State
 from gofer._secrets import mask_all
@@ -24,7 +24,7 @@ class Wait(Struct, frozen=True):
     schema: dict[str, Any] | None = None
 
 
-def wait_events(state: State, parent: Call, request: ToolCall, wait: Wait) -> list[Event]:
+def wait_events(state: State, parent: CallState, request: ToolCall, wait: Wait) -> list[Event]:
     """What is to be logged of a wait now: its start, its pause or its end."""
     step, parent_id, now = parent.steps.get(request.id), parent.request.id, clock.now()
     if state.cancel or (step and step.ended):
@@ -72,7 +72,7 @@ def _fits_a_wait(state: State, signal: ev.SignalReceived) -> bool:
     return any(not misfit(signal.value, wait.signals[signal.name]) for wait in waits)
 
 
-def _pause(request: ToolCall, parent: Call, wait: Wait, until: float | None) -> ev.CallWaiting:
+def _pause(request: ToolCall, parent: CallState, wait: Wait, until: float | None) -> ev.CallWaiting:
     pause = ev.CallWaiting(request.id, (), parent.request.id, until)
     if wait.kind == "wait":
         pause.signals = {wait.subject: wait.schema or {}}

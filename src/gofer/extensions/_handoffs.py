@@ -57,7 +57,7 @@ class _Transfer(Tool):
     effect = "read"
 
     def __init__(self, agent: Agent[Any]) -> None:
-        if agent._workflow:
+        if not agent.uses_model:
             raise UsageError(f"{agent.name} is a workflow. List it in tools, not in handoffs.")
         self._target = agent.name
         self.name = "transfer_to_" + re.sub(r"\W+", "_", agent.name.lower())

@@ -35,7 +35,7 @@ def policy_extensions(agent: Agent[Any]) -> list[Extension]:
 
 def standard_extensions(agent: Agent[Any]) -> list[Extension]:
     found = [Retries(), Logging()]
-    if agent._workflow:  # the rest looks after a model
+    if not agent.uses_model:  # the rest looks after a model
         return found
     found += [Refusals(), BigResults()]
     if agent.fallback:

@@ -12,11 +12,11 @@ from gofer import events as ev
 from gofer._secrets import mask
 from gofer.errors import UsageError
 from gofer.messages import Text
-from gofer.server._ag_ui_events import CONTEXT_HEADING, Copy, Translator
+from gofer.server._ag_ui_events import CONTEXT_HEADING, AgUiTranslator, Copy
 from gofer.server._attachments import File, message_parts
 from gofer.server._backend import Endpoint, Visit
 from gofer.server._bodies import Short
-from gofer.server._chat import Answer, Chat, ClientTool, Question, check_tools, follow, frames
+from gofer.server._chat import Chat, ClientAnswer, ClientTool, Question, check_tools, follow, frames
 from gofer.server._wire import EventStream
 
 
@@ -142,14 +142,14 @@ def _changed_context(chat: Chat, context: list[AgUiContext]) -> list[str]:
     return [] if now == before else [now]
 
 
-def _answers(chat: Chat, body: RunAgentInput) -> list[Answer]:
+def _answers(chat: Chat, body: RunAgentInput) -> list[ClientAnswer]:
     questions = {question.pending.id: question for question in chat.questions()}
-    answers: dict[str, Answer] = {}
+    answers: dict[str, ClientAnswer] = {}
     results = {message.tool_call_id: message for message in body.messages if message.role == "tool"}
     for id, question in questions.items():
         if question.for_client_tool and (result := results.get(question.call.id)):
             parts = (part if isinstance(part, str) else "[A file]" for part in _parts(result))
-            answers[id] = Answer(question, not result.error, result.error or "".join(parts))
+            answers[id] = ClientAnswer(question, not result.error, result.error or "".join(parts))
     waits = (e for e in chat.log() if isinstance(e, ev.CallWaiting)) if body.resume else ()
     ever_asked = {asked.id for wait in waits for asked in wait.pending}
     for entry in body.resume or ():
@@ -160,20 +160,20 @@ def _answers(chat: Chat, body: RunAgentInput) -> list[Answer]:
     return [*answers.values()]
 
 
-def _resumed(question: Question, entry: AgUiResume) -> Answer:
+def _resumed(question: Question, entry: AgUiResume) -> ClientAnswer:
     if entry.status == "cancelled":
-        return Answer(question, False)
+        return ClientAnswer(question, False)
     if question.pending.kind == "input":
         if entry.payload is None:
             raise UsageError(f'Give the answer to "{entry.interrupt_id}" as its payload.')
-        return Answer(question, True, entry.payload)
+        return ClientAnswer(question, True, entry.payload)
     match entry.payload:
         case {"approved": True, "editedArgs": dict(arguments)}:
-            return Answer(question, True, arguments=arguments)
+            return ClientAnswer(question, True, arguments=arguments)
         case {"approved": bool(approved)} if not approved or "editedArgs" not in entry.payload:
-            return Answer(question, approved, entry.payload.get("reason") or "")
+            return ClientAnswer(question, approved, entry.payload.get("reason") or "")
         case bool(approved):
-            return Answer(question, approved)
+            return ClientAnswer(question, approved)
     raise UsageError(
         f'Answer "{entry.interrupt_id}" with the payload {{"approved": true}} or false, '
         'and perhaps a "reason" or an object "editedArgs".'
@@ -181,7 +181,7 @@ def _resumed(question: Question, entry: AgUiResume) -> Answer:
 
 
 async def _stream(
-    chat: Chat, body: RunAgentInput, start: int, answers: list[Answer]
+    chat: Chat, body: RunAgentInput, start: int, answers: list[ClientAnswer]
 ) -> AsyncGenerator[bytes, None]:
     """The conversation up to `start` as a snapshot, if the client's differs, and the rest live."""
     ids = {"threadId": body.thread_id, "runId": body.run_id}
@@ -194,7 +194,7 @@ async def _stream(
         [(m.id, m.content) for m in body.messages if m.tool_call_id not in answered],
         {m.tool_call_id: m.id for m in body.messages if m.tool_call_id},
     )
-    position, translator = chat.position, Translator(chat, copy, start)
+    position, translator = chat.position, AgUiTranslator(chat, copy, start)
     yield frames(translator.catch_up())
     try:
         async with contextlib.aclosing(follow(chat.visit, chat.session, position)) as batches:

@@ -34,7 +34,7 @@ class Copy(Struct):
     result_ids: dict[str, str]  # the ids of its tool messages, by call
 
 
-class Translator:
+class AgUiTranslator:
     """Serves one response. A message has the same id in every response."""
 
     def __init__(self, chat: Chat, copy: Copy, start: int) -> None:

@@ -13,11 +13,11 @@ from gofer import GoferError, Session
 from gofer._secrets import mask
 from gofer._util import clock
 from gofer.errors import UsageError
-from gofer.server._ai_sdk_chunks import Json, Translator, history, part_id
+from gofer.server._ai_sdk_chunks import AiSdkTranslator, Json, history, part_id
 from gofer.server._attachments import File, message_parts
 from gofer.server._backend import Endpoint, Visit
 from gofer.server._bodies import Short
-from gofer.server._chat import Answer, Chat, ClientTool, check_tools, follow, frames
+from gofer.server._chat import Chat, ClientAnswer, ClientTool, check_tools, follow, frames
 from gofer.server._wire import EventStream
 
 # A request to resume does not say how much its client has. So this process notes how far it has
@@ -103,7 +103,7 @@ async def respond(visit: Visit, agent: str, body: UiRequest) -> Response:
     # A background call may have had an answer since the client last heard of the chat.
     heard = _position(replies[-1]) if replies else None
     start = asked.seq if heard is None else min(heard, asked.seq)
-    return _response(chat, Translator(asked, can_reset), start)
+    return _response(chat, AiSdkTranslator(asked, can_reset), start)
 
 
 async def resume(visit: Visit, agent: str, id: str) -> Response:
@@ -111,7 +111,7 @@ async def resume(visit: Visit, agent: str, id: str) -> Response:
     said = [*chat.said().values()]
     if not (chat.session and said and _has_news(chat.session)):
         return Response(None, 204)
-    return _response(chat, Translator(said[-1], _can_reset(visit)), said[-1].seq)
+    return _response(chat, AiSdkTranslator(said[-1], _can_reset(visit)), said[-1].seq)
 
 
 async def stored_messages(visit: Visit, agent: str, id: str) -> list[Json]:
@@ -139,7 +139,7 @@ async def _continue(
     parts = {part.tool_call_id: part for part in message.parts if part.tool_call_id}
     if answers := _answers(chat, parts):
         await chat.answer(answers, tools)
-    translator = Translator([*chat.said().values()][-1], can_reset, message.id)
+    translator = AiSdkTranslator([*chat.said().values()][-1], can_reset, message.id)
     for id, part in parts.items():
         is_asked = part.state == "approval-requested" or (
             part.state == "input-available" and not part.provider_executed
@@ -148,7 +148,7 @@ async def _continue(
     return _response(chat, translator, start)
 
 
-def _answers(chat: Chat, parts: dict[str, UiPart]) -> list[Answer]:
+def _answers(chat: Chat, parts: dict[str, UiPart]) -> list[ClientAnswer]:
     answers = []
     for question in chat.questions():
         if (part := parts.get(part_id(question))) is None:
@@ -156,13 +156,13 @@ def _answers(chat: Chat, parts: dict[str, UiPart]) -> list[Answer]:
         if question.pending.kind == "approval":
             given = part.approval if part.state == "approval-responded" else None
             if given and given.id == question.pending.id and given.approved is not None:
-                answers.append(Answer(question, given.approved, given.reason or ""))
+                answers.append(ClientAnswer(question, given.approved, given.reason or ""))
         elif part.provider_executed:  # this output is the server's own
             continue
         elif part.state == "output-available":
-            answers.append(Answer(question, True, part.output))
+            answers.append(ClientAnswer(question, True, part.output))
         elif part.state == "output-error":
-            answers.append(Answer(question, False, part.error_text or ""))
+            answers.append(ClientAnswer(question, False, part.error_text or ""))
     return answers
 
 
@@ -190,12 +190,14 @@ def _can_reset(visit: Visit) -> bool:
     return int(version) >= 7
 
 
-def _response(chat: Chat, translator: Translator, start: int) -> Response:
+def _response(chat: Chat, translator: AiSdkTranslator, start: int) -> Response:
     headers = {"x-vercel-ai-ui-message-stream": "v1"}
     return EventStream(_stream(chat, translator, start), **headers)
 
 
-async def _stream(chat: Chat, translator: Translator, start: int) -> AsyncGenerator[bytes, None]:
+async def _stream(
+    chat: Chat, translator: AiSdkTranslator, start: int
+) -> AsyncGenerator[bytes, None]:
     assert chat.session
     position, log = chat.position, chat.log()
     for event in log:

@@ -26,7 +26,7 @@ def _own_part(question_id: str) -> str:
     return f"question-{question_id}"
 
 
-class Translator:
+class AiSdkTranslator:
     """Writes one message of the assistant's, or the rest of it."""
 
     def __init__(self, asked: ev.UserMessage, can_reset: bool = False, id: str = "") -> None:
@@ -229,7 +229,7 @@ def history(chat: Chat) -> list[Json]:
     for asked, events in turns:
         said = [_user_part(part) for part in asked.message.parts if isinstance(part, Text | Media)]
         messages.append({"id": message_id(asked), "role": "user", "parts": said})
-        translator = Translator(asked)
+        translator = AiSdkTranslator(asked)
         chunks = [chunk for event in events for chunk in translator.take(event)]
         if asked is turns[-1][0]:
             chunks += translator.ask(chat.questions())

@@ -23,7 +23,7 @@ from gofer._secrets import remember
 from gofer.errors import UsageError
 from gofer.server import _ag_ui, _ai_sdk, _api, _listings, _openai, _openapi
 from gofer.server._access import Authorize
-from gofer.server._backend import Backend, Endpoint, Visit
+from gofer.server._backend import AppState, Endpoint, Visit
 from gofer.server._gate import Gate, identify
 from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
 
@@ -84,7 +84,7 @@ def create_app(
         remember(token)
     if authorize is not None and user is None:
         raise UsageError("authorize needs to know who asks. Pass user= too.")
-    site = _Site(Backend(runner, authorize, max_body), runner is not agents, token, user)
+    site = _Site(AppState(runner, authorize, max_body), runner is not agents, token, user)
     app = Starlette(
         routes=site.routes(),
         middleware=_middleware(_many(hosts), _many(origins)),
@@ -118,7 +118,7 @@ def _many(names: Sequence[str]) -> Sequence[str]:
 class _Site:
     def __init__(
         self,
-        backend: Backend,
+        backend: AppState,
         owns_runner: bool,
         token: str | None,
         user: Callable[[Request], Any] | None,

@@ -40,7 +40,7 @@ async def log_of(session: Session[Any]) -> list[Event]:
     raise SessionNotFound(f'The session "{session.id}" has been deleted.')
 
 
-class Backend:
+class AppState:
     """What one app's requests share. Nothing here knows who asks."""
 
     def __init__(self, runner: Runner, authorize: Authorize | None, max_body: int) -> None:
@@ -139,7 +139,7 @@ def _with_outdated(state: SessionState, digest: Digest) -> SessionState:
 class Visit:
     """One request. Every way to a session leads through `open` or `begin`, which know the user."""
 
-    backend: Backend
+    backend: AppState
     request: Request
     user: str | None
 

@@ -52,7 +52,7 @@ class Question(Struct):
     is_first: bool  # it is that call's own approval, or the first thing that the call asks
 
 
-class Answer(Struct):
+class ClientAnswer(Struct):
     """`value` is the input, or with `accepted` False the reason for the refusal."""
 
     question: Question
@@ -147,7 +147,9 @@ class Chat:
         await session.send(parts, key=key, by=self.visit.user)
         await self.visit.start(session)
 
-    async def answer(self, answers: Sequence[Answer], tools: Sequence[ClientTool] | None) -> None:
+    async def answer(
+        self, answers: Sequence[ClientAnswer], tools: Sequence[ClientTool] | None
+    ) -> None:
         """Running a tool of their own is part of a user's writing. All else needs "answer"."""
         only_own = all(answer.question.for_client_tool for answer in answers)
         session = await self.visit.open_to_run("write" if only_own else "answer", self.id)
@@ -218,7 +220,7 @@ def check_tools(tools: Sequence[ClientTool]) -> None:
             raise UsageError(f"{problem}: {error!s:.200}.") from None
 
 
-async def _store(session: Session[Any], answer: Answer, by: str | None) -> None:
+async def _store(session: Session[Any], answer: ClientAnswer, by: str | None) -> None:
     asked, value = answer.question.pending, answer.value
     text = value if isinstance(value, str) else dumps(value).decode()
     if not answer.accepted:

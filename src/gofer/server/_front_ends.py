@@ -10,7 +10,7 @@ from gofer._util.validate import expect
 from gofer.server import _ag_ui, _ai_sdk
 from gofer.server._access import Authorize
 from gofer.server._app import MAX_BODY
-from gofer.server._backend import Backend, Visit
+from gofer.server._backend import AppState, Visit
 from gofer.server._wire import read_body, refuse, respond
 
 
@@ -37,7 +37,7 @@ class FrontEnds:
         self, runner: Runner, *, authorize: Authorize | None = None, max_body: int = MAX_BODY
     ) -> None:
         expect(runner, Runner, "runner", "a Runner")
-        self._backend = Backend(runner, authorize, max_body)
+        self._backend = AppState(runner, authorize, max_body)
 
     async def ag_ui(self, request: Request, agent: str, *, user: str | None) -> Response:
         """Answer an AG-UI client's POST with a stream of its events."""

@@ -88,7 +88,7 @@ _FIRST = "(SELECT event FROM gofer_events WHERE session = id AND seq = 1)"
 _RECORD = "space = %(space)s AND key = %(key)s"
 
 
-class Connection(psycopg.Connection[Any]):
+class TimedConnection(psycopg.Connection[Any]):
     """Hangs up on a server that stays silent.
 
     Nothing else would: a frozen server's kernel answers keep-alives, and `statement_timeout` is
@@ -123,7 +123,7 @@ class Connection(psycopg.Connection[Any]):
         self.close()
 
 
-class PostgresStore(RemoteStore[Connection]):
+class PostgresStore(RemoteStore[TimedConnection]):
     def __init__(self, url: str) -> None:
         super().__init__(url, "gofer_")
         if not re.fullmatch("[a-z_][a-z0-9_]{0,39}", self._prefix):
@@ -132,11 +132,11 @@ class PostgresStore(RemoteStore[Connection]):
                 "Use up to 40 lower-case letters, digits and underscores."
             )
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> TimedConnection:
         options: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(self._url)}
         options["client_encoding"] = "utf8"
         # Poolers such as PgBouncer may lose prepared statements.
-        db = Connection.connect(**options, autocommit=True, prepare_threshold=None)
+        db = TimedConnection.connect(**options, autocommit=True, prepare_threshold=None)
         try:
             # Looking first lets a role that may not create tables use those that exist.
             if not self._execute(db, "SELECT 1 WHERE to_regclass('gofer_schema') IS NOT NULL"):
@@ -148,7 +148,7 @@ class PostgresStore(RemoteStore[Connection]):
             raise
         return db
 
-    def _create_tables(self, db: Connection) -> None:
+    def _create_tables(self, db: TimedConnection) -> None:
         try:
             self._execute(db, _TABLES)
         except psycopg.errors.InsufficientPrivilege:
@@ -167,19 +167,19 @@ class PostgresStore(RemoteStore[Connection]):
             script += f"GRANT SELECT, INSERT, UPDATE, DELETE ON {', '.join(names)} TO {grantee};\n"
         return script + "COMMIT;\n"
 
-    def _may_pass(self, error: Exception, connection: Connection | None) -> bool:
+    def _may_pass(self, error: Exception, connection: TimedConnection | None) -> bool:
         if not isinstance(error, psycopg.OperationalError):
             return False
         rolled_back = (error.sqlstate or "").startswith("40")  # a deadlock, or serialization
         return connection is None or connection.closed or rolled_back
 
-    def _execute(self, db: Connection, query: str, values: Any = None) -> list[Any]:
+    def _execute(self, db: TimedConnection, query: str, values: Any = None) -> list[Any]:
         return db.execute(query.replace("gofer_", self._prefix), values).fetchall()
 
     async def _query(self, lane: str | None, query: str, /, **values: Any) -> list[Any]:
         return await self._run(lane, lambda db: self._execute(db, query, values))
 
-    def _broadcasts(self, connection: Connection) -> Iterator[bytes | None]:
+    def _broadcasts(self, connection: TimedConnection) -> Iterator[bytes | None]:
         connection.execute(f"LISTEN {self._prefix}broadcast")
         while True:
             yield from (notice.payload.encode() for notice in connection.notifies(timeout=0.5))

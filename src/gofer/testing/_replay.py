@@ -21,8 +21,6 @@ from gofer import (
     ToolUse,
 )
 from gofer import events as ev
-from gofer._agent import _Default, as_agent, resolve_tool
-from gofer._core.toolbox import Toolbox
 from gofer._core.workflow import Workflow
 from gofer._runner import AgentLike
 from gofer._util.terminal import plain
@@ -51,7 +49,7 @@ async def replay(agent: AgentLike, path: str | Path, *, deps: Any = None) -> Ses
     if not recording.replies:
         raise UsageError(f"{path} holds no reply of a model, so there is nothing to replay.")
     player = _Player(recording)
-    harmless = _harmless(as_agent(agent, "replay"), player, opening)
+    harmless = _harmless(Session(agent).agent, player, opening)
     session = Session(harmless, user=opening.user, meta=opening.meta, deps=deps)
     stopped = await player.play(session)
     now = [*Recording(await session.events()).lines(recording), *stopped, *player.new_prompt]
@@ -63,17 +61,17 @@ async def replay(agent: AgentLike, path: str | Path, *, deps: Any = None) -> Ses
 
 def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) -> Agent[Any]:
     """Of the extensions only guards stay. Others start servers, call judges or write files."""
-    toolbox, approval = Toolbox(resolve_tool, agent.tools), agent.approval
+    tools, approval = agent.resolved_tools(), agent.approval
     guards = [
         _Guard(extension) if _defines(extension, "review", "on_event") else extension
-        for extension in (*agent.extensions, *toolbox.extensions)
-        if _defines(extension, "check_tool")
+        for extension in (*agent.extensions, *tools)
+        if isinstance(extension, Extension) and _defines(extension, "check_tool")
     ]
-    if isinstance(approval, _Default) and isinstance(command := opening.meta.get("command"), dict):
+    if agent.approval_mode is None and isinstance(command := opening.meta.get("command"), dict):
         approval = command.get("mode") or "ask_before_changes"
     return agent.replace(
         model=ScriptedModel(),
-        tools=[*toolbox.tools.values()],
+        tools=[tool for tool in tools if not isinstance(tool, Extension)],
         extensions=[player, *guards],
         approval=approval,
         skills=(),

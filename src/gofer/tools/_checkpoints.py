@@ -26,9 +26,9 @@ class Checkpoints(Extension):
         top = run
         while top.parent:  # a sub-agent's changes belong to the turn that started it
             top = top.parent
-        from gofer.tools._snapshots import Recording
+        from gofer.tools._snapshots import CallSnapshot
 
-        recording = Recording(top.session_id, top.state.events[0].at, top.state.seq, use)
+        recording = CallSnapshot(top.session_id, top.state.events[0].at, top.state.seq, use)
         try:
             await _whole(in_thread(recording.before))
             return await proceed(use)

@@ -76,7 +76,7 @@ def _kept(status: os.stat_result, data: bytes) -> tuple[str, bytes]:
     return f"{status.st_mode:o} {hashlib.sha256(data).hexdigest()}", data
 
 
-class Recording:
+class CallSnapshot:
     """What one call does to the workspace and to the added folders."""
 
     def __init__(self, session: str, born: float, seq: int, use: ToolUse) -> None:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from gofer import Agent, Context, Event, GoferError, Result, Run, Session, Tool, ToolResult
 from gofer import events as ev
 from gofer.errors import StoreError, UsageError
-from gofer.extensions._approvals import mode_of
 
 MAX_DEPTH = 4
 DEFAULT_TURNS = 25
@@ -35,13 +34,15 @@ class Subagent(Tool):
         self.description = agent.description or f"Give {self.name} a task."
 
     def effect_of(self, input: dict[str, Any], context: Context) -> ev.Effect:
-        mode = mode_of(self.agent.approval)
+        mode = self.agent.approval_mode
         return "read" if context.read_only or mode == "read_only" or self._harmless else self.effect
 
     @property
     def _harmless(self) -> bool:
         agent = self.agent
-        return not (agent.skills or agent.extensions or agent.handoffs or agent._workflow) and all(
+        if agent.skills or agent.extensions or agent.handoffs or not agent.uses_model:
+            return False
+        return all(
             isinstance(tool, Tool)
             and tool.effect == "read"
             and type(tool).effect_of is Tool.effect_of
@@ -73,7 +74,7 @@ async def run_subagent(
         return ToolResult.failure(
             f"Sub-agents nest at most {MAX_DEPTH} deep. Do it yourself."
         ), None
-    inherited = run.agent.model if run.agent._workflow else run.model
+    inherited = run.model if run.agent.uses_model else run.agent.model
     agent = agent.replace(
         model=agent.model or (None if agent.provider else inherited),
         max_turns=agent.max_turns or DEFAULT_TURNS,

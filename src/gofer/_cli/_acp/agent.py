@@ -12,7 +12,7 @@ from acp import RequestError, schema
 
 from gofer import GoferError, Session, Store
 from gofer._cli._acp.thread import Thread
-from gofer._cli._run_flags import Launch, launch_of
+from gofer._cli._run_flags import RunFlags, launch_of
 from gofer._cli.common import command_store
 from gofer._project import trust
 from gofer._secrets import mask
@@ -57,7 +57,7 @@ class EditorAgent:
     ) -> schema.NewSessionResponse:
         with _as_protocol_error():
             self._enter(cwd)
-            thread = self._open(None, Launch(), cwd, mcp_servers)
+            thread = self._open(None, RunFlags(), cwd, mcp_servers)
             await thread.open()
         return schema.NewSessionResponse(session_id=thread.session.id, modes=thread.modes)
 
@@ -68,10 +68,10 @@ class EditorAgent:
             events = await (await Session.load(session_id, self._enter(cwd))).events()
             if earlier := self._threads.pop(session_id, None):
                 await earlier.close()
-            launch = launch_of(events) or Launch()
+            launch = launch_of(events) or RunFlags()
             # As in the terminal, what would loosen the defaults is not carried over.
             mode = None if launch.mode == "full_access" else launch.mode
-            kept = Launch(launch.agent, model=launch.model, mode=mode)
+            kept = RunFlags(launch.agent, model=launch.model, mode=mode)
             thread = self._open(session_id, kept, cwd, mcp_servers)
             await thread.open()
         return schema.LoadSessionResponse(modes=thread.modes)
@@ -130,7 +130,7 @@ class EditorAgent:
             self._store = command_store(self._store_url)
         return self._store
 
-    def _open(self, id: str | None, kept: Launch, cwd: str, servers: list[Any] | None) -> Thread:
+    def _open(self, id: str | None, kept: RunFlags, cwd: str, servers: list[Any] | None) -> Thread:
         launch = kept.under(**self._flags, folder=os.getcwd(), workspace=cwd)
         own = []
         for given in servers or ():

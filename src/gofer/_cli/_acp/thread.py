@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from gofer import Agent, Pending, Result, Store
 from gofer._cli._acp.updates import Updates, message_of
-from gofer._cli._run_flags import Launch, open_session, record
+from gofer._cli._run_flags import RunFlags, open_session, record
 from gofer._util.threads import spawn
 from gofer.errors import InvalidValue, UsageError
 from gofer.extensions._approvals import MODES, mode_of
@@ -33,7 +33,7 @@ class Thread:
         has_forms: bool,
         store: Store,
         id: str | None,
-        launch: Launch,
+        launch: RunFlags,
         servers: list[Server],
     ) -> None:
         self._editor, self._has_forms = editor, has_forms
@@ -100,7 +100,7 @@ class Thread:
             self._commands.cancel()
         await asyncio.gather(*(server.close() for server in self._servers))
 
-    def _load(self, launch: Launch) -> Agent[Any]:
+    def _load(self, launch: RunFlags) -> Agent[Any]:
         agent = launch.load()
         return agent.replace(tools=[*agent.tools, *self._servers]) if self._servers else agent
 
