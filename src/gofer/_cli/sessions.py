@@ -90,7 +90,7 @@ def show(id: str, as_json: bool, **place: Any) -> None:
     info, cost = SessionInfo(id), cost_of(events)
     info.add(events)
     if as_json:
-        data = {"cost": cost, "pending": pending, "events": [*map(codec.to_data, events)]}
+        data = {"cost": cost, "pending": pending, "events": [e.to_dict() for e in events]}
         click.echo(json.dumps(json.loads(codec.dumps({**asdict(info), **data})), indent=2))
         return
     for event in events:
@@ -132,7 +132,7 @@ def _describe(event: Event) -> tuple[str, str]:
             return label if event.approved else "rejected", brief(f"{event.id}{by} {event.text}")
         case ev.RunEnded():
             return event.status, brief(event.reason)
-    data = {k: v for k, v in codec.to_data(event).items() if k not in ("type", "seq", "at")}
+    data = {k: v for k, v in event.to_dict().items() if k not in ("type", "seq", "at")}
     return event.type, brief(codec.dumps(data).decode())
 
 

@@ -42,15 +42,11 @@ def _finite(text: str) -> float | None:
     return number if math.isfinite(number := float(text)) else None
 
 
-def to_data(event: Event) -> dict[str, Any]:
-    return event.to_dict()
-
-
 def storable(event: E) -> E:
     """A masked copy of an event that a user filled in; raises unless it would read back."""
     _check_name(event)
     try:
-        data = to_data(event)
+        data = event.to_dict()
         masked = mask_all(data)
         if type(event).__module__ != events.__name__ and dumps(masked) == dumps(data):
             return copy.copy(event)  # a user's class is not held to its hints
@@ -71,7 +67,7 @@ def _check_name(event: Event) -> None:
 
 def encode(event: Event) -> bytes:
     _check_name(event)
-    return dumps(to_data(event) if isinstance(event, UnknownEvent | SubagentEvent) else event)
+    return dumps(event.to_dict() if isinstance(event, UnknownEvent | SubagentEvent) else event)
 
 
 def decode(record: bytes | str) -> Event:

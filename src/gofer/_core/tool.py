@@ -92,6 +92,11 @@ def as_result(value: Any) -> ToolResult:
     return value if isinstance(value, ToolResult) else ToolResult.success(value)
 
 
+def works_by_steps(tool: "Tool") -> bool:
+    """Whether it acts only through its own steps, as a workflow or a model's program does."""
+    return tool.delegates and tool.reruns_after_wait
+
+
 def check_tool(tool: "Tool") -> None:
     """Raise `UsageError` if an attribute is wrong."""
     if not tool.name or not isinstance(tool.name, str):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gofer._core.context import Context
 from gofer._core.extension import ToolUse
 from gofer._core.function_tool import FunctionTool
-from gofer._core.tool import Tool, ToolResult, result_of
+from gofer._core.tool import Tool, ToolResult, result_of, works_by_steps
 from gofer._core.work import ENDS_THE_RUN, Work
 from gofer._secrets import mask
 from gofer._util import threads
@@ -31,7 +31,7 @@ async def execute(work: Work | None, use: ToolUse) -> ToolResult:
         if work.journal.timed_out and use.effect != "read" and not await _earlier_ones_end(work):
             return _STILL_RUNNING
         # A workflow's steps have the timeout.
-        if not (use.tool.delegates and use.tool.reruns_after_wait):
+        if not works_by_steps(use.tool):
             seconds = seconds or work.run.agent.tool_timeout
     if seconds is None:
         return await _attempt(work, use)
@@ -98,7 +98,7 @@ async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
         if steps.parked:
             return ToolResult("waiting")
     assert result is not None
-    if tool.delegates and tool.reruns_after_wait:
+    if works_by_steps(tool):
         call = work.state.open.by_id[use.id]
         for id, step in call.steps.items():
             if not (steps and steps.was_asked(id)):

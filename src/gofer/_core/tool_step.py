@@ -16,7 +16,7 @@ from gofer._core.codec import dumps, storable
 from gofer._core.context import Context
 from gofer._core.extension import Ask, NextTool, ToolUse
 from gofer._core.suspects import one_at_a_time
-from gofer._core.tool import Tool, ToolResult
+from gofer._core.tool import Tool, ToolResult, works_by_steps
 from gofer._core.tool_exec import execute
 from gofer._core.work import ENDS_THE_RUN, RunFailure, Work
 from gofer._secrets import MASK, mask, mask_all, repeats_mask
@@ -217,7 +217,7 @@ class _Passage:
     async def _start(self, use: ToolUse, effect: ev.Effect) -> None:
         masked_already = use.arguments is self._request.arguments and not use.parent
         logged = use.arguments if masked_already else mask_all(use.arguments)
-        is_workflow = use.tool.delegates and use.tool.reruns_after_wait and effect != "once"
+        is_workflow = works_by_steps(use.tool) and effect != "once"
         start = ev.ToolStarted(use.id, use.name, logged, effect, use.parent, is_workflow)
         call, state = self._call, self._work.state
         await self._journal.append(

@@ -40,7 +40,7 @@ def _outline(event: Event) -> str:
 
 def record(event: Event) -> dict[str, Any]:
     """An event as JSON data, without secrets and without the bytes of media."""
-    data: dict[str, Any] = cleaned(codec.to_data(event))
+    data: dict[str, Any] = cleaned(event.to_dict())
     return data
 
 

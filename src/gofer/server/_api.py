@@ -85,7 +85,7 @@ async def delete_session(visit: Visit) -> None:
 async def read_log(visit: Visit, query: bodies.After) -> list[dict[str, Any]]:
     """Read the stored events."""
     session = await visit.open()
-    return [codec.to_data(event) for event in await session.events(query.after)]
+    return [event.to_dict() for event in await session.events(query.after)]
 
 
 async def read_timeline(visit: Visit) -> bodies.Timeline:
