@@ -202,6 +202,7 @@ class RunEnded(Event):
     error: str = ""  # for a failure: the name of its class in `gofer.errors`
     until: float | None = None  # when a timer, a timeout or a retry makes work due again
     background: bool = False  # the conversation is answered, but a background call runs on
+    asleep: bool = False  # it waits only for timers or signals: no question to a person is open
 
 
 class ModelReplied(Event):

@@ -72,4 +72,5 @@ def _going_back(prefix: list[Event], to: int, forked: bool = False) -> list[Even
         end = ev.RunEnded("cancelled", "The conversation was cut here.")
     else:
         end = ev.RunEnded("done", text=state.reply.text if state.reply else "")
+    end.asleep = end.status == "waiting" and not state.pending
     return [ev.Rewound(to), *ends, end]
