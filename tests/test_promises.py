@@ -15,6 +15,7 @@ from tests.support import needs, stores
 from tests.test_public_api import SNAPSHOT
 
 RELEASES = ["9d71aea"]
+PROGRAMS = sorted((needs.ROOT / "tests" / "released_programs").glob("*.py"))
 # Nobody types the label of a command's positional argument.
 RELABELLED = {"$ gofer chat agent": "$ gofer chat words"}
 OLD_PROGRAM = """
@@ -58,14 +59,25 @@ def released(request, tmp_path):
     archive = git("archive", request.param, "src")
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
 
-    def run(*arguments):
-        env = {**os.environ, "PYTHONPATH": str(tmp_path / "src")}
-        command = [sys.executable, "-c", OLD_PROGRAM, *arguments]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.splitlines()
+    def run(*arguments, program=OLD_PROGRAM):
+        return output_of(program, *arguments, PYTHONPATH=str(tmp_path / "src"))
 
     return run
+
+
+def output_of(program, *arguments, **variables):
+    command = [sys.executable, "-c", program, *arguments]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
+def test_a_released_program_prints_what_it_did(released, path):
+    program = path.read_text()
+    then = released(program=program)
+    assert then
+    assert output_of(program) == then
 
 
 @tool(approval=True)

@@ -24,7 +24,7 @@ from gofer._secrets import mask
 from gofer._session import Session, Task
 from gofer._util import threads
 from gofer._util.hints import did_you_mean
-from gofer._util.subclasses import is_unrelated
+from gofer._util.subclasses import is_unrelated, make_yielding, replaceable_property
 from gofer._util.validate import expect, names_its_keywords, seconds
 from gofer.errors import UsageError
 from gofer.events import Event
@@ -53,7 +53,6 @@ _TYPES = (
     (("options", "config"), Mapping, "a dict"),
     (("parallel_tools",), bool | None, "True or False"),
     (("workspace",), str | PathLike | None, "a path"),
-    (("workflow",), Workflow | None, "an async def with @workflow"),
 )
 _FINAL_RESULTS = FinalResults()
 
@@ -130,6 +129,9 @@ class Agent(Generic[Output]):
     handoffs: "Sequence[Agent[Any] | str]" = ()
     workflow: "Workflow[..., Output] | None" = None
     _loaded: ClassVar[dict[str, str] | None] = None  # see `RunStarted.loaded`
+    # gofer reads these, since a subclass may use `handoffs` and `workflow` for its own ends.
+    _given_handoffs: "ClassVar[Sequence[Agent[Any] | str]]" = ()
+    _given_workflow: "ClassVar[Workflow[..., Any] | None]" = None
 
     if TYPE_CHECKING:  # type checkers read `A | B` as a type only where nothing else may stand
 
@@ -152,23 +154,29 @@ class Agent(Generic[Output]):
         ) -> None: ...
         def __init__(self, model: str | Model | None = None, **options: Any) -> None: ...
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for yielding in _YIELDING.values():
+            yielding.cover(cls)
+
     def __post_init__(self) -> None:
-        for name in ("tools", "skills", "fallback", "extensions", "handoffs"):
+        for name in ("tools", "skills", "fallback", "extensions", "_given_handoffs"):
             value = getattr(self, name)
             many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
             items = () if value is None else tuple(value) if many else (value,)
             object.__setattr__(self, name, items)
-        self._validate()
-        if self.workflow:
-            object.__setattr__(self, "name", self.name or self.workflow.name)
-            object.__setattr__(self, "description", self.description or self.workflow.description)
+        self._check_arguments()
+        if workflow := self._given_workflow:
+            object.__setattr__(self, "name", self.name or workflow.name)
+            object.__setattr__(self, "description", self.description or workflow.description)
         # Made now, so that a wrong tool or rule is reported here and not at the first run.
         object.__setattr__(self, "_extensions", self._make_extensions())
 
-    def _validate(self) -> None:
+    def _check_arguments(self) -> None:
         for names, kinds, wanted in _TYPES:
             for name in names:
                 expect(getattr(self, name), kinds, name, wanted)
+        expect(self._given_workflow, Workflow | None, "workflow", "an async def with @workflow")
         if not all(isinstance(part, str) or callable(part) for part in self._instruction_parts):
             wanted = "a string, a function of the context, or a list of these"
             raise UsageError(f"instructions must be {wanted}, not {self.instructions!r:.80}.")
@@ -178,9 +186,9 @@ class Agent(Generic[Output]):
         for extension in self.extensions:
             if not isinstance(extension, Extension):
                 raise UsageError(f"{extension!r} is not an instance of Extension.")
-        for target in self.handoffs:
+        for target in self._given_handoffs:
             expect(target, Agent | str, "A handoff", "an Agent or its name")
-        targets = [each if isinstance(each, str) else each.name for each in self.handoffs]
+        targets = [each if isinstance(each, str) else each.name for each in self._given_handoffs]
         if not all(targets) or len(set(targets)) < len(targets):
             raise UsageError('Each agent in handoffs needs a name of its own: Agent(name="...").')
 
@@ -199,20 +207,14 @@ class Agent(Generic[Output]):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these arguments changed, such as another model for a test."""
-        values = {
-            each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.init
-        }
-        for name in ("handoffs", "workflow"):  # a subclass's constructor may not know these
-            if not values[name]:
-                del values[name]
-        return type(self)(**values | changes)
+        return type(self)(**arguments_of(self, type(self)) | changes)
 
-    @property
+    @replaceable_property
     def uses_model(self) -> bool:
         """False if a workflow, or a subclass's `execute`, answers in place of a model."""
         return self._workflow is None
 
-    @property
+    @replaceable_property
     def approval_mode(self) -> str | None:
         """The mode that `approval` stands for; None if nobody chose one, so that a host may."""
         from gofer.extensions._approvals import mode_of
@@ -236,7 +238,7 @@ class Agent(Generic[Output]):
         What it returns is the answer. `await super().execute(message, context)` asks the model,
         as a step that sees only that message. It is not run again after a crash; a `@workflow` is.
         """
-        values = {each.name: getattr(self, each.name) for each in dataclasses.fields(Agent)}
+        values = arguments_of(self, Agent)
         # The run's own policy binds the step already.
         values |= {"approval": "full_access", "hooks": {}, "budget": None, "extensions": ()}
         return context.call(Agent(**values), message)
@@ -254,7 +256,7 @@ class Agent(Generic[Output]):
 
         It takes the options of `Session.run`, and `deps` and `history` as `Session` does.
         """
-        result: Result[Any] = await self._session(options).run(prompt, **options)
+        result: Result[Any] = await self._session_for_run(options).run(prompt, **options)
         return result
 
     @overload
@@ -285,9 +287,9 @@ class Agent(Generic[Output]):
     ) -> AsyncIterator[Event]:
         """`run`, as events and deltas while they happen. Leaving early cancels the run."""
         rest: dict[str, Any] = {**options}
-        return self._session(rest).stream(prompt, output=output, **rest)
+        return self._session_for_run(rest).stream(prompt, output=output, **rest)
 
-    def _session(self, options: dict[str, Any]) -> Session[Output]:
+    def _session_for_run(self, options: dict[str, Any]) -> Session[Output]:
         """A new session, which takes its own arguments out of `options`."""
         return Session(self, deps=options.pop("deps", None), history=options.pop("history", None))
 
@@ -305,8 +307,8 @@ class Agent(Generic[Output]):
     @cached_property
     def _workflow(self) -> Tool | None:
         """What answers in place of the model."""
-        if self.workflow or type(self).execute is Agent.execute:
-            return self.workflow
+        if self._given_workflow or type(self).execute is Agent.execute:
+            return self._given_workflow
         kind: type = type(self)
         if _has_unrelated_execute(kind):
             return None
@@ -339,7 +341,7 @@ class Agent(Generic[Output]):
         return mask(self._static_instructions), tools
 
     @cached_property
-    def _policy(self) -> list[Extension]:
+    def _policy_extensions(self) -> list[Extension]:
         """What binds the whole session, also after a handoff."""
         from gofer.extensions._standard import policy_extensions
 
@@ -363,7 +365,8 @@ class Agent(Generic[Output]):
 
             found.append(Instructions(self._instruction_parts, self._static_instructions))
         found.append(RunsWorkflow(self._workflow) if self._workflow else _FINAL_RESULTS)
-        return [*found, *self._policy, *standard_extensions(self)]  # a run takes each once
+        # A run takes each once.
+        return [*found, *self._policy_extensions, *standard_extensions(self)]
 
     def __repr__(self) -> str:
         return f"<Agent {self.name or self.model}>"
@@ -372,6 +375,19 @@ class Agent(Generic[Output]):
 @cache  # so that it warns once
 def _has_unrelated_execute(kind: type) -> bool:
     return is_unrelated(kind, Agent, "execute", "context")
+
+
+def arguments_of(agent: Agent[Any], kind: type[Agent[Any]]) -> dict[str, Any]:
+    """The arguments with which `kind`, the agent's class or a base of it, makes it again."""
+    values = {}
+    for each in dataclasses.fields(kind):
+        if each.name in _YIELDING and each is Agent.__dataclass_fields__[each.name]:
+            # Left out if empty, since a subclass's constructor may not know it.
+            if value := getattr(agent, f"_given_{each.name}"):
+                values[each.name] = value
+        elif each.init:
+            values[each.name] = getattr(agent, each.name)
+    return values
 
 
 def as_agent(value: Any, taker: str) -> Agent[Any]:
@@ -417,4 +433,5 @@ def resolve_tool(entry: Any) -> object:
     raise UsageError(f"{entry!r} is no tool. Give a name, a function, a Tool or an Agent.")
 
 
+_YIELDING = make_yielding(Agent, "handoffs", "workflow")
 Agent.__init__ = names_its_keywords("Agent", _HINTS)(Agent.__init__)  # type: ignore[method-assign]

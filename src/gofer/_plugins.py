@@ -58,6 +58,8 @@ YIELDING_TOOLS = ("code", "explore", "jobs")
 
 def find(group: str, name: str) -> Any:
     """The part of that name, or None."""
+    if group == "tools" and name in YIELDING_TOOLS and name in _installed(group):
+        return _load(_installed(group)[name])
     target = _BUILT_IN[group].get(name) or _installed(group).get(name)
     return _load(target) if target else None
 

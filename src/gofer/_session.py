@@ -374,7 +374,7 @@ class Session(Handle, Generic[Output]):
 
     def _may_use_background(self) -> bool:
         tools = (*self.agent._toolbox.tools.values(), *self._toolbox.tools.values())
-        return bool(self.agent.handoffs) or any(tool.runs_in_background for tool in tools)
+        return bool(self.agent._given_handoffs) or any(tool.runs_in_background for tool in tools)
 
     def _result(
         self, output: Any = None, message: int = 0, state: State | None = None
@@ -481,3 +481,8 @@ class Session(Handle, Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+
+def state_of(session: Session[Any]) -> State:
+    """`session.state`, for a host: it may be given a subclass that has a `state` of its own."""
+    return session._journal.state

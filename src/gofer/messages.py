@@ -147,7 +147,9 @@ def _parts(content: Any) -> tuple[Part, ...]:
     items = content if isinstance(content, list | tuple) else (content,)
     for item in items:
         if not isinstance(item, str | _Part):
-            raise UsageError(f"A message holds text and Media, not {type(item).__name__}.")
+            is_chat = isinstance(item, dict | Message)
+            fix = " Give earlier messages as history=[...]." if is_chat else ""
+            raise UsageError(f"A message holds text and Media, not {type(item).__name__}.{fix}")
     return tuple([Text(item) if isinstance(item, str) else item for item in items])
 
 

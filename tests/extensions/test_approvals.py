@@ -294,7 +294,7 @@ async def test_a_grant_survives_a_reload_and_stays_in_its_session():
         for step in ["a", "Done", "b", "Done", "c", "d"]
     ]
     session, desk = session_of(True, *steps, id="s", store="sqlite:///s.db")
-    await session.approve((await session.run("Go")).pending[0].id, always=True)
+    await session.approve((await session.run("Go")).pending[0].id, always="write")
     await session.resume()
     reloaded = Session(session.agent, "s", "sqlite:///s.db")
     await reloaded.run("Again")

@@ -134,9 +134,13 @@ async def test_a_server_that_refuses_the_cache_key_gets_none(server):
 
 
 async def test_an_empty_reply_is_asked_for_again_but_not_for_ever():
-    assert (await Agent(ScriptedModel("", " \n", "Here.")).run("Hi")).text == "Here."
+    class Own(gofer.Model):
+        def __init__(self, script):
+            self.complete = script.complete
+
+    assert (await Agent(Own(ScriptedModel("", " \n", "Here."))).run("Hi")).text == "Here."
     model = ScriptedModel("", repeat=True)
-    session = Session(Agent(model))
+    session = Session(Agent(Own(model)))
     for asked in (3, 6):
         with pytest.raises(ProviderError, match="3 empty replies"):
             await session.run("Hi")

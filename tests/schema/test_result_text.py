@@ -229,7 +229,7 @@ def test_a_stored_value_reads_back_as_its_type(kind, value):
 def test_the_model_also_sees_computed_fields():
     assert shown([Line(Decimal(1)), NAMED]) == [
         {"price": "1", "total": "2"},
-        {"out": 1, "read": 2, "both": 3},
+        {"written": 1, "read": 2, "both": 3},
     ]
 
 

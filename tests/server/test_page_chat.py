@@ -93,6 +93,7 @@ async def test_a_message_sent_during_an_answer_is_queued_behind_it(serve, browse
 async def test_a_failure_a_refusal_and_silence_are_named_and_can_be_retried(serve, browse):
     refusal = Reply(Message.assistant(), "refusal")
     model = ScriptedModel(GoferError("It is down."), refusal, *[Reply.of("")] * 3, "At last.")
+    model._may_answer_empty = False  # as a real model
     page = await browse(await serve(Agent(model, name="a")))
     await say(page, "Hi")
     for status, why in ("failed", "It is down."), ("refused", "filtered"), ("failed", "empty"):

@@ -71,7 +71,8 @@ def run(
 
 
 def _takes_no_input(agent: Agent[Any]) -> bool:
-    return agent.workflow is not None and not agent.workflow.input_schema.get("required")
+    workflow = agent._given_workflow
+    return workflow is not None and not workflow.input_schema.get("required")
 
 
 def _scheduled_prompt(agent: Agent[Any]) -> str:

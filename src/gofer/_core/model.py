@@ -55,7 +55,8 @@ class Model:
     small: bool = False  # it copes only with a short prompt and few tools
     native_output: bool = False  # it enforces `Request.output_schema`, also beside tools
     caches_prompts: bool = True  # so its list of tools must not change during a session
-    _retries: int = 4  # further attempts after a failure that may pass
+    _further_attempts: int = 4  # after a failure that may pass
+    _may_answer_empty: bool = False  # otherwise, an agent asks again after an empty reply
 
     async def complete(self, prompt: Prompt) -> Reply:
         """Ask once and return the whole reply: `await model.complete("Hello")`."""

@@ -139,10 +139,11 @@ class _Writer:
         return _contents(value)
 
     def _pydantic_data(self, model: Any) -> Any:
+        options = {"by_alias": True, "round_trip": True} if self._exact else {}
         try:
-            data = model.model_dump(mode="json", by_alias=True, round_trip=self._exact)
+            data = model.model_dump(mode="json", **options)
         except ValueError:  # it holds a type that pydantic cannot write
-            data = model.model_dump(by_alias=True, round_trip=self._exact)
+            data = model.model_dump(**options)
         return _with_input_names(model, data) if self._exact else data
 
     def _items(self, source: Iterator[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import gofer
 from gofer import Agent, Extension, Run, _plugins
-from gofer._agent import resolve_tool
+from gofer._agent import arguments_of, resolve_tool
 from gofer._config.settings import Table, project_folder
 from gofer._core.toolbox import Toolbox
 from gofer._core.workflow import Workflow
@@ -60,8 +60,9 @@ def build(
         if places[key]:
             with _blame(places[key]):
                 values[key] = _CONVERT[key](values[key], folder)
+    is_workflow = isinstance(values.get("workflow"), Workflow)
     with _blame(places.get("tools")):
-        listed = _listed(values.get("tools", () if values.get("workflow") else EVERYTHING))
+        listed = _listed(values.get("tools", () if is_workflow else EVERYTHING))
         values["tools"] = _tools(listed, folder, folders, (*above, folder.name))
     values["skills"] = _skills(_listed(values.get("skills", EVERYTHING)), folder)
     added = [values.pop("evaluator")] if "evaluator" in values else []
@@ -124,7 +125,7 @@ def _own_layers(folder: Folder) -> tuple[type[Agent[Any]], list[Layer]]:
                 f"{shown(path)} must define a variable: agent = Agent(...), or agent = a_workflow"
             )
         kind = type(agent)
-        given = {f.name: getattr(agent, f.name) for f in dataclasses.fields(agent) if f.init}
+        given = arguments_of(agent, kind)
         layers.append((shown(path), {k: v for k, v in given.items() if _is_set(k, v)}))
     if path := folder.files.get("agent.toml"):
         layers.append(file_layer(path))

@@ -9,6 +9,7 @@ from typing import Any
 from gofer import GoferError, Media, Pending, Runner, Session, Usage
 from gofer import events as ev
 from gofer._config.zones import spelled_with_zone, zone
+from gofer._session import state_of
 from gofer._util import clock
 from gofer.channels import _chat_commands, _phrases, _quoting
 from gofer.channels._channel import Channel, Ids, IncomingMessage, name_of
@@ -83,7 +84,7 @@ class Conversation:
             await self._outbox.records.update_chat(self._address, self._move_on)
             self._chat = await self._outbox.records.chats.get(str(self._address)) or ChatRecord()
             return await self._session()
-        if not session.state.seq:
+        if not state_of(session).seq:
             await self._outbox.records.note_owner(self._address, self._user)
         return session
 
@@ -95,8 +96,8 @@ class Conversation:
     async def _input(self, session: Session[Any]) -> None:
         message, records, notes = self._message, self._outbox.records, self._chat.notes
         await session.status()
-        is_first = not session.state.message_keys
-        if session.state.has_key(self._key):
+        is_first = not state_of(session).message_keys
+        if state_of(session).has_key(self._key):
             return
         reading = Reading(self._channel, message, session, self._key)
         await reading.read_files()

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gofer import Event, Media, Pending, Runner, Session
 from gofer import events as ev
+from gofer._session import state_of
 from gofer.channels import _phrases
 from gofer.channels._channel import OutgoingMessage
 from gofer.channels._claim import Claim, describe
@@ -80,7 +81,7 @@ class Delivery:
 
     async def _rest(self, session: Session[Any], position: int) -> None:
         """Remove the record, unless more can follow."""
-        claim, status, state = self._claim, await session.status(), session.state
+        claim, status, state = self._claim, await session.status(), state_of(session)
         head, waits = state.seq, status == "waiting" or state.wakes_at is not None
 
         def is_stored(key: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gofer import GoferError, Runner, Session
+from gofer._session import state_of
 from gofer.channels._channel import Channel
 from gofer.channels._claim import Claim, ClaimLost, describe
 from gofer.channels._delivery import Delivery
@@ -73,7 +74,7 @@ class Outbox:
         held = await self.records.due.change(name, hold) or new
         # Only now: an end that was read earlier may lie before an answer that is out by now.
         await session.status()
-        head = session.state.seq
+        head = state_of(session).seq
         if not 0 <= held.cursor <= head:  # it is past the end if the session was deleted
             await self.records.due.change(name, place)
 

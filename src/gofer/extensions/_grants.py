@@ -28,7 +28,8 @@ class Grant(Struct, frozen=True):
 def grants_in(events: Sequence[Event]) -> list[Grant]:
     """The grants that are in force at the end of a session's log, oldest first.
 
-    A fork starts with none. A rewind drops later grants, and brings back no revoked one.
+    A fork inherits those of `always=True`, but none that was chosen by its rule. A rewind drops
+    later grants, and brings back no revoked one.
     """
     opening = events[0] if events else None
     is_fork = isinstance(opening, SessionStarted) and opening.forked_from is not None
@@ -39,8 +40,9 @@ def grants_in(events: Sequence[Event]) -> list[Grant]:
     for event in without_rewound(events):
         if isinstance(event, CallWaiting):
             asked.update({question.id: question for question in event.pending})
-        elif isinstance(event, CallAnswered) and event.approved and event.at >= began:
-            rule = _granted(event, asked[event.id])
+        elif isinstance(event, CallAnswered) and event.approved:
+            counts_here = event.always or event.at >= began
+            rule = _granted(event, asked[event.id]) if counts_here else None
             if rule and event.seq > revoked.get(rule, 0):
                 grants.setdefault(rule, Grant(rule, describe_grant(rule), event.by, event.at))
     return list(grants.values())

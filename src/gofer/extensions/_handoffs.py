@@ -14,7 +14,11 @@ def follow(first: Agent[Any], handoffs: Sequence[str], hosted: Agents) -> list[A
     """The first agent, and each that took over after it."""
     met = [first]
     for name in handoffs:
-        given = [each for each in met[-1].handoffs if isinstance(each, Agent) and each.name == name]
+        given = [
+            each
+            for each in met[-1]._given_handoffs
+            if isinstance(each, Agent) and each.name == name
+        ]
         met.append(given[0] if given else _find(name, met, hosted))
     return met
 
@@ -23,14 +27,15 @@ def extensions_after(met: Sequence[Agent[Any]], hosted: Agents) -> list[Extensio
     """What a run of the last of these agents needs beside its own extensions."""
     first, agent = met[0], met[-1]
     targets = [
-        _find(each, met, hosted) if isinstance(each, str) else each for each in agent.handoffs
+        _find(each, met, hosted) if isinstance(each, str) else each
+        for each in agent._given_handoffs
     ]
     # Hosts impose their rules on the agent that they start, so those rules must outlast it.
-    return [_Transfers(targets), *(() if agent is first else first._policy)]
+    return [_Transfers(targets), *(() if agent is first else first._policy_extensions)]
 
 
 def _find(name: str, met: Sequence[Agent[Any]], hosted: Agents) -> Agent[Any]:
-    named = (each for agent in met for each in agent.handoffs if isinstance(each, Agent))
+    named = (each for agent in met for each in agent._given_handoffs if isinstance(each, Agent))
     for agent in (*met, *named):
         if agent.name == name:
             return agent

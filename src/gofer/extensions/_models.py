@@ -33,7 +33,7 @@ async def with_retries(ask: NextModel, request: Request) -> Reply:
             from gofer.providers._retry import RETRIES, wait
 
             if not await wait(
-                error, next(attempts), request.model._retries if request.model else RETRIES
+                error, next(attempts), request.model._further_attempts if request.model else RETRIES
             ):
                 raise
 

@@ -31,7 +31,7 @@ class Retries(Extension):
     async def review(self, run: Run) -> None:
         """A reply with neither text nor calls is no answer."""
         state = run.state
-        if state.reply is None or not _is_empty(state.reply):
+        if state.reply is None or not _is_empty(state.reply) or run.model._may_answer_empty:
             return
         latest = state.all(ModelReplied)[-_EMPTY_REPLIES:]
         if sum(r.seq > state.run_start and _is_empty(r) for r in latest) == _EMPTY_REPLIES:

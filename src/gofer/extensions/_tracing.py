@@ -59,7 +59,7 @@ class Tracing(Extension):
         self._tracer = trace.get_tracer("gofer", tracer_provider=provider)
 
     async def start(self, run: Run) -> None:
-        name, is_workflow = run.agent.name, run.agent.workflow is not None
+        name, is_workflow = run.agent.name, run.agent._given_workflow is not None
         operation = "invoke_workflow" if is_workflow else "invoke_agent"
         attributes = _about(operation, run) | ({} if is_workflow else _model(run.model.name))
         attributes |= {"gen_ai.agent.name": name} if name else {}

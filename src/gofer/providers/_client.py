@@ -65,7 +65,7 @@ class Client(Model):
         """Without `key`, the current user's is looked up for each request."""
         self.name = f"{provider}:{model}"
         self._provider, self._model, self._vendor, self._key = provider, model, vendor, key
-        self._credentials, self._retries = names_of(provider, vendor), vendor.retries
+        self._credentials, self._further_attempts = names_of(provider, vendor), vendor.retries
         self._facts = facts_of(provider, model)
         self._writer = self.writer(provider, model, self._facts)
         address, mark, query = vendor.base_url.strip().partition("?")
@@ -313,7 +313,7 @@ class Client(Model):
 
     async def _wait(self, failure: Exception, attempt: int) -> None:
         """Return when another attempt makes sense, else raise."""
-        error, retries = self._explain(failure), self._retries
+        error, retries = self._explain(failure), self._further_attempts
         if not isinstance(error, ProviderError) or not await _retry.wait(error, attempt, retries):
             raise error from None
 

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from gofer import GoferError, Media
 from gofer import events as ev
 from gofer._secrets import mask
+from gofer._session import state_of
 from gofer.errors import UsageError
 from gofer.messages import Text
 from gofer.server._ag_ui_events import CONTEXT_HEADING, AgUiTranslator, Copy
@@ -89,7 +90,7 @@ async def respond(visit: Visit, agent: str, body: RunAgentInput) -> Response:
     for id, parts in unsent.items():
         await chat.send(id, parts, body.tools)
     if not (answers or unsent) and body.messages and chat.session:
-        if chat.session.state.status == "failed":
+        if state_of(chat.session).status == "failed":
             await chat.retry()
     if (unsent or not (answers or body.resume)) and (said := chat.said()):
         start = [*said.values()][-1].seq
@@ -131,9 +132,9 @@ def _file(part: AgUiPart) -> File:
 
 def _changed_context(chat: Chat, context: list[AgUiContext]) -> list[str]:
     """What the page tells the agent rides on the message, so the prompt's prefix stays the same."""
-    if chat.visit.runner.agents[chat.agent].workflow:
+    if chat.visit.runner.agents[chat.agent]._given_workflow:
         return []
-    history = chat.session.state.messages() if chat.session else []
+    history = state_of(chat.session).messages() if chat.session else []
     texts = (part.text for message in history for part in message.parts if isinstance(part, Text))
     nothing = f"{CONTEXT_HEADING}(none)"
     before = [nothing, *(text for text in texts if text.startswith(CONTEXT_HEADING))][-1]

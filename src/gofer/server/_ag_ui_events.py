@@ -10,6 +10,7 @@ from msgspec import Struct
 from gofer import Event, Media
 from gofer import events as ev
 from gofer._core.codec import dumps
+from gofer._session import state_of
 from gofer.messages import Text, Thinking, ToolCall
 from gofer.server._chat import Chat, Question, message_id, notice_of, problem_of
 from gofer.server._draft import Draft, Kind, Piece, Retraction
@@ -41,7 +42,7 @@ class AgUiTranslator:
         assert chat.session
         self._chat, self._copy, self._start = chat, copy, start
         self._log = chat.log()
-        replies = (e.seq for e in chat.session.state.events if isinstance(e, ev.ModelReplied))
+        replies = (e.seq for e in state_of(chat.session).events if isinstance(e, ev.ModelReplied))
         self._numbers = {seq: number for number, seq in enumerate(replies, 1)}
         self._number = 0  # of the reply that is being sent
         self._agent = chat.agent

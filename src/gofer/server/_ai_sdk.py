@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from gofer import GoferError, Session
 from gofer._secrets import mask
+from gofer._session import state_of
 from gofer._util import clock
 from gofer.errors import UsageError
 from gofer.server._ai_sdk_chunks import AiSdkTranslator, Json, history, part_id
@@ -123,7 +124,7 @@ async def stored_messages(visit: Visit, agent: str, id: str) -> list[Json]:
 
 def _has_news(session: Session[Any]) -> bool:
     """The reply goes on, or it has ended while its client was cut off."""
-    state = session.state
+    state = state_of(session)
     if state.status in ("running", "waiting") or state.wakes_at:
         return True
     end = state.ended

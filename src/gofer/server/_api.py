@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gofer import Event, GoferError, Media, Session
+from gofer import Event, GoferError, Media, Runner, Session
 from gofer import events as ev
 from gofer._config.settings import check
 from gofer._core import codec
+from gofer._session import state_of
 from gofer._util.threads import in_thread
 from gofer.errors import SessionNotFound, StoreError, UsageError
 from gofer.server import _bodies as bodies
@@ -123,13 +124,13 @@ async def send_message(visit: Visit, body: bodies.NewMessage) -> bodies.Receipt:
     """Store a message and start a run, which outlives this request. A repeated key is dropped."""
     key = _key(visit, body.key)
     session = await visit.open_to_run()
-    if await session.status() != "running" and key not in session.state.message_keys:
+    if await session.status() != "running" and key not in state_of(session).message_keys:
         visit.check_room()
     media = [Media(file.media_type, file.data, name=file.name) for file in body.media]
     accepted = await session.send([body.text, *media], key=key, by=visit.user or body.by)
     if not accepted and await session.status() == "failed":  # its sender still wants an answer
         visit.backend.relay(session)
-        await visit.runner.resume(session)
+        await Runner.resume(visit.runner, session)
     await visit.start(session, body.wait)
     return bodies.Receipt(accepted, await visit.state(session))
 
@@ -185,14 +186,14 @@ async def resume_run(visit: Visit, body: bodies.Resume) -> bodies.Receipt:
         if body.regenerate:
             await _drop_last_answer(session)
     visit.backend.relay(session)
-    accepted = await visit.runner.resume(session) and status != "running"
+    accepted = await Runner.resume(visit.runner, session) and status != "running"
     await visit.start(session, body.wait)
     return bodies.Receipt(accepted, await visit.state(session))
 
 
 async def _drop_last_answer(session: Session[Any]) -> None:
     """Only an answer that ends the conversation is dropped, never a call or a later message."""
-    state, reply = session.state, session.state.reply
+    state, reply = state_of(session), state_of(session).reply
     if reply and (reply.interrupted or not state.unfinished):
         if not state.has_input_after(reply.seq):
             try:

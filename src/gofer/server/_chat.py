@@ -17,6 +17,7 @@ from gofer import Event, Media, Pending, Session
 from gofer import events as ev
 from gofer._core.codec import dumps
 from gofer._core.state import without_rewound
+from gofer._session import state_of
 from gofer._util import clock
 from gofer.errors import SessionNotFound, UsageError
 from gofer.extensions._client_tools import question_id
@@ -82,11 +83,11 @@ class Chat:
 
     @property
     def position(self) -> int:
-        return self.session.state.seq if self.session else 0
+        return state_of(self.session).seq if self.session else 0
 
     def log(self) -> list[Event]:
         """The events that stand, with users' messages as the guardrails left them."""
-        events = without_rewound(self.session.state.events) if self.session else []
+        events = without_rewound(state_of(self.session).events) if self.session else []
         checked = {e.of: e.message for e in events if isinstance(e, ev.InputChecked) and e.message}
         return [
             replace(event, message=checked[event.seq])
@@ -102,7 +103,7 @@ class Chat:
     def questions(self) -> list[Question]:
         if self.session is None:
             return []
-        state, found = self.session.state, []
+        state, found = state_of(self.session), []
         calls = state.open.by_id
         askers = {asked.id: call for call in calls.values() for asked in call.questions}
         for pending in state.pending:
@@ -142,8 +143,9 @@ class Chat:
         if earlier := self.said().get(id):
             await self._rewind(session, earlier.seq - 1)
         await self._offer(session, tools)
-        was_rewound = session.state.has_key(id) and id not in self.said()  # keys outlive a rewind
-        key = f"{id}\n{session.state.seq}" if was_rewound else id
+        # Keys outlive a rewind.
+        was_rewound = state_of(session).has_key(id) and id not in self.said()
+        key = f"{id}\n{state_of(session).seq}" if was_rewound else id
         await session.send(parts, key=key, by=self.visit.user)
         await self.visit.start(session)
 
@@ -163,7 +165,7 @@ class Chat:
 
     async def retry(self) -> None:
         """Go on after a failure, a limit or a cancel. What has run does not run again."""
-        state = self.session.state if self.session else None
+        state = state_of(self.session) if self.session else None
         if state and state.status in ("failed", "limit", "cancelled") and state.unfinished:
             session = await self.writable()
             await session.emit(ev.RunStarted(self.agent))
@@ -172,7 +174,7 @@ class Chat:
     async def regenerate(self) -> None:
         """Ask the model for its last answer again, and keep the tool calls that led to it."""
         session = await self.writable()
-        state = session.state
+        state = state_of(session)
         if state.status in ("done", "limit", "cancelled") and not state.unfinished:
             asked = state.all(ev.UserMessage)
             if state.reply and asked and state.reply.seq > asked[-1].seq:
@@ -191,7 +193,7 @@ class Chat:
         """A tool keeps its place and its words for good, so that the prompt's cache holds."""
         if tools is None:
             return
-        before = [ev.ClientToolsOffered({}), *session.state.all(ev.ClientToolsOffered)][-1]
+        before = [ev.ClientToolsOffered({}), *state_of(session).all(ev.ClientToolsOffered)][-1]
         known = dict(before.tools)
         for tool in tools:
             schema = {"type": "object", "properties": {}, **(tool.parameters or {})}
@@ -259,7 +261,7 @@ async def follow(
 
 
 def _goes_on_soon(session: Session[Any], seen: int) -> bool:
-    state = session.state
+    state = state_of(session)
     if state.seq > seen:
         return True
     # A call that has just moved to the background may be about to ask for approval.

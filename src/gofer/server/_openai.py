@@ -116,7 +116,7 @@ async def _begin(visit: Visit, body: ChatRequest) -> Session[Any]:
     )
     agent = _agent(visit, body.model)
     is_task = agent != body.model or _is_open_webui_task(body)
-    if is_task and visit.runner.agents[agent].workflow:
+    if is_task and visit.runner.agents[agent]._given_workflow:
         raise UsageError(f'"{agent}" is a workflow, so it writes no titles. Name another agent.')
     visit.check_room()
     session = await visit.begin(agent, TASK_META if is_task else CHAT_META)

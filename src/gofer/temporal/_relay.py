@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from gofer import Event, Extension, GoferError, Run, Session, Store
+from gofer._session import state_of
 from gofer.errors import SessionNotFound
 from gofer.events import (
     KINDS,
@@ -49,9 +50,9 @@ class DeltaSender(Extension):
                 if isinstance(event, TextDelta | ThinkingDelta | ReplyDiscarded):
                     self._queue(session.id, position, event)
 
-        if not session.state.seq:
+        if not state_of(session).seq:
             raise SessionNotFound(f'The session "{session.id}" has been deleted.')
-        async with contextlib.aclosing(session.follow(session.state.seq - 1)) as events:
+        async with contextlib.aclosing(session.follow(state_of(session).seq - 1)) as events:
             last = await anext(events)  # from here on, no delta is missed
             task = asyncio.create_task(forward(last.seq))
             try:
@@ -131,7 +132,7 @@ async def _keep_listening(store: Store, take: Callable[[bytes], object]) -> None
 
 
 async def _show(session: Session[Any], position: int, delta: Any) -> None:
-    if session.state.seq < position:
+    if state_of(session).seq < position:
         await session.events(position)
-    if not any(isinstance(e, ModelReplied | RunEnded) for e in session.state.events[position:]):
+    if not any(isinstance(e, ModelReplied | RunEnded) for e in state_of(session).events[position:]):
         session.emit(delta)

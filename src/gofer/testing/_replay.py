@@ -69,6 +69,10 @@ def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) 
     ]
     if agent.approval_mode is None and isinstance(command := opening.meta.get("command"), dict):
         approval = command.get("mode") or "ask_before_changes"
+    handoffs = [
+        each if isinstance(each, str) else _harmless(each, player, opening)
+        for each in agent._given_handoffs
+    ]
     return agent.replace(
         model=ScriptedModel(),
         tools=[tool for tool in tools if not isinstance(tool, Extension)],
@@ -77,10 +81,7 @@ def _harmless(agent: Agent[Any], player: Extension, opening: ev.SessionStarted) 
         skills=(),
         fallback=(),
         budget=None,
-        handoffs=[
-            each if isinstance(each, str) else _harmless(each, player, opening)
-            for each in agent.handoffs
-        ],
+        **({"handoffs": handoffs} if handoffs else {}),
     )
 
 

@@ -23,6 +23,7 @@ class ScriptedModel(Model):
 
     name = "scripted"
     caches_prompts = False  # so a request lists only the tools that the test gave
+    _may_answer_empty = True  # one step is one reply, whatever it holds
 
     def __init__(self, *steps: Any, repeat: bool = False) -> None:
         self.requests: list[Request] = []

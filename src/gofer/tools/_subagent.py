@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gofer import Agent, Context, Event, GoferError, Result, Run, Session, Tool, ToolResult
 from gofer import events as ev
 from gofer.errors import StoreError, UsageError
+from gofer.extensions._approvals import mode_of
 
 MAX_DEPTH = 4
 DEFAULT_TURNS = 25
@@ -34,13 +35,13 @@ class Subagent(Tool):
         self.description = agent.description or f"Give {self.name} a task."
 
     def effect_of(self, input: dict[str, Any], context: Context) -> ev.Effect:
-        mode = self.agent.approval_mode
+        mode = mode_of(self.agent.approval)
         return "read" if context.read_only or mode == "read_only" or self._harmless else self.effect
 
     @property
     def _harmless(self) -> bool:
         agent = self.agent
-        if agent.skills or agent.extensions or agent.handoffs or not agent.uses_model:
+        if agent.skills or agent.extensions or agent._given_handoffs or not agent.uses_model:
             return False
         return all(
             isinstance(tool, Tool)
