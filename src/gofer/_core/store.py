@@ -19,6 +19,7 @@ from gofer.events import (
 )
 
 if TYPE_CHECKING:
+    from gofer._core.store_scan import Scan
     from gofer._core.store_usage import Grouping, Moment, UsageRow
 
 _MAKE_WORK = (UserMessage, CallAnswered, CancelRequested, RunStarted)
@@ -71,8 +72,12 @@ class Store(ABC):
     lease_seconds: float = 15.0
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Give `meta` to a `sessions` method that does not take it."""
+        """Make a subclass's own `sessions` serve every listing, and give it `meta` if need be."""
         super().__init_subclass__(**options)
+        owner = next(each for each in cls.__mro__ if "sessions" in vars(each))
+        if "_scan_page" not in vars(owner):  # an inherited index would go around that method
+            cls._scan_page = Store._scan_page  # type: ignore[method-assign]
+            cls._unlist_asking = Store._unlist_asking  # type: ignore[method-assign]
         if not knows_meta(cls.sessions, super(cls, cls).sessions):  # type: ignore[misc]
             cls.sessions = adding_meta(cls.sessions)  # type: ignore[method-assign, assignment]
 
@@ -194,6 +199,14 @@ class Store(ABC):
 
         filters = {"user": user, "agent": agent, "meta": meta}
         return await usage(self, by, (since, until), timezone, filters)
+
+    async def _scan_page(self, scan: "Scan") -> list[SessionInfo] | None:
+        """A page from an index; None if the store has none for it."""
+        return None
+
+    async def _unlist_asking(self, session: str, seq: int) -> bool:
+        """Take a session out of the index if its log ends at `seq`. False without an index."""
+        return False
 
     async def _delete_unscrubbed(self, session: str) -> None:
         """`delete`, less any slow clean-up that one `_scrub` can do for many sessions."""

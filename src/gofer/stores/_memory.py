@@ -1,7 +1,7 @@
 """Sessions that last as long as the process."""
 
 import threading
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from gofer._core.store import SessionInfo, Store
 from gofer._core.store_listing import check_meta, has_meta
+from gofer._core.store_scan import Scan, asks
 from gofer.events import Event
 from gofer.stores import _rows
 
-_Listing = tuple[str | None, str | None, str | None]  # a parent, and a status or a user or neither
+_Listing = tuple[str | None, str | None, str | None]  # a parent, a status or "asking", and a user
 
 
 class MemoryStore(Store):
@@ -28,6 +29,7 @@ class MemoryStore(Store):
         self._changed: dict[str, None] = {}
         # The time and id of each session, oldest first.
         self._listings: dict[_Listing, list[tuple[float, str]]] = {}
+        self._asking: set[str] = set()
         self._leases: dict[str, str] = {}
         self._records: dict[str, dict[str, bytes]] = {}
         self._lock = threading.Lock()
@@ -77,8 +79,7 @@ class MemoryStore(Store):
     ) -> list[SessionInfo]:
         def fits(info: SessionInfo) -> bool:
             return (
-                status in (None, info.status)
-                and agent in (None, info.agent)
+                agent in (None, info.agent)
                 and has_meta(info, meta)
                 and (not search or _rows.mentions(self._logs[info.id], search))
             )
@@ -86,27 +87,57 @@ class MemoryStore(Store):
         check_meta(meta)
         with self._lock:
             self._catch_up()
-            key = (parent, status, None) if user is None else (parent, None, user)
-            infos = (self._infos[id] for _, id in reversed(self._listings.get(key, [])))
+            listing = [] if status == "asking" else self._listings.get((parent, status, user), [])
+            infos = (self._infos[id] for _, id in reversed(listing))
             found = islice(filter(fits, infos), offset, offset + limit)
             return [replace(info, meta=dict(info.meta)) for info in found]
 
+    async def _scan_page(self, scan: Scan) -> list[SessionInfo]:
+        with self._lock:
+            self._catch_up()
+            listing = self._listings.get((None, scan.listing, scan.user), [])
+            end = bisect_right(listing, scan.until, key=lambda entry: entry[0])
+            infos = (self._infos[listing[n][1]] for n in reversed(range(end)))
+            fitting = (info for info in infos if has_meta(info, scan.meta))
+            found = islice(fitting, scan.offset, scan.offset + scan.limit)
+            return [replace(info, meta=dict(info.meta)) for info in found]
+
+    async def _unlist_asking(self, session: str, seq: int) -> bool:
+        with self._lock:
+            self._catch_up()
+            if len(self._logs.get(session, ())) == seq and (info := self._unlist(session)):
+                self._list(info, asking=False)
+        return True
+
     def _catch_up(self) -> None:
         for id in self._changed:
+            asked = id in self._asking
             info = self._unlist(id) or SessionInfo(id)
-            info.add(self._logs[id][info.seq :])
-            self._infos[id] = info
-            for key in _listings_of(info):
-                insort(self._listings.setdefault(key, []), (info.updated, id))
+            news = self._logs[id][info.seq :]
+            info.add(news)
+            asking = asks(news)
+            self._list(info, asked if asking is None else asking)
         self._changed.clear()
+
+    def _list(self, info: SessionInfo, asking: bool) -> None:
+        self._infos[info.id] = info
+        if asking:
+            self._asking.add(info.id)
+        for key in self._listings_of(info):
+            insort(self._listings.setdefault(key, []), (info.updated, info.id))
+
+    def _listings_of(self, info: SessionInfo) -> set[_Listing]:
+        kinds = [None, info.status, "asking"] if info.id in self._asking else [None, info.status]
+        return {(info.parent, kind, user) for kind in kinds for user in (None, info.user)}
 
     def _unlist(self, id: str) -> SessionInfo | None:
         if info := self._infos.pop(id, None):
-            for key in _listings_of(info):
+            for key in self._listings_of(info):
                 listing = self._listings[key]
                 del listing[bisect_left(listing, (info.updated, id))]
                 if not listing:
                     del self._listings[key]
+        self._asking.discard(id)
         return info
 
     async def delete(self, session: str) -> None:
@@ -135,8 +166,3 @@ class MemoryStore(Store):
             else:
                 records[key] = new
             return True
-
-
-def _listings_of(info: SessionInfo) -> set[_Listing]:
-    parent = info.parent
-    return {(parent, None, None), (parent, info.status, None), (parent, None, info.user)}

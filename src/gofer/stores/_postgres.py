@@ -5,6 +5,7 @@ Every operation is one statement, so a frozen client never holds a lock.
 
 import contextlib
 import json
+import logging
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 from gofer._core.store import SessionInfo
 from gofer._core.store_listing import with_meta
+from gofer._core.store_scan import Scan, asks
 from gofer._util.hints import missing_extra
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event
@@ -26,6 +28,7 @@ try:
 except ImportError:
     raise UsageError(missing_extra("postgres", "A PostgreSQL store")) from None
 
+logger = logging.getLogger("gofer")
 T = TypeVar("T")
 # Without these, a server that vanishes holds a call for a quarter of an hour.
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 15, "tcp_user_timeout": 30_000}
@@ -53,15 +56,33 @@ CREATE TABLE gofer_leases (
     session text PRIMARY KEY, holder text NOT NULL, expires timestamptz NOT NULL);
 CREATE TABLE gofer_records (space text, key text, value bytea NOT NULL, PRIMARY KEY (space, key));
 END IF; END $$"""
+# Whether a session may hold a question to a person. An older release sets neither column, but it
+# moves `updated`, which voids the mark of a sleeper. So what it parks is in the index too.
+_ASKING = """CASE WHEN parent <> '' THEN false
+    WHEN status = 'waiting' THEN asleep IS DISTINCT FROM updated
+    ELSE status = 'running' AND asking END"""
+_INDEX = f"""
+DO $$ BEGIN IF to_regclass('gofer_asking') IS NULL THEN
+ALTER TABLE gofer_sessions
+    ADD COLUMN IF NOT EXISTS asking boolean, ADD COLUMN IF NOT EXISTS asleep float8;
+CREATE INDEX IF NOT EXISTS gofer_asking_by_user ON gofer_sessions ("user", updated) WHERE {_ASKING};
+CREATE INDEX gofer_asking ON gofer_sessions (updated) WHERE {_ASKING};
+END IF; END $$"""
+# Others wait for this, so it gives up soon.
+_UPGRADE = f"""
+SELECT set_config('lock_timeout', '2s', true), set_config('statement_timeout', '5s', true);
+SELECT pg_advisory_xact_lock(hashtext('gofer_schema'));{_INDEX}"""
 _HELD = "(SELECT held FROM lease)"
 _BEGIN = f"""
 INSERT INTO gofer_sessions SELECT %(id)s, %(agent)s, %(user)s, %(parent)s, %(title)s, %(status)s,
-    %(last)s, %(created)s, %(updated)s WHERE {_HELD} ON CONFLICT DO NOTHING"""
+    %(last)s, %(created)s, %(updated)s{{}} WHERE {_HELD} ON CONFLICT DO NOTHING"""
 _MOVE = f"""
 UPDATE gofer_sessions SET seq = %(last)s{{}}
 WHERE id = %(id)s AND seq = %(first)s - 1 AND {_HELD}"""
 _RELIST = """, status = %(status)s, updated = %(updated)s,
     title = CASE title WHEN '' THEN %(title)s ELSE title END"""
+_MARKS = ", %(asking)s, %(asleep)s::float8"
+_SET_MARKS = ", asking = %(asking)s, asleep = %(asleep)s::float8"
 _APPEND = """
 WITH lease AS (SELECT %(lease)s::text IS NULL OR EXISTS (
         SELECT FROM gofer_leases WHERE session = %(id)s AND holder = %(lease)s FOR SHARE) AS held),
@@ -131,6 +152,9 @@ class PostgresStore(RemoteStore[TimedConnection]):
                 f'The prefix "{self._prefix}" cannot begin a table\'s name. '
                 "Use up to 40 lower-case letters, digits and underscores."
             )
+        self._has_index = False  # of the sessions that ask a person
+        self._index_problem = ""  # why it could not be added
+        self._warned = False
 
     def _connect(self) -> TimedConnection:
         options: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(self._url)}
@@ -143,6 +167,7 @@ class PostgresStore(RemoteStore[TimedConnection]):
                 self._create_tables(db)
             [(version,)] = self._execute(db, "SELECT max(version) FROM gofer_schema")
             _rows.check_schema(version or 0, self._where)
+            self._has_index = self._ensure_index(db)
         except BaseException:
             db.close()
             raise
@@ -150,7 +175,7 @@ class PostgresStore(RemoteStore[TimedConnection]):
 
     def _create_tables(self, db: TimedConnection) -> None:
         try:
-            self._execute(db, _TABLES)
+            self._execute(db, f"{_TABLES};{_INDEX}")
         except psycopg.errors.InsufficientPrivilege:
             raise StoreError(
                 f"{self._where} has no tables yet, and this role may not create them. Have one "
@@ -158,9 +183,22 @@ class PostgresStore(RemoteStore[TimedConnection]):
                 f"gofer sessions schema --store URL --grant {db.info.user}"
             ) from None
 
+    def _ensure_index(self, db: TimedConnection) -> bool:
+        """Add the index to tables that an older release made. One failed try is enough."""
+        if self._execute(db, "SELECT 1 WHERE to_regclass('gofer_asking') IS NOT NULL"):
+            return True
+        if not self._index_problem:
+            try:
+                self._execute(db, _UPGRADE)
+            except psycopg.Error as error:
+                if db.closed:
+                    raise
+                self._index_problem = error.diag.message_primary or str(error)
+        return not self._index_problem
+
     def schema(self, role: str | None = None) -> str:
         """The SQL that creates the tables, and lets `role` use them. It is safe to run again."""
-        script = f"BEGIN;{_TABLES};\n".replace("gofer_", self._prefix)
+        script = f"BEGIN;{_TABLES};{_INDEX};\n".replace("gofer_", self._prefix)
         if role:
             names = re.findall(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)", script)
             grantee = psycopg.sql.Identifier(role).as_string()
@@ -192,17 +230,27 @@ class PostgresStore(RemoteStore[TimedConnection]):
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
         first, listing = events[0].seq, _rows.listing(session, events)
-        move = _BEGIN if first == 1 else _MOVE.format(_RELIST if listing else "")
-        [(held, moved)] = await self._query(
-            session,
-            _APPEND.format(move),
+        asking = asks(events)
+        values = {
             **(listing or {"id": session}),
-            first=first,
-            last=first + len(events) - 1,
-            lease=lease,
-            records=[_rows.encode(event).decode() for event in events],
-            said=_rows.said(events),
-        )
+            "first": first,
+            "last": first + len(events) - 1,
+            "lease": lease,
+            "records": [_rows.encode(event).decode() for event in events],
+            "said": _rows.said(events),
+            "asking": asking,
+            "asleep": None if asking else events[-1].at,
+        }
+
+        def work(db: TimedConnection) -> list[Any]:
+            marks = asking is not None and self._has_index  # known once there is a connection
+            if first == 1:
+                move = _BEGIN.format(_MARKS if marks else "")
+            else:
+                move = _MOVE.format((_RELIST if listing else "") + (_SET_MARKS if marks else ""))
+            return self._execute(db, _APPEND.format(move), values)
+
+        [(held, moved)] = await self._run(session, work)
         if not moved:
             raise _rows.conflict(session, first) if held else _rows.lease_lost(session)
 
@@ -247,17 +295,52 @@ class PostgresStore(RemoteStore[TimedConnection]):
         where = [f'"{column}" = %({column})s' for column in equal] + [*map(mentions.format, words)]
         clues = {f"clue{n}": clue for n, clue in enumerate(_rows.clues(meta))}
         where += [f"strpos({_FIRST}, %({name})s) > 0" for name in clues]
-        query = f"""SELECT *, {_FIRST} FROM (
-            SELECT id, agent, "user", parent, title, status, seq, created, updated
-            FROM gofer_sessions WHERE {" AND ".join(where)}
-            ORDER BY updated DESC, id DESC LIMIT %(limit)s OFFSET %(offset)s
-        ) AS page ORDER BY updated DESC, id DESC"""
+        query = _listing(where, "updated DESC, id DESC")
 
         async def page(limit: int, offset: int) -> list[SessionInfo]:
             values = {**equal, **words, **clues, "limit": limit, "offset": offset}
             return [_rows.info(row) for row in await self._query(None, query, **values)]
 
         return await with_meta(page, meta, limit, offset)
+
+    async def _scan_page(self, scan: Scan) -> list[SessionInfo] | None:
+        asking = scan.listing == "asking"
+        clues = {f"clue{n}": clue for n, clue in enumerate(_rows.clues(scan.meta))}
+        where = [
+            _ASKING if asking else "status = 'running' AND parent = ''",
+            "updated <= %(until)s",
+        ]
+        where += [f"strpos({_FIRST}, %({name})s) > 0" for name in clues]
+        values = {**clues, "until": scan.until, "limit": scan.limit, "offset": scan.offset}
+        if scan.user is not None:
+            where.append('"user" = %(user)s')
+            values["user"] = _rows.escape(scan.user)
+
+        def work(db: TimedConnection) -> list[Any] | None:
+            if asking and not self._has_index:
+                self._warn_of_no_index()
+                return None
+            return self._execute(db, _listing(where, "updated DESC"), values)
+
+        rows = await self._run(None, work)
+        return None if rows is None else [_rows.info(row) for row in rows]
+
+    def _warn_of_no_index(self) -> None:
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "%s lacks the index for the inbox, which slows down as more sessions wait. It "
+                "could not be added: %s. Have the tables' owner run the output of: "
+                "gofer sessions schema --store URL",
+                *(self._where, self._index_problem),
+            )
+
+    async def _unlist_asking(self, session: str, seq: int) -> bool:
+        query = """UPDATE gofer_sessions SET asking = false, asleep = updated
+            WHERE id = %(id)s AND seq = %(seq)s RETURNING 1"""
+        if self._has_index:
+            await self._query(session, query, id=session, seq=seq)
+        return self._has_index
 
     async def delete(self, session: str) -> None:
         await self._query(session, _DELETE, id=session)
@@ -288,3 +371,11 @@ class PostgresStore(RemoteStore[TimedConnection]):
             lambda db: db.execute("SELECT 1"),
             lambda db: bool(self._execute(db, f"{query} RETURNING 1", values)),
         )
+
+
+def _listing(where: list[str], order: str) -> str:
+    return f"""SELECT *, {_FIRST} FROM (
+        SELECT id, agent, "user", parent, title, status, seq, created, updated
+        FROM gofer_sessions WHERE {" AND ".join(where)}
+        ORDER BY {order} LIMIT %(limit)s OFFSET %(offset)s
+    ) AS page ORDER BY {order}"""

@@ -8,6 +8,7 @@ from typing import Any
 
 from gofer._core.store import SessionInfo
 from gofer._core.store_listing import with_meta
+from gofer._core.store_scan import Scan, asks
 from gofer._util.hints import missing_extra
 from gofer.errors import UsageError
 from gofer.events import Event
@@ -22,6 +23,9 @@ except ImportError:
     raise UsageError(missing_extra("redis", "A Redis store")) from None
 
 _PAGE = 1000  # sessions that one script looks at, since the server does nothing else meanwhile
+# Sessions that may hold a question to a person are in `asking:` while they run. Among the waiting
+# ones, those that do not have a negative score. An older release knows of neither, and gives a
+# positive score to whatever it parks, so that is found too.
 _PRELUDE = """
 local call, given = redis.call, cjson.decode(ARGV[2])
 local function key(kind, name) return ARGV[1] .. kind .. ':' .. name end
@@ -31,12 +35,22 @@ local function hold(id, by)
     call('HSET', key('lease', id), 'holder', by, 'expires', now() + given.seconds)
 end
 local function indexes(id)
-    local parent, status, user = unpack(call('HMGET', key('info', id), 'parent', 'status', 'user'))
+    local parent, status, user, asking =
+        unpack(call('HMGET', key('info', id), 'parent', 'status', 'user', 'asking'))
     if not parent then return {} end
     if parent ~= '' then return {key('parent', parent)} end
-    return {key('parent', ''), key('status', status), user and key('user', user) or nil}
+    local found = {key('parent', ''), key('status', status), user and key('user', user) or nil}
+    if asking == '1' and status == 'running' then table.insert(found, key('asking', '')) end
+    return found
 end
 local function unlist(id) for _, index in ipairs(indexes(id)) do call('ZREM', index, id) end end
+local function list(id, updated, asking)
+    if asking ~= nil then call('HSET', key('info', id), 'asking', asking and '1' or '0') end
+    for _, index in ipairs(indexes(id)) do
+        local asleep = asking == false and index == key('status', 'waiting')
+        call('ZADD', index, asleep and '-' .. updated or updated, id)
+    end
+end
 """
 _APPEND = """
 local id, log, info = given.id, key('log', given.id), key('info', given.id)
@@ -50,9 +64,20 @@ if given.listing then
         if column == 'status' or column == 'updated' then call('HSET', info, column, value)
         elseif column == 'title' or given.first == 1 then call('HSETNX', info, column, value) end
     end
-    for _, index in ipairs(indexes(id)) do call('ZADD', index, given.listing.updated, id) end
+    list(id, given.listing.updated, given.asking)
+elseif given.asking then
+    list(id, call('HGET', info, 'updated'), true)
 end
 return 'ok'"""
+_UNLIST_ASKING = """
+if call('LLEN', key('log', given.id)) == given.seq then
+    unlist(given.id)
+    list(given.id, call('HGET', key('info', given.id), 'updated'), false)
+end"""
+# Whether a user has fewer sessions than there are waiting ones that ask.
+_HAS_FEWER = """
+return call('ZCARD', key('user', given.user))
+    < call('ZCOUNT', key('status', 'waiting'), 0, '+inf')"""
 _HEADS = """
 local heads = {}
 for n, id in ipairs(given.ids) do heads[n] = call('LLEN', key('log', id)) end
@@ -70,7 +95,47 @@ end
 return lost"""
 _RELEASE = "if holder(given.id) == given.holder then call('DEL', key('lease', given.id)) end"
 _LIST = """
+local index, start, stop = key(given.by, given.name), given.start, given.stop
+-- Both halves of the waiting sessions, merged by time. The first is found by bisection.
+local function merged(asleep)
+    local awake, ids = call('ZCARD', index) - asleep, {}
+    local function at(command, rank)
+        local id, score = unpack(call(command, index, rank, rank, 'WITHSCORES'))
+        return math.abs(score), id
+    end
+    local function awake_first(a, b)
+        return b >= asleep or (a < awake and at('ZREVRANGE', a) >= at('ZRANGE', b))
+    end
+    local a, high = math.max(0, start - asleep), math.min(start, awake)
+    while a < high do
+        local middle = math.floor((a + high) / 2)
+        if awake_first(middle, start - middle - 1) then a = middle + 1 else high = middle end
+    end
+    for rank = start, math.min(stop, awake + asleep - 1) do
+        local _, id
+        if awake_first(a, rank - a) then _, id = at('ZREVRANGE', a) a = a + 1
+        else _, id = at('ZRANGE', rank - a) end
+        table.insert(ids, id)
+    end
+    return ids
+end
+local function candidates()
+    if given.newest then
+        local newer = call('ZCOUNT', index, '(' .. given.newest, '+inf')
+        local last = math.min(stop + newer, call('ZCOUNT', index, 0, '+inf') - 1)
+        return last < 0 and {} or call('ZREVRANGE', index, start + newer, last)
+    end
+    local asleep = given.by == 'status' and call('ZCOUNT', index, '-inf', '(0') or 0
+    return asleep > 0 and merged(asleep) or call('ZREVRANGE', index, start, stop)
+end
 local function matches(id)
+    if given.by == 'asking' and call('HGET', key('info', id), 'status') ~= 'running' then
+        call('ZREM', index, id) -- an older release has ended or deleted it
+        return false
+    end
+    if given.awake and tonumber(call('ZSCORE', key('status', 'waiting'), id) or -1) < 0 then
+        return false
+    end
     for column, value in pairs(given.equal) do
         if call('HGET', key('info', id), column) ~= value then return false end
     end
@@ -84,7 +149,7 @@ local function matches(id)
     end
     return true
 end
-local ids, rows = call('ZREVRANGE', key(given.by, given.name), given.start, given.stop), {}
+local ids, rows = candidates(), {}
 for _, id in ipairs(ids) do
     if #rows == given.most then break end
     if matches(id) then
@@ -173,9 +238,8 @@ class RedisStore(RemoteStore[redis.Redis]):
             listing = {name: str(value) for name, value in listing.items() if value is not None}
             listing = {name: value for name, value in listing.items() if value or name != "title"}
         blobs = _rows.said(events), *map(_rows.encode, events)
-        outcome = await self._script(
-            session, _APPEND, *blobs, id=session, first=first, lease=lease, listing=listing
-        )
+        given = {"first": first, "lease": lease, "listing": listing, "asking": asks(events)}
+        outcome = await self._script(session, _APPEND, *blobs, id=session, **given)
         if outcome != b"ok":
             lost = outcome == b"lost"
             raise _rows.lease_lost(session) if lost else _rows.conflict(session, first)
@@ -217,8 +281,27 @@ class RedisStore(RemoteStore[redis.Redis]):
         query = {"by": by, "name": name, "equal": equal, "words": words, "clues": _rows.clues(meta)}
         return await with_meta(partial(self._list, query), meta, limit, offset)
 
+    async def _scan_page(self, scan: Scan) -> list[SessionInfo]:
+        equal = {} if scan.user is None else {"user": _rows.escape(scan.user)}
+        clues = _rows.clues(scan.meta)
+        query = {"equal": equal, "words": [], "clues": clues, "newest": repr(scan.until)}
+        if scan.listing == "running":
+            running = {**query, "by": "status", "name": "running"}
+            return await self._list(running, scan.limit, scan.offset)
+        waiting = {**query, "by": "status", "name": "waiting"}
+        if equal and await self._script(None, _HAS_FEWER, **equal):
+            waiting.update(by="user", name=equal["user"], awake=True)
+        end = scan.offset + scan.limit
+        found = await self._list({**query, "by": "asking", "name": ""}, end, 0)
+        found += await self._list(waiting, end, 0)
+        return sorted(found, key=lambda info: info.updated, reverse=True)[scan.offset : end]
+
+    async def _unlist_asking(self, session: str, seq: int) -> bool:
+        await self._script(session, _UNLIST_ASKING, id=session, seq=seq)
+        return True
+
     async def _list(self, query: dict[str, Any], limit: int, offset: int) -> list[SessionInfo]:
-        filtered = query["equal"] or query["words"] or query["clues"]
+        filtered = query["equal"] or query["words"] or query["clues"] or query["by"] == "asking"
         start, skip = (0, offset) if filtered else (offset, 0)
         found: dict[str, SessionInfo] = {}  # a session that moves between two pages counts once
         while (most := skip + limit - len(found)) > 0:

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from gofer._core.store import SessionInfo, Store
 from gofer._core.store_listing import with_meta
+from gofer._core.store_scan import Scan, asks
 from gofer._util.threads import in_thread
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event
-from gofer.stores import _rows
+from gofer.stores import _rows, _sqlite_asking
 from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
 
 T = TypeVar("T")
@@ -68,6 +69,8 @@ WHERE id = ?1 ORDER BY key LIMIT ?3"""
 # Many events as one row: every row takes the GIL anew, and waits for it while a loop is busy.
 _READ_JOINED = f"SELECT CAST(group_concat(event, char(10)) AS BLOB) FROM ({_READ})"
 _FIRST = "(SELECT CAST(event AS BLOB) FROM gofer_events WHERE key = (number << 32) + 1)"
+_ROW = f"id, agent, s.user, parent, title, status, {_HEAD}, created, s.updated, {_FIRST}"
+_HAS_CLUE = f"instr({_FIRST}, CAST(? AS BLOB))"
 _ACQUIRE = """
 INSERT INTO gofer_leases VALUES (?1, ?2, ?3 + ?4) ON CONFLICT (session)
 DO UPDATE SET holder = ?2, expires = ?3 + ?4 WHERE expires < ?3 OR holder = ?5"""
@@ -88,6 +91,7 @@ class SQLiteStore(Store):
         if re.search(r"\?\w+=[^/]*$", rest):
             raise UsageError(f'An SQLite store takes no options. End "{url}" before the "?".')
         self.path = Path(rest[1:]).expanduser().resolve()
+        self._has_index = False  # of the sessions that ask a person
         self._writer = SQLiteFile(self.path, self._prepare)
         self._reader = SQLiteFile(self.path, self._prepare)  # so that a search holds up no write
 
@@ -99,6 +103,7 @@ class SQLiteStore(Store):
         db.execute("PRAGMA journal_mode = WAL").fetchall()
         if not exists:
             db.executescript(_TABLES)
+        self._has_index = _sqlite_asking.ensure_index(db)
 
     async def _write(self, work: Work[T], small: bool = True, size: int = 0) -> T:
         if small:
@@ -120,10 +125,10 @@ class SQLiteStore(Store):
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
         first, records = events[0].seq, [_rows.encode(event) for event in events]
-        listing, said = _rows.listing(session, events), _rows.said(events)
+        listing, said, asking = _rows.listing(session, events), _rows.said(events), asks(events)
         size = sum(map(len, records)) + len(said)
         small = size < _FEW_BYTES
-        if lease and small and len(records) == 1 and not (sync or listing or said):
+        if lease and small and len(records) == 1 and not (sync or listing or said or asking):
             values = session, lease, first, records[0]
             try:
                 self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", size)
@@ -146,6 +151,10 @@ class SQLiteStore(Store):
             db.executemany(insert, enumerate(records, key))
             if said:
                 db.execute("INSERT INTO gofer_said VALUES (?, ?)", (key, said))
+            if asking and self._has_index:
+                db.execute(_sqlite_asking.ADD, (number,))
+            elif asking is False and listing and listing["status"] == "waiting" and self._has_index:
+                db.execute(_sqlite_asking.REMOVE, (number,))
 
         if sync:
             await self._writer.later(work, "sync", size)
@@ -222,10 +231,9 @@ class SQLiteStore(Store):
         clues = _rows.clues(meta)
         # SQLite cannot know that a user has fewer sessions than a status. A + rules an index out.
         tests = [f"{'+' * (column == 'status' and bool(user))}{column} = ?" for column in equal]
-        tests += [mentions] * len(words) + [f"instr({_FIRST}, CAST(? AS BLOB))"] * len(clues)
+        tests += [mentions] * len(words) + [_HAS_CLUE] * len(clues)
         query = f"""
-            SELECT id, agent, user, parent, title, status, {_HEAD}, created, updated, {_FIRST}
-            FROM gofer_sessions WHERE {" AND ".join(tests)}
+            SELECT {_ROW} FROM gofer_sessions s WHERE {" AND ".join(tests)}
             ORDER BY updated DESC, number DESC LIMIT ? OFFSET ?"""
 
         async def page(limit: int, offset: int) -> list[SessionInfo]:
@@ -234,6 +242,35 @@ class SQLiteStore(Store):
             return [_rows.info(row) for row in rows]
 
         return await with_meta(page, meta, limit, offset)
+
+    async def _scan_page(self, scan: Scan) -> list[SessionInfo] | None:
+        if scan.listing == "asking":
+            source, by, tests = "gofer_asking a CROSS JOIN gofer_sessions s USING (number)", "a", []
+        else:
+            source, by, tests = "gofer_sessions s", "s", ["status = 'running'", "parent = ''"]
+        users, clues = (
+            [] if scan.user is None else [_rows.escape(scan.user)],
+            _rows.clues(scan.meta),
+        )
+        tests += [f"{by}.updated <= ?"] + [f"{by}.user = ?"] * len(users) + [_HAS_CLUE] * len(clues)
+        query = f"""
+            SELECT {_ROW} FROM {source} WHERE {" AND ".join(tests)}
+            ORDER BY {by}.updated DESC, {by}.number DESC LIMIT ? OFFSET ?"""
+        values = scan.until, *users, *clues, scan.limit, scan.offset
+
+        def work(db: Connection) -> list[Any] | None:
+            can = self._has_index or scan.listing != "asking"
+            return db.execute(query, values).fetchall() if can else None
+
+        rows = await self._look(work, small=False)
+        return None if rows is None else [_rows.info(row) for row in rows]
+
+    async def _unlist_asking(self, session: str, seq: int) -> bool:
+        query = f"""DELETE FROM gofer_asking
+            WHERE number = (SELECT number FROM gofer_sessions WHERE id = ? AND {_HEAD} = ?)"""
+        if self._has_index:
+            await self._write(lambda db: db.execute(query, (session, seq)).rowcount)
+        return self._has_index
 
     async def delete(self, session: str) -> None:
         await self._delete_unscrubbed(session)
