@@ -68,7 +68,8 @@ def ending(
     text = state.reply.text if state.reply else ""
     output = work.run.output if status in ("done", "waiting") else None
     until = state.open.wake_time() if status == "waiting" else retry_at
-    events.append(RunEnded(status, reason, text, output, error, until))
+    asleep = status == "waiting" and not state.pending
+    events.append(RunEnded(status, reason, text, output, error, until, asleep=asleep))
     if state.cancel:
         owed = state.has_input_after(state.cancel.seq)
     elif state.in_workflow and not state.calls:

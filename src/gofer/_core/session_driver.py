@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -30,11 +30,16 @@ class SessionDriver:
         new_work: Callable[[Any], Work],
         drivers: list[Driver],
         plan_retry: PlanRetry | None,
+        wait: Callable[[Journal], Awaitable[None]] | None = None,
     ) -> None:
-        """`new_work` sets up the current agent's run. `drivers` lists the one that is under way."""
+        """`new_work` sets up the current agent's run. `drivers` lists the one that is under way.
+
+        `wait` is called while another process holds the lease, in place of `wait_for_holder`.
+        """
         self._journal = journal
         self._open_deps, self._new_work = open_deps, new_work
         self._drivers, self._plan_retry = drivers, plan_retry
+        self._wait = wait or wait_for_holder
         self._work: Work | None = None
         self._detached = False
 
@@ -57,7 +62,7 @@ class SessionDriver:
                         if not self._is_unread(message):  # a workflow takes one at a time
                             return
                 if not held:
-                    await wait_for_holder(journal)
+                    await self._wait(journal)
 
     async def drive_until_answered(self, retry: bool, message: ev.UserMessage) -> None:
         """Return once the message has its answer, and leave background calls running."""
