@@ -33,9 +33,9 @@ def loopback_only():
 
 
 @contextlib.asynccontextmanager
-async def everything(transport):
+async def everything(transport, port=0):
     """The reference server, over HTTP."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     command = [needs.program("mcp-server-everything"), transport]
     env = loopback_only() | {"PORT": str(port)}

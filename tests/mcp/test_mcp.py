@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,23 @@ async def test_a_real_server_on_the_old_transport_works(start, transport):
     async with everything("sse") as url:
         server = start("all", url=f"{url}/sse", transport=transport)
         assert "hello" in await use(server, "all_echo", message="hello")
+
+
+@pytest.mark.parametrize(("kind", "path"), [("sse", "sse"), ("streamableHttp", "mcp")])
+async def test_the_first_call_after_a_servers_restart_works(start, kind, path):
+    async with everything(kind) as url:
+        server = start("all", url=f"{url}/{path}")
+        assert "one" in await use(server, "all_echo", message="one")
+    async with everything(kind, int(url.rpartition(":")[2])):
+        assert await use(server, "all_echo", message="two") == "Echo: two"
+
+
+async def test_a_program_that_died_between_calls_is_started_for_the_next(start):
+    server = start()
+    first = await use(server, "flaky_pid")
+    os.kill(int(first), signal.SIGKILL)
+    await until(lambda: not any(each.usable for each in server._link._connections.values()))
+    assert int(await use(server, "flaky_pid")) != int(first)
 
 
 async def test_a_real_server_has_instructions_resources_and_prompts(start):

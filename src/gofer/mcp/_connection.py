@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import logging
 import os
+import re
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
@@ -16,6 +17,7 @@ from gofer._util.threads import in_thread, spawn
 from gofer.errors import GoferError
 from gofer.mcp._address import ServerAddress, current_user, expand, expand_table
 from gofer.mcp._calls import Calls
+from gofer.mcp._hang_up import on_hang_up
 
 if TYPE_CHECKING:
     import httpx2
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 MOST_LISTED = 2000
 IDLE_SECONDS = 600  # after which one user's connection is closed
+_NO_SESSION = re.compile(rb"(no valid|invalid|unknown) session|session (not found|expired)", re.I)
 _open: set["Connection"] = set()
 # The library logs a traceback for each junk line; the error results say what matters.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -136,7 +139,7 @@ class Connection:
                 self._over_http(stack, sse) if self.address.url else self._program(errors)
             )
             client = mcp.Client(
-                transport,
+                on_hang_up(transport, self._hung_up),
                 mode="legacy" if sse else "auto",
                 client_info=mcp.types.Implementation(name="gofer", version=_version()),
                 elicitation_callback=self.calls.on_question,
@@ -167,6 +170,11 @@ class Connection:
         if tools and tools.list_changed and client.session.initialize_result is None:
             with contextlib.suppress(MCPError):
                 await stack.enter_async_context(client.listen(tools_list_changed=True))
+
+    def _hung_up(self) -> None:
+        """The next request gets a new connection. One that is under way reports the failure."""
+        if self._settled.is_set() and not self.requests:
+            self.retire()
 
     def _changed(self) -> None:
         self.changes += 1
@@ -202,12 +210,19 @@ class Connection:
             headers=await expand_table(self.address.headers),
             auth=self._login.auth() if self._login else None,
             timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [note_status]},
+            event_hooks={"response": [_mark_expired_session, note_status]},
         )
         if sse:
             return sse_client(url, httpx_client_factory=lambda *_, **__: http)
         await stack.enter_async_context(http)
         return streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+
+
+async def _mark_expired_session(response: "httpx2.Response") -> None:
+    """The specification asks for the status 404, but many servers send 400 and say so in words."""
+    if response.status_code == 400 and "mcp-session-id" in response.request.headers:
+        if _NO_SESSION.search(await response.aread()):
+            response.status_code = 404
 
 
 async def all_pages(

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -153,11 +152,9 @@ class Link:
 
 
 def _session_expired(error: Exception) -> bool:
-    """The specification asks for the status 404, but many servers only say so in words."""
-    from mcp.shared.exceptions import MCPError, SessionNotFoundError
+    from mcp.shared.exceptions import SessionNotFoundError
 
-    in_words = isinstance(error, MCPError) and re.match("Bad Request: No valid session", str(error))
-    return isinstance(error, SessionNotFoundError) or bool(in_words)
+    return isinstance(error, SessionNotFoundError)
 
 
 async def _failure(connection: Connection, error: Exception, call: ServerCall | None) -> str:
