@@ -44,6 +44,10 @@ _HINTS = {
     **dict.fromkeys(("deps", "deps_type"), "Give deps=... to run, Session or Runner."),
     "input_guardrails": 'Use hooks={"check_input": ...}.',
     "output_guardrails": 'Use hooks={"check_output": ...}.',
+    "model_settings": 'Did you mean "options"?',
+    "response_format": 'Did you mean "output"?',
+    "mcp_servers": "Put each gofer.mcp.Server in tools=[...].",
+    "checkpointer": "Use Session(agent, id, store).",
     "evaluator": "Use extensions=[Evaluator(...)].",
 }
 _LOGGED = ("model", "provider", "workspace")

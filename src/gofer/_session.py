@@ -52,6 +52,13 @@ _HINTS = {
     "instructions": _FOR_THE_AGENT % 'instructions="..."',
     **dict.fromkeys(("max_iterations", "max_turns"), _FOR_THE_AGENT % "max_turns=10"),
 }
+_RUN_HINTS = {
+    **dict.fromkeys(("deps", "context"), "Give deps=... to Session, or to Agent.run."),
+    **dict.fromkeys(("history", "message_history"), "Give history=... to Session or Agent.run."),
+    **dict.fromkeys(("session", "thread_id"), "Use Session(agent, id, store).run(...)."),
+    **dict.fromkeys(("output_type", "result_type", "response_format"), 'Did you mean "output"?'),
+    "usage_limits": "Give budget=... and max_turns=... to Agent.",
+}
 
 
 class Session(Handle, Generic[Output]):
@@ -318,8 +325,7 @@ class Session(Handle, Generic[Output]):
         self, prompt: Task | None, output: Any, retry: bool, options: RunOptions
     ) -> Result[Any]:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
-            fix = "deps go to Session, and model options to Agent(options=...)."
-            raise UsageError(f'run has no option "{min(unknown)}". {fix}')
+            raise _no_such_option(min(unknown))
         subscribers, subscriptions = self._journal.subscribers, []
         try:
             if (on_event := options.get("on_event")) is not None:
@@ -481,6 +487,16 @@ class Session(Handle, Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"
+
+
+def _no_such_option(name: str) -> UsageError:
+    from gofer._agent import Agent
+
+    if name in Agent.__dataclass_fields__:
+        fix = f"It belongs to the agent: agent.replace({name}=...)."
+    else:
+        fix = _RUN_HINTS.get(name, "A model's options go to Agent(options={...}).")
+    return UsageError(f'run has no option "{name}". {fix}')
 
 
 def state_of(session: Session[Any]) -> State:

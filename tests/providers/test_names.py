@@ -45,6 +45,8 @@ def test_a_name_finds_its_provider(name, provider, expected):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
+        ("grok:grok-4", 'Did you mean "xai"'),
+        ("google-gla:gemini-3.8-flash", 'Did you mean "gemini"'),
         ("antropic:claude-x", 'Unknown provider "antropic". Did you mean "anthropic"'),
         ("sonet", 'Did you mean "sonnet"'),
         ("llama3", "PROVIDER:llama3, or set default_provider"),

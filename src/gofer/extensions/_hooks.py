@@ -46,7 +46,7 @@ class _Hook:
         self._function, self._count = function, len(offered)
         self._runs: list[str] = []
         self._contexts: list[str] = []
-        self.wants_text = False
+        self.wants_text = self._context_leads = False
         try:
             signature = inspect.signature(function)
         except ValueError:  # some built-in functions have none
@@ -56,6 +56,10 @@ class _Hook:
         self._contexts = context_parameters(function)
         if parameters and parameters[0].annotation is parameters[0].empty:
             self._contexts = [key for key in self._contexts if key != parameters[0].name]
+        if len(parameters) > 1 and parameters[0].name in self._contexts:
+            self._context_leads = True  # as tools may have it, and other frameworks' validators do
+            self._contexts.remove(parameters.pop(0).name)
+            signature = signature.replace(parameters=parameters)
         self.wants_text = bool(parameters) and parameters[0].annotation in (str, "str")
         named = dict.fromkeys([*self._runs, *self._contexts])
         for count in range(_offered_to(parameters, offered), -1, -1):
@@ -72,9 +76,12 @@ class _Hook:
 
     async def __call__(self, run: Run, *values: Any) -> Any:
         named: dict[str, Any] = dict.fromkeys(self._runs, run)
-        for key in self._contexts:
-            named[key] = values[0].context if isinstance(values[0], ToolUse) else Context.of(run)
-        return await threads.call(self._function, *values[: self._count], **named)
+        given = values[: self._count]
+        if self._contexts or self._context_leads:
+            context = values[0].context if isinstance(values[0], ToolUse) else Context.of(run)
+            named.update(dict.fromkeys(self._contexts, context))
+            given = (context, *given) if self._context_leads else given
+        return await threads.call(self._function, *given, **named)
 
 
 def _offered_to(parameters: list[inspect.Parameter], offered: tuple[str, ...]) -> int:

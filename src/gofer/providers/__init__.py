@@ -35,6 +35,13 @@ _CLIENTS = {
     "bedrock": ("_bedrock", "Bedrock"),
     "vertex": ("_vertex", "vertex"),
 }
+# What other frameworks call these providers. By spelling alone, "grok" would suggest "groq".
+_NAMED_ELSEWHERE = {
+    **dict.fromkeys(("google", "google-gla", "google_genai"), "gemini"),
+    **dict.fromkeys(("google-vertex", "google_vertexai"), "vertex"),
+    "grok": "xai",
+    "openai-responses": "openai",
+}
 # "gpt-6.2-sol" is ambiguous beside Azure or a gateway, but not beside one that cannot serve it.
 _EXCLUSIVE = {"anthropic", "openai", "gemini", "xai"}
 _OWN_MODELS = {*_EXCLUSIVE, "deepseek", "mistral", "groq", "ollama", "local"}
@@ -94,7 +101,8 @@ def model(
 def _made(provider: str, name: str) -> Model:
     factory = _factory(provider)
     if factory is None:
-        raise UsageError(f'Unknown provider "{provider}". {did_you_mean(provider, _names())}')
+        fix = did_you_mean(_NAMED_ELSEWHERE.get(provider, provider), _names())
+        raise UsageError(f'Unknown provider "{provider}". {fix}')
     made = factory(name)
     if not isinstance(made, Model):
         raise UsageError(f'The provider "{provider}" made a {type(made).__name__}, not a Model.')
