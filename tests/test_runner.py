@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import math
 
 import pytest
 
@@ -220,6 +221,31 @@ async def test_an_idle_replica_leaves_a_busy_ones_sessions_alone():
             await until(lambda: len(sweeps) > 5)
         go.set()
         assert ((await run).text, set(sweeps), idle.cached_session("s")) == ("Done", {0}, None)
+
+
+async def test_a_sweep_looks_at_two_pages_and_sweeps_together_find_every_orphan(monkeypatch):
+    monkeypatch.setattr("gofer._core.sweeper.PAGE", 5)
+    tries = []  # in each sweep, the leases that were asked for
+
+    class Swept(MemoryStore):
+        async def _scan_page(self, scan):
+            if scan.until == math.inf:
+                tries.append(0)
+            return await super()._scan_page(scan)
+
+        async def acquire(self, session, holder, **options):
+            tries[-1] += 1
+            return await super().acquire(session, holder, **options)
+
+    agent, store = Agent(ScriptedModel("Done"), name="a"), Swept()
+    for n in range(43):
+        await Session(agent, str(n), store, meta={"runner": "gofer"}).send("Go")
+        await MemoryStore.acquire(store, str(n), "another replica")
+    async with Runner(agent, store, sweep_seconds=0.01) as runner:
+        await until(lambda: len(tries) > 10)
+        assert (max(tries), runner.active) == (10, 0)
+        await store.release("1", "another replica")
+        assert (await runner.wait(await runner.session("1"))).text == "Done"
 
 
 async def test_the_answer_comes_while_a_background_call_runs_on():

@@ -4,19 +4,22 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing, nullcontext, suppress
+from functools import partial
 from typing import Any, Self
 
 from gofer._agent import Agent, as_agent
 from gofer._core import inputs, lease, recovery
 from gofer._core.alarms import Alarm, Alarms
+from gofer._core.driver import wait_for_holder
 from gofer._core.extension import Extension
 from gofer._core.host import Host
 from gofer._core.journal import Journal
 from gofer._core.kept_additions import KeptAdditions
 from gofer._core.options import StoreLike
 from gofer._core.orphans import Orphans
+from gofer._core.poller import Watching
 from gofer._core.result import Result
-from gofer._core.run_queue import RunQueue
+from gofer._core.run_queue import RunQueue, StepAside
 from gofer._core.session_cache import SessionCache
 from gofer._core.state import State
 from gofer._core.suspects import one_at_a_time
@@ -92,7 +95,13 @@ class Runner:
         self._added = added = KeptAdditions(self.store, self._sessions)
         self.extensions: list[Extension] = [added]
         self._host = Host(
-            self.agents, self.extensions, deps, added.keep, added.before_send, self._plan_retry
+            self.agents,
+            self.extensions,
+            deps,
+            added.keep,
+            added.before_send,
+            self._plan_retry,
+            self._wait_for_holder,
         )
         self._queue = RunQueue(self._run, lambda: self.max_runs)
         self._timers = Timekeeper(Alarms(self.store, name), self._wake)
@@ -188,7 +197,7 @@ class Runner:
     # For a runner that hands its work to other processes: override `start` and `recover_session`
 
     async def recover_session(self, info: SessionInfo) -> None:
-        """Take up a session that is due and stands still. Each sweep calls it for each such one."""
+        """Take up a session that is due and stands still. Sweeps call it until it moves."""
         if info.agent in self.agents and await self._is_free(info.id):
             if type(self).start is Runner.start:
                 self._queue.add(info.id)  # its log is read only when its turn comes
@@ -295,6 +304,18 @@ class Runner:
             return session._journal.state.ended is not ended
         return True
 
+    async def _wait_for_holder(self, journal: Journal) -> None:
+        """A run of the queue waits without its slot: the work is another process's."""
+        if self._queue.running.get(journal.id) is asyncio.current_task():
+            raise StepAside(partial(self._until_free, journal))
+        await wait_for_holder(journal)
+
+    async def _until_free(self, journal: Journal) -> None:
+        with Watching(journal):
+            await wait_for_holder(journal)
+            while journal.state.status == "running" and not await self._is_free(journal.id):
+                await wait_for_holder(journal)
+
     async def _is_free(self, id: str) -> bool:
         """Whether no living process holds the session's lease."""
         if holder := await lease.take(self.store, id):
@@ -349,16 +370,30 @@ class Runner:
         """Returns False if it stopped early, since the queue holds enough for now."""
         if len(self._queue.waiting) >= PAGE:
             return False
-        async for info in sweeper.stalled():
-            if info.id not in self._queue:
-                if len(self._queue.waiting) >= PAGE:
-                    return False
-                try:
-                    if not await self._give_up_if_orphaned(info):
-                        await self.recover_session(info)
-                except Exception as error:
-                    logger.warning("Cannot resume %s: %s", info.id, error)
+        is_newest = True
+        async with aclosing(sweeper.stalled()) as pages:
+            async for page in pages:
+                found_work = False
+                for info in page:
+                    found_work |= await self._take_up(info)
+                    if len(self._queue.waiting) >= PAGE:
+                        return False
+                if not (found_work or is_newest):
+                    break
+                is_newest = False
         return True
+
+    async def _take_up(self, info: SessionInfo) -> bool:
+        """Returns whether this process had anything to do for a session that stands still."""
+        if info.id in self._queue:
+            return False
+        try:
+            if await self._give_up_if_orphaned(info):
+                return True
+            await self.recover_session(info)
+        except Exception as error:
+            logger.warning("Cannot resume %s: %s", info.id, error)
+        return info.id in self._queue
 
     async def _give_up_if_orphaned(self, info: SessionInfo) -> bool:
         try:

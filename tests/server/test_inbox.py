@@ -2,80 +2,130 @@
 
 import asyncio
 
+import aiohttp
+import pytest
+from msgspec.structs import replace
+
 from gofer import Agent, Context, Session, tool, workflow
 from gofer.errors import GoferError, StoreError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
+from tests.support import stores
 
 
 class Counting(MemoryStore):
-    events_read = pages_listed = rows_listed = 0
+    events_read = rows_listed = 0
 
     async def read(self, session, after=0):
         events = await super().read(session, after)
         self.events_read += len(events)
         return events
 
-    async def sessions(self, **options):
-        self.pages_listed += options.get("status") == "waiting"
-        rows = await super().sessions(**options)
-        self.rows_listed += len(rows)
+    async def _scan_page(self, scan):
+        rows = await super()._scan_page(scan)
+        self.rows_listed += len(rows) if scan.listing == "asking" else 0
         return rows
 
 
-async def test_a_poll_of_an_unchanged_inbox_reads_no_log_and_one_page(serve, cashier):
-    api = await serve(cashier, store=(store := Counting()))
+class Unindexed(Counting):
+    """As a store of a user's own is."""
+
+    async def sessions(self, **filters):
+        return await super().sessions(**filters)
+
+
+@workflow
+async def nap(name: str, context: Context) -> None:
+    """Sleep for a day."""
+    await context.sleep(86_400)
+
+
+async def fill_with_refunds(store, cashier, users, **meta):
+    for user in users:
+        session = Session(cashier, store=store, user=user, meta={"runner": "gofer", **meta})
+        await session.run("Refund")
+
+
+async def test_the_first_poll_neither_lists_nor_reads_a_sleeping_workflow(serve, cashier):
+    api = await serve(cashier, nap, store=(store := Counting()))
+    await fill_with_refunds(store, cashier, ["cleo"])
+    await fill_with_refunds(store, nap, ["bob"] * 20)
+    [cleo] = await store.sessions(user="cleo")
+    store.events_read = 0
+    assert [one["id"] for one in await api.get("/api/pending")] == [cleo.id]
+    assert store.rows_listed == 1
+    assert store.events_read < 3 * cleo.seq
+
+
+@pytest.mark.parametrize("kind", [Counting, Unindexed])
+async def test_a_poll_of_an_unchanged_inbox_reads_no_log(serve, cashier, kind):
+    api = await serve(cashier, nap, store=(store := kind()))
     first = await api.begin("cashier", "Refund")
-    for _ in range(450):
+    for _ in range(250):
         await Session(cashier, store=store).run("Refund")  # another program's
+    *events, end = await (await Session(nap, meta={"runner": "gofer"}).run("Go")).session.events()
+    await store.append("older release", [*events, replace(end, asleep=False)])
     assert len(await api.get("/api/pending")) == 1
-    store.events_read = store.pages_listed = 0
+    store.events_read = 0
     assert len(await api.get("/api/pending")) == 1
-    assert (store.events_read, store.pages_listed) == (0, 1)
+    assert store.events_read == 0
     second = await api.begin("cashier", "Refund")
     await api.ask("DELETE", first)
     assert [f"/api/sessions/{one['id']}" for one in await api.get("/api/pending")] == [second]
 
 
-async def fill_with_refunds(store, cashier, users):
-    for user in users:
-        await Session(cashier, store=store, user=user, meta={"runner": "gofer"}).run("Refund")
-
-
 async def test_a_users_inbox_lists_no_session_of_others(serve, cashier):
     api = await serve(cashier, store=(store := Counting()), user=lambda request: "cleo")
     await fill_with_refunds(store, cashier, ["cleo", "bob", "bob"])
-    store.rows_listed = 0
     assert [one["user"] for one in await api.get("/api/pending")] == ["cleo"]
+    assert await api.get("/api/pending?user=bob") == []
     assert store.rows_listed == 1
 
 
-async def test_a_long_inbox_remembers_refusals_but_never_a_permission(serve, cashier, monkeypatch):
-    monkeypatch.setattr("gofer.server._inbox._PAGE", 4)
-    asked, looked_after = [], {"u0", "u5"}
+async def pages_of(api, query):
+    """The users on each page, from following the Link headers."""
+    pages, url = [], f"{api.url}/api/pending{query}"
+    async with aiohttp.ClientSession() as http:
+        while url:
+            async with http.get(url, raise_for_status=True) as response:
+                pages.append([one["user"] for one in await response.json()])
+                url = response.links.get("next", {}).get("url")
+    return pages
+
+
+@pytest.mark.parametrize("kind", [*stores.KINDS, "unindexed"])
+async def test_a_poll_stops_after_many_refusals_and_links_to_the_rest(
+    serve, cashier, monkeypatch, kind
+):
+    monkeypatch.setattr("gofer.server._inbox._PAGE", 2)
+    monkeypatch.setattr("gofer.server._inbox.MAX_REFUSALS", 4)
+    asked, looked_after = set(), {"ann", "u0", "u5", "u10", "u11"}
 
     def may(user, action, info):
-        asked.append(info.user)
+        asked.add(info.user)
         return info.user in looked_after
 
-    async def inbox():
-        asked.clear()
-        return [one["user"] for one in await api.get("/api/pending")]
-
-    api = await serve(cashier, user=lambda request: "ann", authorize=may)
-    await fill_with_refunds(store := api.runner.store, cashier, [f"u{n}" for n in range(15)])
-    assert await inbox() == await inbox() == ["u5", "u0"]
-    assert set(asked) == {"u5", "u0"}
-    looked_after ^= {"u5", "u9", "new"}
-    await fill_with_refunds(store, cashier, ["new"])
-    [oldest] = await store.sessions(user="u0")
-    await api.post(f"/api/sessions/{oldest.id}/messages", text="Refund it now", wait=True)
-    assert await inbox() == ["u0", "new"]
-    monkeypatch.setattr("gofer.server._inbox._RESCAN_SECONDS", 0)
-    assert await inbox() == ["u0", "new", "u9"]
+    store = Unindexed() if kind == "unindexed" else stores.new(kind)
+    api = await serve(cashier, store=store, user=lambda request: "ann", authorize=may)
+    await fill_with_refunds(api.runner.store, cashier, ["ann", "u0"], tenant="acme")
+    await fill_with_refunds(api.runner.store, cashier, [f"u{n}" for n in range(1, 12)])
+    assert [one["user"] for one in await api.get("/api/pending")] == ["u11", "u10", "ann"]
+    assert len(asked) == 7
+    assert await pages_of(api, "?limit=2") == [["u11", "u10"], ["ann"], ["u5", "u0"], []]
+    assert await pages_of(api, "?meta.tenant=acme") == [["u0", "ann"]]
+    assert await pages_of(api, "?user=u0") == [["u0"]]
+    assert await pages_of(api, "?agent=other") == [[]]
+    looked_after ^= {"u11", "u9"}
+    assert [one["user"] for one in await api.get("/api/pending")] == ["u10", "u9", "ann"]
 
 
-async def test_a_short_inbox_follows_a_new_permission_at_once(serve, cashier):
+@pytest.mark.parametrize("cursor", ["x", "nan_1", "1_0", "1_-1", "1e999_1", "1_" + "9" * 30])
+async def test_a_bad_cursor_is_refused(serve, cashier, cursor):
+    status, data = await (await serve(cashier)).ask("GET", f"/api/pending?cursor={cursor}")
+    assert (status, "Link header" in data["error"]["message"]) == (400, True)
+
+
+async def test_the_inbox_follows_a_new_permission_at_once(serve, cashier):
     staff = set()
     api = await serve(cashier, user=lambda request: "ann", authorize=lambda user, *_: user in staff)
     await fill_with_refunds(api.runner.store, cashier, ["cleo"])

@@ -149,6 +149,25 @@ async def test_the_inbox_tells_of_a_long_list_an_outage_and_a_sign_out(serve, br
     await expect(page.locator(".card")).to_have_count(0)
 
 
+async def test_the_inbox_says_when_it_has_not_searched_far_enough(
+    serve, browse, cashier, monkeypatch
+):
+    monkeypatch.setattr("gofer.server._inbox._PAGE", 1)
+    monkeypatch.setattr("gofer.server._inbox.MAX_REFUSALS", 1)
+    api = await serve(
+        cashier, user=lambda request: "ann", authorize=lambda _, __, info: info.user == "cleo"
+    )
+    for user in "cleo", *["bob"] * 12, "cleo", "bob", "bob":
+        session = Session(cashier, store=api.runner.store, user=user, meta={"runner": "gofer"})
+        await session.run("Go")
+    page = await browse(api, "#/inbox", token=None)
+    await expect(page.get_by_text("Older sessions have not been searched")).to_be_visible()
+    await expect(page.locator(".card")).to_have_count(1)
+    await page.locator(".inbox").get_by_text("Show more").click()
+    await expect(page.locator(".card")).to_have_count(2)
+    await expect(page.locator(".inbox").get_by_text("Show more")).to_be_hidden()
+
+
 async def test_a_customer_sees_the_card_and_staff_get_the_buttons(serve, browse, cashier, paid):
     api = await serve(
         cashier,

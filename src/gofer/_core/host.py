@@ -32,6 +32,7 @@ class Host(Struct):
     keep: "Callable[[Session[Any]], None]"  # called when something is added to the object
     before_send: "Callable[[Session[Any]], None]"
     plan_retry: PlanRetry
+    wait_for_holder: Callable[[Journal], Awaitable[None]]  # while another has the lease
 
 
 @contextlib.asynccontextmanager

@@ -44,9 +44,12 @@ class Cursor(NamedTuple):
     updated: float = math.inf
     ties: int = 0
 
-    def past(self, info: "SessionInfo") -> "Cursor":
-        """The place after the next row."""
-        return Cursor(info.updated, self.ties + 1 if info.updated == self.updated else 1)
+    def past(self, page: Sequence["SessionInfo"]) -> "Cursor":
+        """The place after the next rows."""
+        updated, ties = self
+        for info in page:
+            updated, ties = info.updated, ties + 1 if info.updated == updated else 1
+        return Cursor(updated, ties)
 
 
 def asks(events: Sequence[Event]) -> bool | None:
@@ -73,8 +76,7 @@ class Scanner:
             yield page
             if len(page) < scan.limit:
                 return
-            for info in page:
-                cursor = cursor.past(info)
+            cursor = cursor.past(page)
         page, ties = [], 0
         async with contextlib.aclosing(self._unindexed(scan)) as rows:
             async for info in rows:

@@ -107,6 +107,7 @@ def _middleware(hosts: Sequence[str], origins: Sequence[str]) -> list[Middleware
     middleware = [Middleware(Gate, hosts, origins)]
     if origins:
         allowed = {"allow_methods": ["*"], "allow_headers": ["*"], "allow_credentials": True}
+        allowed["expose_headers"] = ["Link"]
         middleware.append(Middleware(CORSMiddleware, origins, **allowed))  # type: ignore[arg-type]
     return middleware
 

@@ -1,11 +1,9 @@
 """The runner as one user's request sees it."""
 
 import contextlib
-import logging
 import shlex
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,22 +12,20 @@ from starlette.requests import Request
 
 from gofer import Event, Runner, Session
 from gofer import events as ev
+from gofer._core.store_scan import Scanner
 from gofer._util.hints import did_you_mean
-from gofer.errors import SessionNotFound, StoreError, UsageError
+from gofer.errors import SessionNotFound, UsageError
 from gofer.extensions._grants import describe_grant
 from gofer.server._access import Action, Authorize, allowed
 from gofer.server._bodies import SessionState
-from gofer.server._digest import Digest
+from gofer.server._digest import Digest, is_command_run_here
 from gofer.server._gate import SLASH
-from gofer.server._inbox import Inbox
 from gofer.server._relay import Relay
 from gofer.server._wire import Refusal
 from gofer.stores import SessionInfo
 from gofer.stores._command import store_flags
 
-logger = logging.getLogger("gofer")
 _WAITING_KEPT = 1000
-_INBOXES_KEPT = 10_000
 _FORBIDDEN = {"write": "change this session", "answer": "answer this session's calls"}
 
 
@@ -48,14 +44,10 @@ class AppState:
         self.runner = runner
         self.authorize = authorize
         self.closed = False
-        self._inbox = lru_cache(_INBOXES_KEPT)(partial(Inbox, runner.store))
+        self.scanner = Scanner(runner.store)
         self._relays: WeakKeyDictionary[Session[Any], Relay] = WeakKeyDictionary()
         self._digests: WeakKeyDictionary[Session[Any], Digest] = WeakKeyDictionary()
         self._waiting: dict[str, tuple[Digest, SessionState]] = {}  # least recently shown first
-
-    def inbox_of(self, user: str | None) -> Inbox:
-        """Without `authorize`, nobody but its own user answers a session."""
-        return self._inbox(None if self.authorize else user)
 
     async def load(self, id: str) -> Session[Any]:
         try:
@@ -68,7 +60,7 @@ class AppState:
         await digest.update(session)
         return digest
 
-    def may_run(self, opening: ev.SessionStarted) -> bool:
+    def may_run(self, opening: ev.SessionStarted | SessionInfo) -> bool:
         """Only the runner that began a session has its agent, its workspace and its mode."""
         return (
             opening.parent is None
@@ -82,39 +74,24 @@ class AppState:
         if digest.is_at_rest and (end := digest.end):
             state.text, state.output, state.reason = end.text, end.output, end.reason
             state.error, state.until = end.error, end.until
-        if not (state.writable or state.parent) and digest.is_command_run_here():
+        if not (state.writable or state.parent) and is_command_run_here(state.meta):
             state.command = shlex.join(["gofer", "resume", *store_flags(session.store), session.id])
         state.grants, state.pending = await digest.grants(session), await session.pending()
         offered = (rule for asked in state.pending for rule in asked.grants)
         state.grant_descriptions = {rule: describe_grant(rule) for rule in offered}
         return _with_outdated(state, await self.digest(session))
 
-    async def waiting_state(
-        self, inbox: Inbox, info: SessionInfo, head: int
-    ) -> SessionState | None:
-        """The state of one of the inbox's candidates, if it holds a question to show here."""
+    async def listed_state(self, info: SessionInfo) -> SessionState:
+        """`state` for the inbox, which is polled and must not read the same logs each time."""
         kept = self._waiting.pop(info.id, None)
-        if not kept or (kept[1].seq, kept[1].created) != (head, info.created):
-            try:
-                session = await self.load(info.id)
-                kept = await self.digest(session), await self.state(session)
-            except SessionNotFound:
-                inbox.forget(info.id)
-                return None
-            except StoreError as error:
-                await self.runner.store.heads([info.id])  # raises too, unless one log is at fault
-                logger.warning("The inbox leaves out the session %s: %s", info.id, error)
-                return None
+        if not kept or (kept[1].seq, kept[1].created) != (info.seq, info.created):
+            session = await self.load(info.id)
+            kept = await self.digest(session), await self.state(session)
         digest, state = kept
-        if state.created != info.created:  # its id names another session by now
-            inbox.forget(info.id)
-            return None
-        if not (state.pending and (state.writable or state.command)):
-            inbox.pass_over(state)
-            return None
-        self._waiting[info.id] = kept
-        if len(self._waiting) > _WAITING_KEPT:
-            del self._waiting[next(iter(self._waiting))]
+        if state.pending:
+            self._waiting[info.id] = kept
+            if len(self._waiting) > _WAITING_KEPT:
+                del self._waiting[next(iter(self._waiting))]
         return _with_outdated(state, digest)
 
     def relay(self, session: Session[Any]) -> Relay:

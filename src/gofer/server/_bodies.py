@@ -37,6 +37,13 @@ class Filter(Page):
     meta: Annotated[dict[str, str], Meta(description="Only those with this label.")] = {}
 
 
+class InboxPage(Page):
+    agent: Annotated[str, Meta(max_length=512)] = ""
+    user: Annotated[str, Meta(max_length=512, description="Only this user's.")] = ""
+    meta: Annotated[dict[str, str], Meta(description="Only those with this label.")] = {}
+    cursor: Annotated[str, Meta(max_length=512, description="From a Link header.")] = ""
+
+
 class Search(Page):
     search: Annotated[str, Meta(max_length=512, description="Words that were said.")] = ""
 

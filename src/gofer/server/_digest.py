@@ -73,13 +73,6 @@ class Digest:
             self._grants = grants_in(await session.events())
         return self._grants
 
-    def is_command_run_here(self) -> bool:
-        """Whether the `gofer` command began it, in this process's folder or below."""
-        match self.opening.meta:
-            case {"command": {"folder": str(folder)}}:
-                return Path(folder).is_relative_to(Path.cwd())
-        return False
-
     def is_outdated(self, asked: Pending) -> bool:
         """Whether the file that a call would change has changed since its preview was made."""
         path, workspace = asked.arguments.get("path"), self.start.workspace
@@ -89,3 +82,11 @@ class Digest:
             return Path(workspace, path).stat().st_ctime > self._asked_at.get(asked.id, math.inf)
         except (OSError, ValueError):
             return "\n@@ -" in asked.preview and "\n@@ -0,0 " not in asked.preview  # it had lines
+
+
+def is_command_run_here(meta: dict[str, Any]) -> bool:
+    """Whether the `gofer` command began a session, in this process's folder or below."""
+    match meta:
+        case {"command": {"folder": str(folder)}}:
+            return Path(folder).is_relative_to(Path.cwd())
+    return False

@@ -1,127 +1,119 @@
-"""Which sessions wait for a person. Pages poll this, so a poll costs only what has changed."""
+"""Which sessions wait for a person. Pages poll this, so a request's work is bounded."""
 
-import asyncio
-import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass, field
+import logging
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
-from gofer import Store
-from gofer import events as ev
+from msgspec.structs import replace
+
+from gofer._core.store_listing import has_meta
+from gofer._core.store_scan import Cursor, Scan
+from gofer.errors import SessionNotFound, StoreError, UsageError
+from gofer.server._backend import Visit
+from gofer.server._bodies import InboxPage, SessionState
+from gofer.server._digest import is_command_run_here
 from gofer.stores import SessionInfo
 
+logger = logging.getLogger("gofer")
+MAX_REFUSALS = 1000
 _PAGE = 200
-_LARGEST_PAGE = 6400
-_TAIL = 200  # how many of a running session's last events are searched for a question
-_RESCAN_SECONDS = 300.0
 
 
-@dataclass
-class _View:
-    """The candidates that have not been refused to one user."""
+class InboxSearch:
+    """One request's way through the sessions that may hold a question, last updated first.
 
-    arrivals: list[str]
-    taken: int = 0  # how many of the arrivals have gone into `ids`
-    ids: list[str] = field(default_factory=list)
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-class Inbox:
-    """An index of the sessions that may hold a question: those of `owner`, or else everyone's.
-
-    Listings put the last updated first, so a scan stops at the first page that brings no news.
-    Now and then it goes through all pages, since replicas' clocks differ.
+    Only `authorize` knows what a user may answer, so there is no index for that. A search stops
+    after `MAX_REFUSALS` and leaves the rest to another, from a cursor. The first search also
+    has all of the user's own sessions, so the later ones have none.
     """
 
-    def __init__(self, store: Store, owner: str | None) -> None:
-        self._store = store
-        self._owner = owner
-        self._candidates: dict[str, SessionInfo] = {}
-        self._arrivals: list[str] = []  # oldest first; a session comes again when it changes
-        self._views: dict[str | None, _View] = {}
-        self._passed: dict[str, int] = {}  # sessions with nothing to show at this position
-        self._rescanned = -_RESCAN_SECONDS
-        self._scanning = asyncio.Lock()
+    def __init__(self, visit: Visit, query: InboxPage) -> None:
+        self._stopped_at: Cursor | None = None
+        self._seen: set[str] = set()
+        self._visit, self._backend, self._query = visit, visit.backend, query
 
-    async def batches(
-        self, user: str | None, keep: Callable[[list[SessionInfo]], Awaitable[list[SessionInfo]]]
-    ) -> AsyncGenerator[list[SessionInfo], None]:
-        """The candidates that `keep` lets this user have, last updated first.
+    async def states(self) -> AsyncGenerator[SessionState, None]:
+        """The sessions that the user may answer, each with its open questions."""
+        async with aclosing(self._answerable()) as batches:
+            async for batch in batches:
+                writable = {info.id for info in await self._visit.allowed("write", batch)}
+                for info in batch:
+                    if state := await self._state(info):
+                        yield replace(state, may_answer=True, may_write=info.id in writable)
 
-        In an inbox of more than a page, a refusal holds until the session changes or the next
-        whole scan. What was allowed is asked about each time.
-        """
-        await self._update()
-        view = self._views.setdefault(user, _View(self._arrivals))
-        async with view.lock:
-            view.ids += view.arrivals[view.taken :]
-            view.taken = len(view.arrivals)
-            seen: set[str] = set()
-            for end in range(len(view.ids), 0, -_PAGE):
-                start = max(0, end - _PAGE)
-                ids = [id for id in dict.fromkeys(reversed(view.ids[start:end])) if id not in seen]
-                seen.update(ids)
-                kept = await keep([self._candidates[id] for id in ids if id in self._candidates])
-                view.ids[start:end] = [info.id for info in reversed(kept)]
-                if kept:
-                    yield kept
+    def next_query(self, is_full: bool) -> dict[str, str] | None:
+        """What to change in the query for the next page; None if there is none."""
+        if is_full:
+            return {"offset": str(self._query.offset + self._query.limit)}
+        if place := self._stopped_at:
+            return {"cursor": f"{place.updated:.17g}_{place.ties}", "offset": "0"}
+        return None
 
-    def pass_over(self, info: SessionInfo) -> None:
-        """Leave a session out until its log grows past this."""
-        if (known := self._candidates.get(info.id)) and known.seq <= info.seq:
-            del self._candidates[info.id]
-            self._passed[info.id] = info.seq
-
-    def forget(self, id: str) -> None:
-        self._candidates.pop(id, None)
-        self._passed.pop(id, None)
-
-    async def _update(self) -> None:
-        async with self._scanning:
-            whole = time.monotonic() - self._rescanned > _RESCAN_SECONDS
-            # After one of its questions is answered, a session runs while the others stay open.
-            listed = await self._scan("waiting", whole) + await self._scan("running", whole)
-            # Oldest first, so that an update cut short leaves no gap.
-            for info in sorted(filter(self._is_news, listed), key=lambda info: info.updated):
-                await self._add(info)
-            if whole:
-                await self._drop_unlisted({info.id for info in listed})
-                self._rescanned = time.monotonic()
-            if whole or len(self._candidates) <= _PAGE:
-                self._arrivals = sorted(
-                    self._candidates, key=lambda id: self._candidates[id].updated
-                )
-                self._views = {}
-
-    async def _scan(self, status: str, whole: bool) -> list[SessionInfo]:
-        listed: list[SessionInfo] = []
-        while True:
-            # A store walks past all that an offset skips, so a long scan takes larger pages.
-            limit = min(max(_PAGE, len(listed)), _LARGEST_PAGE)
-            page = await self._store.sessions(
-                status=status, user=self._owner, limit=limit, offset=len(listed)
-            )
-            listed += page
-            if len(page) < limit or not (whole or any(map(self._is_news, page))):
-                return listed
-
-    def _is_news(self, info: SessionInfo) -> bool:
-        return self._passed.get(info.id) != info.seq and self._candidates.get(info.id) != info
-
-    async def _add(self, info: SessionInfo) -> None:
-        if info.status == "running" and info.id not in self._candidates:
-            after = max(self._passed.get(info.id, 0), info.seq - _TAIL)
-            tail = await self._store.read(info.id, after)
-            if not any(isinstance(event, ev.CallWaiting | ev.CallAnswered) for event in tail):
-                self._passed[info.id] = info.seq
+    async def _answerable(self) -> AsyncGenerator[list[SessionInfo], None]:
+        me, query = self._visit.user, self._query
+        if me is not None and not self._backend.authorize:
+            if query.user not in ("", me):
                 return
-        self._passed.pop(info.id, None)
-        self._candidates[info.id] = info
-        self._arrivals.append(info.id)
+            owner: str | None = me
+        else:
+            owner = query.user or None
+        cursor, refusals = _parsed(query.cursor), 0
+        async with aclosing(self._pages(owner, cursor)) as pages:
+            async for page in pages:
+                if page and refusals >= MAX_REFUSALS and owner != me:
+                    self._stopped_at = cursor
+                    break
+                fitting = self._fitting(page)
+                yield (allowed := await self._allowed(fitting))
+                refusals += len(fitting) - len(allowed)
+                cursor = cursor.past(page)
+        if self._stopped_at and not query.cursor and owner is None:
+            async with aclosing(self._pages(me, Cursor())) as pages:
+                async for page in pages:
+                    yield await self._allowed(self._fitting(page))
 
-    async def _drop_unlisted(self, listed: set[str]) -> None:
-        self._passed = {id: seq for id, seq in self._passed.items() if id in listed}
-        unlisted = [info for id, info in self._candidates.items() if id not in listed]
-        heads = await self._store.heads([info.id for info in unlisted])
-        for info in unlisted:
-            if heads.get(info.id) != info.seq:  # else it only slipped between two pages
-                self.forget(info.id)
+    def _pages(self, user: str | None, cursor: Cursor) -> AsyncGenerator[list[SessionInfo], None]:
+        return self._backend.scanner.pages(Scan("asking", _PAGE, user, self._query.meta), cursor)
+
+    def _fitting(self, page: list[SessionInfo]) -> list[SessionInfo]:
+        """Those not seen yet that fit the query, and can go on here or by a command."""
+        query = self._query
+        fitting = [
+            info
+            for info in page
+            if info.id not in self._seen
+            and not (query.cursor and info.user and info.user == self._visit.user)
+            and query.agent in ("", info.agent)
+            and has_meta(info, query.meta)
+            and (self._backend.may_run(info) or is_command_run_here(info.meta))
+        ]
+        self._seen.update(info.id for info in fitting)
+        return fitting
+
+    async def _allowed(self, sessions: list[SessionInfo]) -> list[SessionInfo]:
+        return await self._visit.allowed("read", await self._visit.allowed("answer", sessions))
+
+    async def _state(self, info: SessionInfo) -> SessionState | None:
+        try:
+            state = await self._backend.listed_state(info)
+        except SessionNotFound:
+            return None
+        except StoreError as error:
+            await self._visit.runner.store.heads([])  # raises too, unless one log is at fault
+            logger.warning("The inbox leaves out the session %s: %s", info.id, error)
+            return None
+        if (state.created, state.user) != (info.created, info.user):
+            return None  # its id names another session by now, which nobody has authorized
+        if not state.pending:
+            await self._backend.scanner.asks_nothing(state)
+            return None
+        return state
+
+
+def _parsed(cursor: str) -> Cursor:
+    if not cursor:
+        return Cursor()
+    if not (found := re.fullmatch(r"(\d{1,17}(?:\.\d{1,20})?)_([1-9]\d{0,8})", cursor, re.ASCII)):
+        raise UsageError("This is no cursor. Take it from the Link header of the page before.")
+    return Cursor(float(found[1]), int(found[2]))

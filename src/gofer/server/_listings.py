@@ -6,8 +6,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
+from starlette.responses import Response
 
 from gofer import Event
 from gofer import events as ev
@@ -17,6 +19,8 @@ from gofer._util.threads import in_thread
 from gofer.errors import SessionNotFound
 from gofer.server import _bodies as bodies
 from gofer.server._backend import Endpoint, Visit
+from gofer.server._inbox import InboxSearch
+from gofer.server._wire import respond
 from gofer.stores import SessionInfo, UsageRow
 
 _DAY = 86_400
@@ -53,25 +57,19 @@ async def list_sessions(visit: Visit, query: bodies.Filter) -> list[SessionInfo]
     return found[query.offset : wanted]
 
 
-async def list_pending(visit: Visit, query: bodies.Page) -> list[bodies.SessionState]:
-    """List the sessions with calls that you may answer, last updated first."""
-
-    async def answerable(sessions: list[SessionInfo]) -> list[SessionInfo]:
-        return await visit.allowed("read", await visit.allowed("answer", sessions))
-
+async def list_pending(visit: Visit, query: bodies.InboxPage) -> Response:
+    """List the sessions with calls that you may answer. A Link header names the next page."""
     found: list[bodies.SessionState] = []
-    inbox, wanted = visit.backend.inbox_of(visit.user), query.offset + query.limit
-    async with contextlib.aclosing(inbox.batches(visit.user, answerable)) as batches:
-        async for batch in batches:
-            writable = {info.id for info in await visit.allowed("write", batch)}
-            heads = await visit.runner.store.heads([info.id for info in batch])
-            for info in batch:
-                if state := await visit.backend.waiting_state(inbox, info, heads.get(info.id, 0)):
-                    state.may_answer, state.may_write = True, info.id in writable
-                    found.append(state)
-                if len(found) == wanted:
-                    return found[query.offset :]
-    return found[query.offset :]
+    search, wanted = InboxSearch(visit, query), query.offset + query.limit
+    async with contextlib.aclosing(search.states()) as states:
+        async for state in states:
+            found.append(state)
+            if len(found) > wanted:
+                break
+    headers = {}
+    if changes := search.next_query(is_full=len(found) > wanted):
+        headers["link"] = f'<?{urlencode({**visit.request.query_params, **changes})}>; rel="next"'
+    return respond(found[query.offset : wanted], headers=headers)
 
 
 async def search_sessions(visit: Visit, query: bodies.Search) -> list[bodies.Match]:
@@ -131,7 +129,7 @@ def _total(rows: list[UsageRow]) -> UsageRow:
 
 ENDPOINTS = [
     Endpoint("GET", "/api/usage", read_usage, list[UsageRow], bodies.Period),
-    Endpoint("GET", "/api/pending", list_pending, list[bodies.SessionState], bodies.Page),
+    Endpoint("GET", "/api/pending", list_pending, list[bodies.SessionState], bodies.InboxPage),
     Endpoint("GET", "/api/sessions", list_sessions, list[SessionInfo], bodies.Filter),
     Endpoint("GET", "/api/search", search_sessions, list[bodies.Match], bodies.Search),
 ]

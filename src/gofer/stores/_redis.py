@@ -284,7 +284,12 @@ class RedisStore(RemoteStore[redis.Redis]):
     async def _scan_page(self, scan: Scan) -> list[SessionInfo]:
         equal = {} if scan.user is None else {"user": _rows.escape(scan.user)}
         clues = _rows.clues(scan.meta)
-        query = {"equal": equal, "words": [], "clues": clues, "newest": repr(scan.until)}
+        query: dict[str, Any] = {
+            "equal": equal,
+            "words": [],
+            "clues": clues,
+            "newest": repr(scan.until),
+        }
         if scan.listing == "running":
             running = {**query, "by": "status", "name": "running"}
             return await self._list(running, scan.limit, scan.offset)

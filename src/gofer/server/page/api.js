@@ -32,10 +32,13 @@ async function request(method, path, { body, signal, token = localStorage.getIte
   throw error;
 }
 
-export async function get(path, signal) {
+/** A response's value, and the query of the next page if its Link header names one. */
+export async function getLinked(path, signal) {
   const signals = [AbortSignal.timeout(TIMEOUT_MS), signal].filter(Boolean);
-  return parse(await (await request("GET", path, { signal: AbortSignal.any(signals) })).text());
+  const response = await request("GET", path, { signal: AbortSignal.any(signals) });
+  return { value: parse(await response.text()), next: response.headers.get("link")?.match(/<(\?[^>]*)>; rel="next"/)?.[1] };
 }
+export const get = async (path, signal) => (await getLinked(path, signal)).value;
 export const post = async (path, body = {}) => parse(await (await request("POST", path, { body })).text());
 export const remove = (path) => request("DELETE", path);
 
