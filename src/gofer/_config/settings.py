@@ -254,19 +254,22 @@ def check(data: Any, kind: type[T], where: str) -> T:
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{where}: {_in_words(str(error))}{_choices(str(error), kind)}") from None
+        problem = str(error)
+    key, choices = _choices(problem, kind)
+    if choices and (word := str(data[key]).strip().lower()) in choices:
+        return check({**data, key: word}, kind, where)
+    fix = f" Choose from: {', '.join(choices)}." if choices else ""
+    raise UsageError(f"{where}: {_in_words(problem)}{fix}")
 
 
-def _choices(problem: str, kind: Any) -> str:
-    if found := re.fullmatch(r"Invalid enum value (.*) - at `\$\.(\w+)`", problem):
-        if hint := get_type_hints(kind).get(found[2]) if isinstance(kind, type) else None:
-            members = [
-                *get_args(hint),
-                *(arg for member in get_args(hint) for arg in get_args(member)),
-            ]
-            if words := [word for word in members if word and isinstance(word, str)]:
-                return f" Choose from: {', '.join(words)}."
-    return ""
+def _choices(problem: str, kind: Any) -> tuple[str, list[str]]:
+    """If the problem is a word that is not one of a key's choices: that key, and its choices."""
+    found = re.fullmatch(r"Invalid enum value (.*) - at `\$\.(\w+)`", problem)
+    if not (found and isinstance(kind, type)):
+        return "", []
+    hint = get_type_hints(kind).get(found[2])
+    members = [*get_args(hint), *(arg for member in get_args(hint) for arg in get_args(member))]
+    return found[2], [word for word in members if word and isinstance(word, str)]
 
 
 def _refuse_unknown(data: Any, kind: Any, where: str, prefix: str) -> None:

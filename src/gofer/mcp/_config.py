@@ -73,7 +73,7 @@ def _address(given: Any, where: str) -> ServerAddress | None:
     )
     if disabled or enabled is False:
         return None
-    kind = str(entry.get("type") or entry.get("transport")).lower()
+    kind = str(entry.get("type") or entry.get("transport")).strip().lower()
     entry["transport"] = "sse" if kind == "sse" else "auto"
     entry["url"] = entry.get("url") or entry.get("serverurl") or entry.get("httpurl")
     oauth = entry["oauth"] if isinstance(entry.get("oauth"), dict) else {}

@@ -74,7 +74,7 @@ def _decode(content: str) -> tuple[str, bytes]:
     if content[:5].lower() == "data:":
         header, _, content = content[5:].partition(",")
         if not header.lower().endswith(";base64"):
-            return header, unquote_to_bytes(content)
+            return header, unquote_to_bytes(content.encode(errors="surrogatepass"))
     try:
         return header, base64.b64decode("".join(content.split()), validate=True)
     except ValueError:

@@ -14,10 +14,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from gofer import Context, Denied, Extension, GoferError, Run, Tool, ToolResult
-from gofer._config.settings import check
 from gofer._util.hints import missing_extra
 from gofer.errors import InvalidValue, UsageError
 from gofer.tools._code_signatures import callable_tools, signature
+from gofer.tools._common import options
 
 _MOST_PRINTED = 1_000_000
 _HOW = """\
@@ -101,9 +101,7 @@ class _Program:
     def __init__(self, context: Context, run: Run) -> None:
         self.printed: list[str] = []
         self._context, self._tools = context, callable_tools(run)
-        given = {key: context.config[key] for key in context.config}
-        known = {key: value for key, value in given.items() if key in Limits.__struct_fields__}
-        self._limits = check(known, Limits, "[tools.code]")
+        self._limits = options("code", context, Limits)
         self._call = run.state.open.by_id[context.call_id]
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._finished: asyncio.Queue[int] = asyncio.Queue()

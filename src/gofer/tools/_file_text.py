@@ -24,8 +24,9 @@ def text_of(data: bytes, path: str) -> str:
     """The exact text, stray bytes and line ends included."""
     if is_binary(data):
         raise GoferError(f"{path} is a binary file of {len(data):,} bytes.")
+    is_wide = encoding_of(data) in ("utf-16", "utf-32")  # a stray byte could not be written back
     try:
-        return to_text(data, "surrogateescape")
+        return to_text(data, "strict" if is_wide else "surrogateescape")
     except UnicodeDecodeError as error:
         raise GoferError(f"{path} is damaged {error.encoding} text: {error.reason}.") from None
 
