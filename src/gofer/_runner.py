@@ -91,10 +91,10 @@ class Runner:
         self.store = open_store(store)
         self.name, self.max_runs, self.grace = name, max_runs, grace
         self._sweep_seconds, self._retry_for = sweep_seconds, retry_for
-        self._sessions = SessionCache(cache_bytes)
-        self._added = added = KeptAdditions(self.store, self._sessions)
+        self._session_cache = SessionCache(cache_bytes)
+        self._kept_additions = added = KeptAdditions(self.store, self._session_cache)
         self.extensions: list[Extension] = [added]
-        self._host = Host(
+        self._session_host = Host(
             self.agents,
             self.extensions,
             deps,
@@ -103,37 +103,37 @@ class Runner:
             self._plan_retry,
             self._wait_for_holder,
         )
-        self._queue = RunQueue(self._run, lambda: self.max_runs)
-        self._timers = Timekeeper(Alarms(self.store, name), self._wake)
+        self._run_queue = RunQueue(self._run, lambda: self.max_runs)
+        self._wait_timers = Timekeeper(Alarms(self.store, name), self._wake_session)
         retries = Alarms(self.store, name, "retries")
-        self._retries = Timekeeper(retries, self._wake, gap=1 / _RETRIES_A_SECOND)
+        self._retry_timers = Timekeeper(retries, self._wake_session, gap=1 / _RETRIES_A_SECOND)
         self._orphans = Orphans(max(retry_for, _SWEEPS_FOR_OTHERS * sweep_seconds))
         self._chores: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
         await self.store.heads([])  # a store that cannot be reached fails the start
-        self._queue.closed = False
+        self._run_queue.closed = False
         tick = min(self._sweep_seconds, LONGEST_TICK)
         self._chores += [
             asyncio.create_task(self._keep_sweeping(Sweeper(self.store, self.name))),
-            asyncio.create_task(self._timers.keep_time(tick)),
-            asyncio.create_task(self._retries.keep_time(tick)),
+            asyncio.create_task(self._wait_timers.keep_time(tick)),
+            asyncio.create_task(self._retry_timers.keep_time(tick)),
         ]
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._queue.closed = True
+        self._run_queue.closed = True
         chores, self._chores = self._chores, []
         for chore in chores:
             chore.cancel()
         await asyncio.gather(*chores, return_exceptions=True)
-        await self._queue.close(self.grace, self._suspend)
-        self._sessions.release_idle(0)
+        await self._run_queue.close(self.grace, self._suspend_session)
+        self._session_cache.release_idle(0)
 
     @property
     def active(self) -> int:
         """How many sessions run here or wait for their turn."""
-        return len(self._queue)
+        return len(self._run_queue)
 
     async def session(
         self,
@@ -147,14 +147,14 @@ class Runner:
 
         With `user`, another user's session is not found. Callers share one object a session.
         """
-        session = await self._open(id, agent, user, meta)
+        session = await self._open_session(id, agent, user, meta)
         session._toolbox.reopen()
-        self._sessions.hold(session)
+        self._session_cache.hold(session)
         return session
 
     async def start(self, session: Session[Any]) -> None:
         """See to it that what is due gets done. Call it after `send`, `approve` and the like."""
-        self._queue.add(session.id, self._sessions.add(session))
+        self._run_queue.add(session.id, self._session_cache.add(session))
 
     async def resume(self, session: Session[Any]) -> bool:
         """`start`, also after a failure, a limit or a cancel. Returns whether any work is due."""
@@ -200,7 +200,7 @@ class Runner:
         """Take up a session that is due and stands still. Sweeps call it until it moves."""
         if info.agent in self.agents and await self._is_free(info.id):
             if type(self).start is Runner.start:
-                self._queue.add(info.id)  # its log is read only when its turn comes
+                self._run_queue.add(info.id)  # its log is read only when its turn comes
             else:
                 await self.start(await self._open_due(info.id))
 
@@ -209,17 +209,17 @@ class Runner:
 
         A failure is logged, not raised: see `session.status()`. A cancel leaves the run going.
         """
-        self._queue.add(session.id, self._sessions.add(session))
-        while session.id in self._queue:
-            await self._queue.changed()
+        self._run_queue.add(session.id, self._session_cache.add(session))
+        while session.id in self._run_queue:
+            await self._run_queue.changed()
 
     def cached_session(self, id: str) -> Session[Any] | None:
         """The session's object, if this process has it open. The store is not asked."""
-        return self._sessions.get(id)
+        return self._session_cache.get(id)
 
     # Opening
 
-    async def _open(
+    async def _open_session(
         self,
         id: str | None,
         agent: str | None = None,
@@ -234,7 +234,7 @@ class Runner:
             )
             await session.status()
             # Before the check of the user: someone else may have opened this id meanwhile.
-            session = self._sessions.get(session.id) or session
+            session = self._session_cache.get(session.id) or session
         opening = session._journal.opening
         if user not in (None, opening.user) or not (agent or session._journal.state.seq):
             raise SessionNotFound(f'There is no session "{id}".')
@@ -245,23 +245,25 @@ class Runner:
             )
         session._agent = self._agent(opening.agent)
         if session._host is None:
-            session._host = self._host
-            self._added.restore(session)
-        return self._sessions.add(session)
+            session._host = self._session_host
+            self._kept_additions.restore(session)
+        return self._session_cache.add(session)
 
     async def _open_due(self, id: str) -> Session[Any]:
         """For work that no caller asked for. A subclass's `session` may add hooks or tools."""
-        return await (self._open(id) if type(self).session is Runner.session else self.session(id))
+        return await (
+            self._open_session(id) if type(self).session is Runner.session else self.session(id)
+        )
 
     async def _refreshed(self, id: str) -> Session[Any] | None:
         """The open object, up to date. One that was deleted is dropped: its id may be used anew."""
-        if (session := self._sessions.get(id)) is None:
+        if (session := self._session_cache.get(id)) is None:
             return None
         with suppress(SessionNotFound):
             if session._journal.state.seq or not session._journal.opening.at:
                 await session.status()
                 return session
-        self._sessions.remove(session)
+        self._session_cache.remove(session)
         return None
 
     def _agent(self, name: str) -> Agent[Any]:
@@ -278,14 +280,18 @@ class Runner:
                 return
             session = await self._open_due(id)
         if await session.status() == "waiting" and (time := session._journal.state.wakes_at):
-            await self._timers.alarms.set(id, time)  # a fork or a rewind has none yet
-        while not self._queue.closed and session._journal.state.status == "running":
+            await self._wait_timers.alarms.set(id, time)  # a fork or a rewind has none yet
+        while not self._run_queue.closed and session._journal.state.status == "running":
             if not await self._work_on(session):
                 break  # the next sweep tries again
             await session.status()
-        self._sessions.update(id)
+        self._session_cache.update(id)
         if session._journal.state.wakes_at:
-            keeper = self._retries if session._journal.state.status == "failed" else self._timers
+            keeper = (
+                self._retry_timers
+                if session._journal.state.status == "failed"
+                else self._wait_timers
+            )
             keeper.poke(session._journal.state.wakes_at)
 
     async def _work_on(self, session: Session[Any]) -> bool:
@@ -299,14 +305,14 @@ class Runner:
             async with one_at_a_time() if starts >= recovery.SUSPECT_STARTS else nullcontext():
                 await session.resume(retry=False)
         except GoferError as error:
-            if not self._queue.closed:
+            if not self._run_queue.closed:
                 logger.warning("Session %s: %s", session.id, error)
             return session._journal.state.ended is not ended
         return True
 
     async def _wait_for_holder(self, journal: Journal) -> None:
         """A run of the queue waits without its slot: the work is another process's."""
-        if self._queue.running.get(journal.id) is asyncio.current_task():
+        if self._run_queue.running.get(journal.id) is asyncio.current_task():
             raise StepAside(partial(self._until_free, journal))
         await wait_for_holder(journal)
 
@@ -322,20 +328,20 @@ class Runner:
             await lease.give_up(self.store, id, holder)
         return holder is not None
 
-    def _suspend(self, id: str) -> bool:
-        session = self._sessions.get(id)
+    def _suspend_session(self, id: str) -> bool:
+        session = self._session_cache.get(id)
         return session is not None and session.suspend()
 
     async def _plan_retry(self, journal: Journal, error: GoferError) -> float | None:
         if time := recovery.retry_time(journal.state, error, self._retry_for):
-            await self._retries.alarms.set(journal.id, time)
+            await self._retry_timers.alarms.set(journal.id, time)
         return time
 
     # Chores
 
-    async def _wake(self, alarms: Alarms, alarm: Alarm) -> None:
-        while len(self._queue.waiting) >= self.max_runs:  # each of them holds its log
-            await self._queue.changed()
+    async def _wake_session(self, alarms: Alarms, alarm: Alarm) -> None:
+        while len(self._run_queue.waiting) >= self.max_runs:  # each of them holds its log
+            await self._run_queue.changed()
         try:
             session = await self._open_due(alarm.session)
         except SessionNotFound:
@@ -357,9 +363,9 @@ class Runner:
     async def _keep_sweeping(self, sweeper: Sweeper) -> None:
         while True:
             pause = self._sweep_seconds
-            self._sessions.release_idle()
+            self._session_cache.release_idle()
             try:
-                await self._added.trim()
+                await self._kept_additions.trim()
                 if not await self._sweep(sweeper):
                     pause = min(pause, LONGEST_TICK)
             except Exception as error:  # whatever a user's store raises, the sweeps must go on
@@ -368,7 +374,7 @@ class Runner:
 
     async def _sweep(self, sweeper: Sweeper) -> bool:
         """Returns False if it stopped early, since the queue holds enough for now."""
-        if len(self._queue.waiting) >= PAGE:
+        if len(self._run_queue.waiting) >= PAGE:
             return False
         is_newest = True
         async with aclosing(sweeper.stalled()) as pages:
@@ -376,7 +382,7 @@ class Runner:
                 found_work = False
                 for info in page:
                     found_work |= await self._take_up(info)
-                    if len(self._queue.waiting) >= PAGE:
+                    if len(self._run_queue.waiting) >= PAGE:
                         return False
                 if not (found_work or is_newest):
                     break
@@ -385,7 +391,7 @@ class Runner:
 
     async def _take_up(self, info: SessionInfo) -> bool:
         """Returns whether this process had anything to do for a session that stands still."""
-        if info.id in self._queue:
+        if info.id in self._run_queue:
             return False
         try:
             if await self._give_up_if_orphaned(info):
@@ -393,7 +399,7 @@ class Runner:
             await self.recover_session(info)
         except Exception as error:
             logger.warning("Cannot resume %s: %s", info.id, error)
-        return info.id in self._queue
+        return info.id in self._run_queue
 
     async def _give_up_if_orphaned(self, info: SessionInfo) -> bool:
         try:

@@ -29,7 +29,7 @@ def test_a_choice_is_read_in_any_letter_case():
 
 def test_a_word_that_is_no_choice_gets_the_choices():
     Path("gofer.toml").write_text('[mcp.wiki]\nurl = "http://127.0.0.1/sse"\ntransport = "WS"\n')
-    with pytest.raises(UsageError, match="'WS'. Choose from: auto, http, sse"):
+    with pytest.raises(UsageError, match=r"'WS'\. Choose from: auto, http, sse"):
         configured_servers()
 
 

@@ -20,6 +20,7 @@ class Desk(Runner):
     def __init__(self, agent):
         super().__init__(agent)
         self.extensions = frozenset({".txt"})
+        self._queue = self._sessions = self._host = self._retries = self._timers = "mine"
 
     def resume(self): ...
 

@@ -63,8 +63,8 @@ class ChannelHost:
         self._grace = grace
         self._outbox = Outbox(runner, self.channels)
         self._inbox = MessageInbox(runner, self.channels, self._take_in, sweep_seconds)
-        if CHOSEN_MODEL not in runner._host.extensions:  # a subclass may have replaced `extensions`
-            runner._host.extensions.append(CHOSEN_MODEL)
+        if CHOSEN_MODEL not in runner._session_host.extensions:  # a subclass may have its own
+            runner._session_host.extensions.append(CHOSEN_MODEL)
         self._turns: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._strangers: set[tuple[str, ...]] = set()
         self._exit = AsyncExitStack()
