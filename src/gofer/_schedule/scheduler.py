@@ -166,7 +166,7 @@ class Scheduler:
         elif slot.status == "waiting":
             if not await Session(None, slot.session, self._runner.store).pending():
                 return
-            how = f"gofer resume {slot.session}"
+            how = f"gofer sessions show {slot.session}"
             logger.warning('"%s" waits for a person. To see the question: %s', job.name, how)
         elif slot.status == "done":
             answer = "" if job.schedule.deliver else f": {end.text or end.output}"
