@@ -223,6 +223,33 @@ async def test_an_idle_replica_leaves_a_busy_ones_sessions_alone():
         assert ((await run).text, set(sweeps), idle.cached_session("s")) == ("Done", {0}, None)
 
 
+@pytest.mark.parametrize("holder_dies", [False, True])
+async def test_waiting_for_another_replica_takes_no_slot(holder_dies):
+    go, store = asyncio.Event(), MemoryStore()
+
+    async def answer(request):
+        if request.messages[0].text == "Slow":
+            await go.wait()
+        return "Done"
+
+    agent = Agent(model := ScriptedModel(answer, repeat=True), name="a")
+    idle = Runner(agent, store, max_runs=1, sweep_seconds=60)
+    async with idle, Runner(agent, store, grace=0) as busy:
+        await (session := await busy.session("held", "a")).send("Slow")
+        await busy.start(session)
+        await until(lambda: model.requests)
+        await (held := await idle.session("held")).send("And this")
+        here = asyncio.create_task(idle.run_here(held))
+        assert (await idle.run(await idle.session("other", "a"), "Quick")).text == "Done"
+        await until(lambda: not idle.active)
+        assert not here.done()
+        if holder_dies:
+            await busy.__aexit__()
+        go.set()
+        await here
+        assert (await held.status(), model.requests[-1].messages[-1].text) == ("done", "And this")
+
+
 async def test_a_sweep_looks_at_two_pages_and_sweeps_together_find_every_orphan(monkeypatch):
     monkeypatch.setattr("gofer._core.sweeper.PAGE", 5)
     tries = []  # in each sweep, the leases that were asked for

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from gofer import Agent, Runner, tool
+from gofer import Agent, Denied, Runner, tool
 from gofer.errors import UsageError
 from gofer.events import HooksRequired
 from gofer.stores import MemoryStore
@@ -58,7 +58,7 @@ async def test_after_a_restart_a_waiting_call_does_not_run_until_its_hook_is_bac
     async with shop.runner() as runner:
         session = await runner.session("s")
         await session.approve(question.id, arguments={"cents": 50})
-        with pytest.raises(UsageError, match="was given before_tool with add_hook"):
+        with pytest.raises(UsageError, match=r"was given before_tool .* with add_hook"):
             await runner.run(session)
         assert shop.paid == []
         await runner.resume(await capped(runner))
@@ -73,17 +73,123 @@ async def test_another_replica_does_not_run_a_message_whose_hook_it_lacks():
     assert (end.status, end.error, end.until, shop.paid) == ("failed", "UsageError", None, [])
 
 
-@pytest.mark.parametrize("cancel", [False, True])
-async def test_work_that_is_over_needs_a_hook_that_watches_no_more(cancel):
-    shop = Shop(approval=cancel)
+def redact(use, result):
+    return "[redacted]" if "secret" in result.text else None
+
+
+def censor(reply):
+    if "secret" in reply.text:
+        raise Denied("It is secret.")
+
+
+def brief(request):
+    request.system = "Be brief."
+
+
+def watch(*arguments):
+    print(arguments)
+
+
+@pytest.mark.parametrize("kind", ["before_llm", "after_llm", "after_tool"])
+async def test_work_goes_on_after_a_restart_without_a_hook_that_only_observes(kind):
+    shop = Shop()
     async with shop.runner() as runner:
         session = await runner.session("s", "a")
-        session.add_hook("after_tool", lambda *_: None)
-        await runner.run(session, "5")
+        session.add_hook(kind, watch)
+        [question] = (await runner.run(session, "5")).pending
     async with shop.runner() as runner:
         session = await runner.session("s")
-        assert await session.cancel() == cancel
-        assert (await runner.run(session, "7")).status == ("waiting" if cancel else "done")
+        await session.approve(question.id)
+        assert ((await runner.run(session)).status, shop.paid) == ("done", [5])
+
+
+@pytest.mark.parametrize(
+    ("kind", "hook"), [("before_llm", brief), ("after_llm", censor), ("after_tool", redact)]
+)
+async def test_a_hook_that_can_change_something_is_needed_though_it_never_has(kind, hook):
+    shop = Shop(approval=False)
+    async with shop.runner() as runner:
+        session = await runner.session("s", "a")
+        session.add_hook(kind, hook)
+        await runner.run(session, "5")
+    async with shop.runner() as runner:
+        session, asked = await runner.session("s"), len(shop.model.requests)
+        session.add_hook(kind, watch)  # an observer is no stand-in
+        lost = rf"{kind} \({hook.__name__}\).*runner.remove_hooks"
+        for work in runner.run(session, "7"), session.compact():
+            with pytest.raises(UsageError, match=lost):
+                await work
+        assert len(shop.model.requests) == asked
+        session.add_hook(kind, hook)
+        await runner.resume(session)
+        assert ((await runner.wait(session)).status, shop.paid) == ("done", [5, 7])
+
+
+async def test_each_of_two_guards_is_needed_but_may_be_renamed():
+    shop = Shop(approval=False)
+
+    async def restarted(*hooks):
+        async with shop.runner() as runner:
+            session = await runner.session("s", "a")
+            for hook in hooks:
+                session.add_hook("after_tool", hook)
+            return (await runner.run(session, "5")).status
+
+    assert await restarted(redact, lambda *_: "Paid") == "done"
+    with pytest.raises(UsageError, match=r"after_tool \(<lambda>\) with"):
+        await restarted(redact)
+
+    def renamed():
+        return "Paid"
+
+    assert await restarted(renamed, redact) == "done"
+
+
+@pytest.mark.parametrize("story", ["created", "rewound"])
+async def test_a_guard_is_needed_also_before_any_message_and_after_a_rewind(story):
+    shop = Shop(approval=False)
+    async with shop.runner() as runner:
+        session = await capped(runner)
+        assert await shop.store.sessions() == []
+        await session.create()
+        if story == "rewound":
+            await session.rewind(1)
+    async with shop.runner() as runner:
+        with pytest.raises(UsageError, match="before_tool"):
+            await runner.run(await runner.session("s"), "500")
+
+
+async def test_removing_hooks_holds_for_every_replica_until_one_is_added_again():
+    shop = Shop(approval=False)
+    async with shop.runner() as first, shop.runner() as second:
+        await first.run(session := await capped(first), "500")
+        await second.remove_hooks(await second.session("s"))
+        await first.run(session, "600")
+        await second.run(await second.session("s"), "700")
+        await first.run(await capped(first), "800")
+        await until(lambda: not first.active)  # or it would take the next message too
+        with pytest.raises(UsageError, match="before_tool"):
+            await second.run(await second.session("s"), "900")
+    assert shop.paid == [600, 700]
+
+
+@pytest.mark.parametrize("added_again", [False, True])
+async def test_an_older_releases_mark_of_an_observer_binds_for_the_work_at_hand(added_again):
+    shop = Shop()
+    async with shop.runner() as runner:
+        session = await runner.session("s", "a")
+        [question] = (await runner.run(session, "5")).pending
+        await session.emit(HooksRequired(("after_tool",)))
+        await session.approve(question.id)
+        if added_again:
+            session.add_hook("after_tool", watch)
+            await runner.run(session)
+        else:
+            with pytest.raises(UsageError, match="after_tool"):
+                await runner.run(session)
+            await session.cancel()
+    async with shop.runner() as runner:
+        assert (await runner.run(await runner.session("s"), "7")).status == "waiting"
 
 
 @pytest.mark.parametrize("added_late", [False, True])
@@ -96,7 +202,7 @@ async def test_a_hook_that_can_refuse_is_needed_after_a_restart_until_it_is_waiv
         await until(lambda: session.state.all(HooksRequired))
     async with shop.runner() as runner:
         session = await runner.session("s")
-        with pytest.raises(UsageError, match="was given before_tool with add_hook"):
+        with pytest.raises(UsageError, match=r"was given before_tool .* with add_hook"):
             await runner.run(session, "500")
         assert shop.paid == [5]
         await session.emit(HooksRequired(()))
@@ -110,9 +216,7 @@ async def test_a_session_whose_hook_had_to_make_room_is_refused(monkeypatch):
     async with shop.runner(sweep_seconds=0.01) as runner:
         for id in "old", "new":
             await runner.run(await capped(runner, id), "5")
-        async for event in (await runner.session("old")).follow():
-            if event.type == "hooks_required" and event.seq > 2:
-                break
+        await until(lambda: len(runner.extensions[0]._kept) == 1)
         with pytest.raises(UsageError, match="before_tool"):
             await runner.run(await collected(runner, "old"), "500")
         await runner.run(await collected(runner, "new"), "500")

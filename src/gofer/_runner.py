@@ -31,7 +31,15 @@ from gofer._util import clock
 from gofer._util.hints import did_you_mean
 from gofer._util.validate import expect, seconds
 from gofer.errors import GoferError, SessionNotFound, UsageError
-from gofer.events import CallAnswered, Event, ModelReplied, RunEnded, RunStarted, UserMessage
+from gofer.events import (
+    CallAnswered,
+    Event,
+    HooksRequired,
+    ModelReplied,
+    RunEnded,
+    RunStarted,
+    UserMessage,
+)
 from gofer.stores import SessionInfo, open_store
 
 logger = logging.getLogger("gofer")
@@ -92,14 +100,15 @@ class Runner:
         self.name, self.max_runs, self.grace = name, max_runs, grace
         self._sweep_seconds, self._retry_for = sweep_seconds, retry_for
         self._session_cache = SessionCache(cache_bytes)
-        self._kept_additions = added = KeptAdditions(self.store, self._session_cache)
+        self._kept_additions = added = KeptAdditions(self._session_cache)
         self.extensions: list[Extension] = [added]
         self._session_host = Host(
             self.agents,
             self.extensions,
             deps,
+            added.added,
             added.keep,
-            added.before_send,
+            added.check,
             self._plan_retry,
             self._wait_for_holder,
         )
@@ -194,6 +203,14 @@ class Runner:
                 raise SessionNotFound(f'The session "{session.id}" has been deleted.')
         return session._journal.state.ended
 
+    async def remove_hooks(self, session: Session[Any]) -> None:
+        """Take off the hooks and extensions that were added to a session, in every process.
+
+        Its next runs go on without them, also after a restart. The agent's own hooks stay.
+        """
+        await session.emit(HooksRequired((), removed=True))
+        session._toolbox.remove_extensions()
+
     # For a runner that hands its work to other processes: override `start` and `recover_session`
 
     async def recover_session(self, info: SessionInfo) -> None:
@@ -247,6 +264,7 @@ class Runner:
         if session._host is None:
             session._host = self._session_host
             self._kept_additions.restore(session)
+        self._kept_additions.drop_removed(session)
         return self._session_cache.add(session)
 
     async def _open_due(self, id: str) -> Session[Any]:
@@ -297,6 +315,7 @@ class Runner:
     async def _work_on(self, session: Session[Any]) -> bool:
         """Returns whether it came to an end."""
         state = session._journal.state
+        self._kept_additions.drop_removed(session)
         ended, starts = state.ended, recovery.fruitless_starts(state)
         if starts >= recovery.MAX_STARTS and await recovery.give_up(session._journal):
             logger.error("Session %s was given up: it may crash the process.", session.id)
@@ -365,7 +384,7 @@ class Runner:
             pause = self._sweep_seconds
             self._session_cache.release_idle()
             try:
-                await self._kept_additions.trim()
+                self._kept_additions.trim()
                 if not await self._sweep(sweeper):
                     pause = min(pause, LONGEST_TICK)
             except Exception as error:  # whatever a user's store raises, the sweeps must go on

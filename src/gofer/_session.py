@@ -303,6 +303,8 @@ class Session(Handle, Generic[Output]):
         async with holding(self._journal) as held:
             if not held or self._journal.state.status == "running" or self._journal.state.calls:
                 raise UsageError(f'"{self.id}" is at work. Compact it once it has answered.')
+            if self._host:
+                self._host.check_guards(self)
             async with self._open_deps() as deps:
                 return await compact_now(new_work(self, None, deps).run)
 
@@ -372,6 +374,7 @@ class Session(Handle, Generic[Output]):
             lambda deps: new_work(self, output, deps),
             self._drivers,
             self._host.plan_retry if self._host else None,
+            self._host.wait_for_holder if self._host else None,
         )
         if message and (state.open.background or self._may_use_background()):
             await driver.drive_until_answered(retry, message)

@@ -247,7 +247,9 @@ class HandedOff(Event):
 class HooksRequired(Event):
     """A runner's session has hooks or extensions of its own. No run begins without them."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the kinds of the hooks, and the classes of the extensions
+    guards: tuple[str, ...] = ()  # each of them, such as "after_tool (redact)"
+    removed: bool = False  # by `Runner.remove_hooks`: processes that still have them drop them
 
 
 class ToolStarted(Event):

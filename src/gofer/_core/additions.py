@@ -1,11 +1,33 @@
 """The hooks, tools and system context that a program adds to one session."""
 
 from collections.abc import Callable
+from functools import cached_property
+from types import CodeType
 from typing import Any
 
 from gofer._core.extension import Extension
 from gofer._core.tool import Tool
 from gofer._core.toolbox import Toolbox
+
+# The other hooks exist to refuse, and any error in them does, so they always count as guards.
+MAY_OBSERVE = {"before_llm", "after_llm", "after_tool"}
+
+
+class _Hook:
+    def __init__(self, kind: str, function: object) -> None:
+        self.kind, self._function = kind, function
+        # What the closures of one `def` share. Any other callable is like nothing but itself.
+        self.code = getattr(function, "__code__", function)
+
+    @cached_property
+    def guard(self) -> str | None:
+        """How a log names it, such as "after_tool (redact)"; None if it only observes."""
+        from gofer._core.observers import only_observes
+
+        if self.kind in MAY_OBSERVE and only_observes(self._function):
+            return None
+        name = getattr(self._function, "__name__", type(self._function).__name__)
+        return f"{self.kind} ({name})"
 
 
 class Additions(Toolbox):
@@ -18,13 +40,31 @@ class Additions(Toolbox):
     def __init__(self, resolve: Callable[[Any], object]) -> None:
         super().__init__(resolve)
         self.context: list[str] = []
-        self._hooks: dict[int, tuple[str, object]] = {}  # name and code, by the extension's id
+        self.added_at = 0, 0.0  # the log's length and the time at the last addition
+        self._hooks: dict[int, _Hook] = {}  # by the extension's id
         self._earlier: set[int] = set()  # the ids of what was there at `reopen`
 
     @property
-    def guards(self) -> set[str]:
-        """The names of the hooks, and the classes of the other extensions."""
+    def kinds(self) -> set[str]:
+        """The kinds of the hooks, and the classes of the other extensions."""
         return {self._kind(extension)[0] for extension in self.extensions}
+
+    @property
+    def guards(self) -> list[str]:
+        """The hooks that can change or withhold something, and the other extensions' classes."""
+        found: dict[tuple[str | None, object], None] = {}
+        for extension in self.extensions:
+            if hook := self._hooks.get(id(extension)):
+                found[hook.guard, hook.code if isinstance(hook.code, CodeType) else None] = None
+            else:
+                found[type(extension).__name__, None] = None
+        return [name for name, _ in found if name]
+
+    def remove_extensions(self) -> None:
+        """Take off every hook and extension."""
+        self._earlier -= {*map(id, self.extensions)}
+        self.extensions, self._hooks = [], {}
+        self._resolved.clear()
 
     def reopen(self) -> None:
         self._earlier = {id(each) for each in (*self.tools.values(), *self.extensions)}
@@ -38,7 +78,7 @@ class Additions(Toolbox):
             self.context.append(text)
 
     def add_hook(self, name: str, function: object, extension: Extension) -> None:
-        self._hooks[id(extension)] = name, _code_of(function)
+        self._hooks[id(extension)] = _Hook(name, function)
         self.add(extension)
 
     def add(self, entry: object) -> None:
@@ -56,19 +96,16 @@ class Additions(Toolbox):
         copy = Additions(self._resolve)
         copy.tools, copy.extensions = self.tools.copy(), self.extensions.copy()
         copy.context, copy._hooks = self.context.copy(), self._hooks.copy()
-        copy._resolved = self._resolved.copy()
+        copy._resolved, copy.added_at = self._resolved.copy(), (0, self.added_at[1])
         return copy
 
     def _kind(self, extension: Extension) -> tuple[str, object]:
-        return self._hooks.get(id(extension)) or (type(extension).__name__, type(extension))
+        if hook := self._hooks.get(id(extension)):
+            return hook.kind, hook.code
+        return type(extension).__name__, type(extension)
 
     def _replaces(self, old: object) -> bool:
         """Whether `old` is from before `reopen`. Each is replaced only once."""
         earlier = id(old) in self._earlier
         self._earlier.discard(id(old))
         return earlier
-
-
-def _code_of(function: object) -> object:
-    """What the closures of one `def` share. Any other callable is like nothing but itself."""
-    return getattr(function, "__code__", function)

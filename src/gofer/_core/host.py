@@ -31,6 +31,7 @@ class Host(Struct):
     make_deps: "Callable[[Session[Any]], Any] | None"
     keep: "Callable[[Session[Any]], None]"  # called when something is added to the object
     before_send: "Callable[[Session[Any]], None]"
+    check_guards: "Callable[[Session[Any]], None]"  # raises if hooks that the log names are lost
     plan_retry: PlanRetry
     wait_for_holder: Callable[[Journal], Awaitable[None]]  # while another has the lease
 

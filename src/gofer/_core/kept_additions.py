@@ -1,21 +1,22 @@
-"""Keeps what was added to a runner's sessions, and refuses work whose hooks are lost.
+"""Keeps what was added to a runner's sessions, and refuses work whose guards are lost.
 
-Hooks are code, so they live in one process only. The log has their names (`HooksRequired`), which
-bind for good if they can refuse, and else until the work at hand is done or cancelled.
+Hooks are code, so they live in one process only. The log names those that can change or withhold
+something (`HooksRequired`), and no run begins without them until they are removed.
 """
 
-from collections import OrderedDict
-from itertools import islice
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from gofer import events as ev
-from gofer._core.additions import Additions
+from gofer._core.additions import MAY_OBSERVE, Additions
 from gofer._core.extension import Extension
 from gofer._core.journal import Journal
 from gofer._core.run import Run
 from gofer._core.session_cache import SessionCache
 from gofer._core.state import State
-from gofer._core.store import Store
+from gofer._util import clock
 from gofer.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,29 +24,39 @@ if TYPE_CHECKING:
 
 MAX_SESSIONS = 10_000
 _SETTLED = ("new", "done", "cancelled")
-# These cannot refuse, and most only watch. To lose one must not stop a session for good.
-_PASSING = {"before_llm", "after_llm", "after_tool"}
 
 
 class KeptAdditions(Extension):
     order = -10_000  # nothing else may begin on a run that lacks its hooks
 
-    def __init__(self, store: Store, sessions: SessionCache) -> None:
-        self._store, self._sessions = store, sessions
+    def __init__(self, sessions: SessionCache) -> None:
+        self._sessions = sessions
         self._kept: OrderedDict[str, tuple[ev.SessionStarted, Additions]] = OrderedDict()
+        # How far each log has been searched, and what was found.
+        self._marks = WeakKeyDictionary[Journal, tuple[int, list[ev.HooksRequired]]]()
+
+    def added(self, session: "Session[Any]") -> None:
+        """Something has been added to the session's object."""
+        session._toolbox.added_at = session._journal.state.seq, clock.now()
+        self.keep(session)
 
     def keep(self, session: "Session[Any]") -> None:
-        """Remember the session's additions, if it has any."""
-        added = session._toolbox
+        """Remember the session's additions, and have its log name the guards among them."""
+        added, journal = session._toolbox, session._journal
+        self.drop_removed(session)
         if added.tools or added.extensions or added.context:
-            self._kept[session.id] = session._journal.opening, added
+            self._kept[session.id] = journal.opening, added
             self._kept.move_to_end(session.id)
-            lasts = session._journal.state.seq and added.guards - _PASSING
-            if lasts or session._journal.state.status not in _SETTLED:
-                _require(session)
-
-    def before_send(self, session: "Session[Any]") -> None:
-        _require(session, anew=True)  # the work that needs them now may end before this is stored
+        if not (guards := added.guards):
+            return
+        required = self._required(journal)
+        guards = sorted([*guards, *_lost(required, added)])
+        mark = ev.HooksRequired(tuple(sorted({*map(_kind, guards)})), tuple(guards))
+        if not journal.state.seq:  # adding a hook must not be what stores a session
+            others = (event for event in journal.imported if type(event) is not ev.HooksRequired)
+            journal.imported = [*others, mark]
+        elif guards != required:
+            session.emit(mark)
 
     def restore(self, session: "Session[Any]") -> None:
         """Give a new object what was added to the last one of its session."""
@@ -54,53 +65,82 @@ class KeptAdditions(Extension):
             found = session._journal.opening
             if opening.user == found.user and opening.at in (0, found.at):  # 0: not stored then
                 session._toolbox = added
-                self._kept[session.id] = found, added
+                self.keep(session)
             else:  # its id has passed to another session
                 del self._kept[session.id]
+
+    def drop_removed(self, session: "Session[Any]") -> None:
+        """Take off the hooks and extensions that any process has removed since they were added."""
+        added = session._toolbox
+        if added.extensions:
+            seq, time = added.added_at
+            for mark in reversed(self._marks_in(session._journal)):
+                if mark.seq <= seq:
+                    return
+                if mark.removed and mark.at > time:  # this object may not have read the log's end
+                    added.remove_extensions()
+
+    def check(self, session: "Session[Any]") -> None:
+        """Raise unless the session has the guards that its log names."""
+        if lost := _lost(self._required(session._journal), session._toolbox):
+            raise UsageError(
+                f'The session "{session.id}" was given {", ".join(lost)} with add_hook or '
+                "register_tools, which this process does not have, so its work does not go on. "
+                "Add them again, or call runner.remove_hooks(session) if it no longer needs them, "
+                "and then runner.resume(session). To have hooks after a restart and on every "
+                "replica, give them to the Agent."
+            )
 
     async def start(self, run: Run) -> None:
         session = self._sessions.get(run.session_id)
         if session is None or session._journal.state is not run.state:
             return  # a fork that its program runs by itself
-        if lost := sorted(_required(run.state) - session._toolbox.guards):
-            raise UsageError(
-                f'The session "{session.id}" was given {", ".join(lost)} with add_hook or '
-                "register_tools, which this process does not have, so its work does not go on. "
-                "Add them again, or do without them by session.emit(events.HooksRequired(())), "
-                "and call runner.resume(session). To have hooks after a restart and on every "
-                "replica, give them to the Agent."
-            )
         self.keep(session)
+        self.check(session)
 
-    async def trim(self) -> None:
+    def trim(self) -> None:
         """Forget the least recently used. Their logs say what their next runs need."""
-        for id, kept in [*islice(self._kept.items(), max(len(self._kept) - MAX_SESSIONS, 0))]:
-            opening, added = kept
-            if added.guards and opening.at:
-                journal = Journal(self._store, id, opening, is_new=False)
-                await journal.refresh()
-                if journal.state.seq and journal.opening.at == opening.at:
-                    await journal.emit(ev.HooksRequired(tuple(sorted(added.guards))))
-            if self._kept.get(id) is kept:
-                del self._kept[id]
+        while len(self._kept) > MAX_SESSIONS:
+            self._kept.popitem(last=False)
+
+    def _required(self, journal: Journal) -> list[str]:
+        if not (marks := self._marks_in(journal)):
+            return []
+        return [*marks[-1].guards] or _required_by_kind(journal.state, marks[-1])
+
+    def _marks_in(self, journal: Journal) -> list[ev.HooksRequired]:
+        """Unlike `state.all`, with rewound ones: going back in a conversation removes no guard."""
+        seq, marks = self._marks.get(journal, (0, []))
+        marks += [event for event in journal.state.events[seq:] if type(event) is ev.HooksRequired]
+        self._marks[journal] = journal.state.seq, marks
+        return marks
 
 
-def _require(session: "Session[Any]", anew: bool = False) -> None:
-    if guards := session._toolbox.guards:
-        required = _required(session._journal.state)
-        if anew or not guards <= required:
-            session.emit(ev.HooksRequired(tuple(sorted(guards | required))))
+def _kind(guard: str) -> str:
+    return guard.partition(" ")[0]
 
 
-def _required(state: State) -> set[str]:
-    if not (marks := state.all(ev.HooksRequired)):
-        return set()
+def _lost(required: Iterable[str], added: Additions) -> list[str]:
+    """The guards that nothing stands for. A new one of the same kind counts as renamed."""
+    wanted, present = Counter(required), Counter(added.guards)
+    new = Counter(map(_kind, (present - wanted).elements()))
+    lost = []
+    for guard in (wanted - present).elements():
+        if new[_kind(guard)]:
+            new[_kind(guard)] -= 1
+        elif guard not in added.kinds:  # a bare kind is content with any hook of that kind
+            lost.append(guard)
+    return lost
+
+
+def _required_by_kind(state: State, mark: ev.HooksRequired) -> list[str]:
+    """An older release's mark names observers too, so their kinds bind for the work at hand."""
     for end in reversed(state.all(ev.RunEnded)):
-        if end.seq < marks[-1].seq:
+        if end.seq < mark.seq:
             break
         # A start in the same append means that a message was still waiting for its turn.
         after = state.events[end.seq] if end.seq < state.seq else None
         goes_on = type(after) is ev.RunStarted and after.at == end.at
         if end.status in _SETTLED and not goes_on:
-            return set(marks[-1].names) - _PASSING
-    return set(marks[-1].names)
+            return [kind for kind in mark.names if kind not in MAY_OBSERVE]
+    return [*mark.names]
