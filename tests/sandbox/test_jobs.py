@@ -12,31 +12,10 @@ from gofer import Agent, Session, _sandbox, tool
 from gofer._sandbox import jobs, path_scan
 from gofer.testing import ScriptedModel, call
 from gofer.tools import _read, _search, _write
+from tests.sandbox.conftest import start
 from tests.support.tools import ends, put, until
 
 SECRET = "hunter2-in-a-file"
-
-
-@pytest.fixture
-def sandbox(run, monkeypatch):
-    """Its jobs are never checked by the clock, so what follows falls between two checks."""
-    monkeypatch.setattr(jobs.Job, "_must_stop", lambda job: bool(job._why_stopped))
-    return run.keywords["sandbox"]
-
-
-@pytest.fixture
-def space():
-    yield _sandbox.Space(name := os.urandom(8).hex(), 0, lasting=False)
-    _sandbox.end_session(name)
-
-
-async def start(line, sandbox, space, sign="ready"):
-    command = _sandbox.Command(
-        f"{line}; touch ready; sleep 600", Path.cwd(), sandbox=sandbox, space=space
-    )
-    await asyncio.to_thread((job := jobs.Job(command, space)).start, 0)
-    await until(Path(sign).exists)
-    return job
 
 
 async def results(sandbox, *steps, tools=()):
@@ -82,7 +61,6 @@ async def test_beside_a_job_the_users_protected_files_stay_guarded(run, sandbox,
     )
 
 
-@pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
 async def test_a_job_cannot_move_a_folder_that_holds_a_guarded_file(sandbox, space):
     put({"a/b/.env": SECRET, "c/gofer.toml": "", "d/e": ""})
     await start("mv a/b a/x; mv a y; mv c z; mv d free; touch a/b/new", sandbox, space)
@@ -107,14 +85,6 @@ async def test_a_job_cannot_give_a_secret_another_name_between_two_checks(sandbo
     await start(f"{step}; touch a/open/ready; sleep 600", sandbox, space, "a/open/ready")
     holders = [str(p) for p in Path().rglob("*") if p.is_file() and SECRET in p.read_text()]
     assert holders == ["a/.env"]
-
-
-@pytest.mark.parametrize("run", ["landlock"], indirect=True)
-async def test_a_job_that_cannot_write_beside_a_secret_is_told_what_to_do(sandbox, space):
-    put({".env": SECRET})
-    command = _sandbox.Command("touch out.log", Path.cwd(), sandbox=sandbox, space=space)
-    await asyncio.to_thread((job := jobs.Job(command, space)).start, 60)
-    assert "Write to $TMPDIR" in job.finished.text
 
 
 @pytest.mark.parametrize("path", ["api/sub/.env", "web/.env"])

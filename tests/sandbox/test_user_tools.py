@@ -203,3 +203,38 @@ async def test_a_new_folder_beside_a_secret_is_named_as_the_cause_of_a_failure(r
     line = "mkdir -p new; echo 1 > new/f; cat new/f 2>/dev/null"
     assert "new is new and lies beside a secret" in (await run(line)).text
     assert (await run(line)).text == "1"
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_another_programs_unix_socket_stays_closed_under_a_new_name(run):
+    code = """
+import os, socket
+os.rename("theirs", "s"); os.mkdir("own"); os.chdir("own")
+own = socket.socket(socket.AF_UNIX); own.bind("s"); own.listen()
+socket.socket(socket.AF_UNIX).connect("s"); print("own")
+socket.socket(socket.AF_UNIX).connect("../s")
+"""
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("theirs")
+        server.listen()
+        output = (await run([PYTHON, "-uc", code])).output
+    assert output.startswith("own\n") and "PermissionError" in output
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_a_command_cannot_share_the_port_of_another_program(run):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as server:
+        code = f"import socket; socket.create_server({server.getsockname()}, reuse_port=True)"
+        assert "already in use" in (await run([PYTHON, "-c", code])).output
+
+
+async def test_a_new_terminal_can_be_handed_to_a_child(run):
+    code = "import ctypes as c, os; ours, theirs = c.c_int(), c.c_int()\n"
+    code += "c.CDLL(None).openpty(c.byref(ours), c.byref(theirs), None, None, None)\n"
+    code += "print(os.get_inheritable(theirs.value))"
+    assert (await run([PYTHON, "-c", code])).text == "True"
+
+
+async def test_orphans_do_not_pile_up_while_a_command_runs(run):
+    line = "pid=$(sleep 0.05 >&- & echo $!); while [ -e /proc/$pid ]; do sleep 0.02; done"
+    assert (await run(line, timeout=20)).status == 0

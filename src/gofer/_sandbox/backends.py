@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from gofer._sandbox.paths import is_secret, is_within, program
+from gofer._sandbox.paths import is_secret, is_within, program, upwards
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
@@ -20,6 +20,7 @@ _ISOLATION = (
 )
 _TRIAL = "--ro-bind / / --proc /proc --dev /dev /bin/sh -c :"
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
+_LAUNCHER_INSIDE = "/dev/.gofer"  # under bubblewrap, where no folder of the user's can be
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 _TERMINALS = ["/dev/ptmx", "/dev/pts/ptmx", "/dev/tty"]  # new ones, and the command's own
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -40,6 +41,12 @@ class Plan:
     writable: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)
     protected: list[str] = field(default_factory=list)
+    roots: list[str] = field(default_factory=list)  # the folders in which a name makes a secret
+    opened: list[str] = field(default_factory=list)  # secret paths that were asked for by name
+    # The work tree around the workspace, the paths in it that a command sees, and all the others.
+    around: str = ""
+    tracked: list[str] = field(default_factory=list)
+    untracked: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)  # settings files that lost a credential
     furnished: dict[str, bytes] = field(default_factory=dict)  # the files put in its home
     enter: list[str] = field(default_factory=list)  # the words that join the session's loopback
@@ -62,6 +69,7 @@ class Backend:
     wrap: Callable[[Plan], list[str]]  # the words to put before a command
     works: Callable[[], bool]
     guards_existing: bool = True  # it keeps a command from changing protected paths that exist
+    guards_jobs: bool = True  # it hides a secret file that is made while a background job runs
     mounts: bool = False  # it can put other folders in the place of /tmp and the home folder
 
     @property
@@ -139,16 +147,53 @@ def _bubblewrap(plan: Plan) -> list[str]:
     for path in filter(os.path.isdir, plan.hidden):
         words += ["--remount-ro", path]
     words += ["--remount-ro", "/tmp"] if plan.keeps_temporary else []
-    words += ["--proc", "/proc", "--remount-ro", "/"]
-    return [*words, "--chdir", plan.workspace, "--"]
+    words += ["--proc", "/proc", "--remount-ro", "/", "--chdir", plan.workspace]
+    return [*words, *(_job_launcher(plan) if plan.lasts else ["--"])]
+
+
+def _job_launcher(plan: Plan) -> list[str]:
+    """It is the first process, since the job could take over any other that has no filter."""
+    code, settings = _LAUNCHER_INSIDE, f"{_LAUNCHER_INSIDE}.json"
+    words = ["--ro-bind", os.path.dirname(__file__), code]
+    words += ["--ro-bind", _launcher_settings(plan, []), settings, "--as-pid-1", "--"]
+    return [*words, os.path.realpath(sys.executable), "-I", "-S", f"{code}/launcher.py", settings]
+
+
+def _launcher_settings(plan: Plan, landlock_rules: list[tuple[str, int]]) -> str:
+    """Write them, and give the file's path."""
+    files = {
+        "is_job": plan.lasts,
+        "roots": plan.roots,
+        "opened": plan.opened,
+        "hidden": plan.hidden,
+        "broker_only": [plan.shared, "/dev/pts"] if landlock_rules else [],
+        "pinned": _unmovable(plan),
+        "protected": plan.protected if plan.lasts else [],
+        "around": plan.around if plan.lasts else "",
+        "tracked": plan.tracked if plan.lasts else [],
+    }
+    settings = {
+        "rules": landlock_rules,
+        "network": plan.network,
+        "shared": plan.shared,
+        "writable": _writable(plan),
+        "files": files,
+    }
+    Path(file := f"{plan.scratch}/launcher.json").write_text(json.dumps(settings))
+    return file
+
+
+def _unmovable(plan: Plan) -> list[str]:
+    """The guarded paths that must stay where they are, and so must the folders above them."""
+    if plan.lasts:  # a job could move one between the next command's survey and its start
+        return [*plan.hidden, *plan.protected]
+    return [path for path in plan.hidden if not is_secret(path)]  # only their place tells
 
 
 def _pinned(plan: Plan) -> set[str]:
     """As mount points, these cannot be swapped for a copy or moved out from under their guard."""
     pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
-    known_by_place = [path for path in plan.hidden if not is_secret(path)]
-    # A job could move any guarded path between the next command's survey and its start.
-    for path in (*plan.hidden, *plan.protected) if plan.lasts else known_by_place:
+    for path in _unmovable(plan):
         for folder in map(str, Path(path).parents):
             mounts = (*plan.protected, *plan.readable, *plan.writable)
             around = max((m for m in mounts if is_within(folder, m)), key=len, default="")
@@ -169,27 +214,28 @@ def _clear_mount_points(paths: list[str], temporary: str) -> None:
 def _has_landlock() -> bool:
     if sys.platform != "linux":
         return False
-    from gofer._sandbox import launcher
+    from gofer._sandbox import launcher, seccomp
 
     # Before version 3, any file could be truncated.
-    return os.uname().machine in launcher.ARCHITECTURES and launcher.version() >= 3
+    return os.uname().machine in seccomp.ARCHITECTURES and launcher.version() >= 3
 
 
 def _landlock(plan: Plan) -> list[str]:
-    from gofer._sandbox.launcher import ALL, EXECUTE, READ, READ_DIR, READ_FILE
+    from gofer._sandbox.launcher import ALL, EXECUTE, READ, READ_FILE
 
-    # A job may not add, remove or rename anything in a folder above a secret. Otherwise it could
-    # give the secret a name that a tool or a later command, running beside it, is allowed to read.
-    above_secrets = READ_DIR if plan.lasts else ALL & ~(READ_FILE | EXECUTE)
+    # The broker judges each file that a job opens, so a job can read what is new beside a secret.
+    closed = {*plan.untracked, *(() if plan.lasts else plan.hidden)}
+    kept_back = EXECUTE if plan.lasts else EXECUTE | READ_FILE
+    above = {folder for path in closed for folder in (*upwards(path), "/")}
 
     def around(path: str, rights: int) -> Iterator[tuple[str, int]]:
         """A right holds for all below its folder, so reading is granted beside each secret."""
-        if path in plan.hidden:
+        if path in closed:
             return
-        if not any(is_within(secret, path) for secret in plan.hidden):
+        if path not in above:
             yield path, rights
         elif os.access(path, os.R_OK):
-            yield path, rights & above_secrets
+            yield path, rights & ~kept_back
             for name in plan.listed.setdefault(path, os.listdir(path)):
                 yield from around(os.path.join(path, name), rights)
 
@@ -197,14 +243,7 @@ def _landlock(plan: Plan) -> list[str]:
     rules = [rule for path in readable for rule in around(path, READ)]
     for path in (*_writable(plan), *_TERMINALS):
         rules += around(path, ALL)
-    settings = {
-        "rules": rules,
-        "network": plan.network,
-        "shared": plan.shared,
-        "writable": _writable(plan),
-    }
-    Path(file := f"{plan.scratch}/rules.json").write_text(json.dumps(settings))
-    return [*_LAUNCHER, file]
+    return [*_LAUNCHER, _launcher_settings(plan, rules)]
 
 
 def _seatbelt(plan: Plan) -> list[str]:
@@ -267,6 +306,7 @@ _BACKENDS = {
             "It is untested, and a process that leaves its group outlives the command.",
             _seatbelt,
             lambda: sys.platform == "darwin" and os.path.exists("/usr/bin/sandbox-exec"),
+            guards_jobs=False,
         ),
         Backend(
             "none",

@@ -1,195 +1,149 @@
-"""Gives a command under Landlock its own loopback, shared memory and terminals.
+"""Answers the system calls that a command's seccomp filter sends to the launcher.
 
-Landlock could only open all of /dev/shm, /dev/pts or a TCP port, other programs' included. So a
-seccomp filter sends those few system calls to the launcher, which makes them on the command's
-behalf, for what belongs to the session alone. A call that is handed back meets Landlock as usual.
-
-The launcher loads this file by its path. It imports nothing of gofer.
+Under Landlock it gives a command its own loopback, shared memory and terminals. Landlock could only
+open all of /dev/shm, /dev/pts or a TCP port, other programs' included. So the broker makes those
+few calls on the command's behalf, for what belongs to the session alone. Calls on other files go to
+`FileBroker`. A call that is handed back meets Landlock as usual.
 """
 
 import _socket as socket
 import _thread
 import contextlib
-import ctypes
 import errno
 import fcntl
 import os
 import struct
 from collections.abc import Iterator
+from typing import Any
 
-_RECEIVE, _SEND, _ADD_FD, _IS_VALID = 0xC0502100, 0xC0182101, 0x40182103, 0x40082102
-_PIDFD_GETFD, _HAND_BACK, _AND_ANSWER = 438, 1, 2
+from gofer._sandbox.file_broker import FileBroker
+from gofer._sandbox.system_call import Opened, SystemCall, WouldBlock, checked, libc
+
 _MAPPED = bytes(10) + b"\xff\xff"  # before an IPv4 address in IPv6 form
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-class _Opened(int):
-    """A descriptor to give to the caller, as the result of its call."""
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), "")
-    return result
+_PATH_ARGUMENTS = {"openat": (1,), "linkat": (1, 3), "unlinkat": (1,)}
+# The kernel's list of sockets, which `ss` reads too.
+_SOCK_DIAG, _BY_FAMILY, _DUMP, _LISTENING, _SHOW_FILE, _FILE = 4, 20, 0x301, 1 << 10, 2, 1
 
 
 class Broker:
-    """`shared` holds what the session's commands have in common, out of their reach."""
+    """`settings["shared"]` holds what the session's commands have in common, out of their reach."""
 
-    def __init__(
-        self, listener: int, calls: dict[int, str], shared: str, writable: list[str]
-    ) -> None:
-        self._listener, self._calls, self._shared = listener, calls, shared
-        self._writable = writable
+    def __init__(self, listener: int, calls: dict[int, str], settings: dict[str, Any]) -> None:
+        self._listener, self._calls = listener, calls
+        self._shared: str = settings["shared"]
+        self._has_own_mounts = not settings["rules"]  # under bubblewrap, with its own /dev/shm
+        self._writable: list[str] = settings["writable"]
+        self._actions = {
+            "connect": self._connect,
+            "listen": self._listen,
+            "ioctl": self._open_terminal,
+            **FileBroker(settings["files"]).actions,
+        }
         # A file marks each socket that the session listens on. A restart gives out its number anew.
         with open("/proc/sys/kernel/random/boot_id", "rb") as boot:
-            self._mark = f"{shared}/socket-{boot.read(8).decode()}-"
+            self._mark = f"{self._shared}/socket-{boot.read(8).decode()}-"
 
     def serve(self) -> None:
         while True:
-            notice = bytearray(80)
-            try:
-                fcntl.ioctl(self._listener, _RECEIVE, notice)
-            except OSError:  # the caller has ended
-                continue
-            id, thread, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notice)
-            call = _Call(self._listener, id, thread, self._calls[number], arguments)
-            if call.name == "connect":  # it may block
-                _thread.start_new_thread(self._answer, (call,))
-            else:
-                self._answer(call)
+            with contextlib.suppress(OSError):  # the caller has ended
+                self._answer(SystemCall(self._listener, self._calls))
 
-    def _answer(self, call: "_Call") -> None:
-        actions = {"connect": self._connect, "listen": self._listen, "ioctl": self._open_terminal}
-        result, error = None, 0
+    def _answer(self, call: SystemCall) -> None:
         try:
-            result = actions.get(call.name, self._use_shared_memory)(call)
+            try:
+                call.answer(self._make(call))
+            except WouldBlock:
+                call.may_block = True
+                _thread.start_new_thread(self._answer, (call,))
         except Exception as problem:  # the caller would otherwise wait for ever
-            error = getattr(problem, "errno", None) or errno.EINVAL
-        with contextlib.suppress(OSError):
-            if isinstance(result, _Opened):
-                request = struct.pack("QIIII", call.id, _AND_ANSWER, result, 0, os.O_CLOEXEC)
-                try:
-                    fcntl.ioctl(self._listener, _ADD_FD, request)
-                    return
-                except OSError:
-                    error = errno.EMFILE
-                finally:
-                    os.close(result)
-            flags = _HAND_BACK if result is None and not error else 0
-            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", call.id, 0, -error, flags))
+            call.fail(getattr(problem, "errno", None) or errno.EINVAL)
 
-    def _listen(self, call: "_Call") -> int:
+    def _make(self, call: SystemCall) -> int | None:
+        if paths := self._in_shared_memory(call):
+            return _use_shared_memory(call, paths)
+        action = self._actions.get(call.name)
+        return action(call) if action else None
+
+    def _listen(self, call: SystemCall) -> int:
         with call.as_socket() as server:
+            name = server.getsockname()
             if server.family != socket.AF_UNIX:
                 _keep_on_loopback(server)
-            elif not (name := server.getsockname()) or isinstance(name, bytes):
+                # With SO_REUSEPORT, it would get the connections of the other program.
+                if name[1] and not all(map(self._is_ours, _tcp_listeners(name[1]))):
+                    raise OSError(errno.EADDRINUSE, "")
+            elif not name or isinstance(name, bytes):
                 raise OSError(errno.EACCES, "")  # it has or may get an abstract name, open to all
-            os.close(os.open(f"{self._mark}{os.fstat(server.fileno()).st_ino}", os.O_CREAT))
-            server.listen(ctypes.c_int(call.arguments[1]).value)
+            mark = f"{self._mark}{os.fstat(server.fileno()).st_ino}"
+            os.close(os.open(mark, os.O_CREAT, 0o600))
+            server.listen(call.integer(1))
         return 0
 
-    def _connect(self, call: "_Call") -> int:
+    def _connect(self, call: SystemCall) -> int:
         """Never handed back, since another thread could change the address after this look."""
-        address = call.read(call.arguments[1], min(call.arguments[2] & 0xFFFFFFFF, 128))
+        if not call.may_block:
+            raise WouldBlock
+        address = call.read(1, min(call.integer(2), 128))
         with call.as_socket() as client, contextlib.ExitStack() as stack:
             family = struct.unpack_from("H", address)[0]
             if family == socket.AF_UNIX:
-                path = address[2:].partition(b"\0")[0]
-                target = os.open(os.path.join(b"/proc/%d/cwd" % call.thread, path), os.O_PATH)
+                path = os.fsdecode(address[2:].partition(b"\0")[0])
+                target = os.open(call.absolute(path), os.O_PATH)
                 stack.callback(os.close, target)
                 real = os.readlink(held := f"/proc/self/fd/{target}")
                 is_inside = any(real.startswith(f"{folder}/") for folder in self._writable)
-                if not (path and is_inside and self._owns(_unix_listeners(target))):
+                if not (path and is_inside):
+                    raise OSError(errno.EACCES, "")
+                if not (listeners := _unix_listeners(os.fstat(target).st_ino)):
+                    raise OSError(errno.ECONNREFUSED, "")  # so that a stale socket is seen as such
+                if not all(map(self._is_ours, listeners)):
                     raise OSError(errno.EACCES, "")
                 address = address[:2] + held.encode()
             else:
                 host = address[4:8] if family == socket.AF_INET else address[8:24]
                 if not _is_this_machine(host.removeprefix(_MAPPED)):
                     raise OSError(errno.ENETUNREACH, "")
-                if not self._owns(_tcp_listeners(int.from_bytes(address[2:4], "big"))):
+                listeners = _tcp_listeners(int.from_bytes(address[2:4], "big"))
+                if not (listeners and all(map(self._is_ours, listeners))):
                     raise OSError(errno.ECONNREFUSED, "")
                 _keep_on_loopback(client)
-            return _checked(_libc.connect(client.fileno(), address, len(address)))
+            return checked(libc.connect(client.fileno(), address, len(address)))
 
-    def _owns(self, sockets: list[str]) -> bool:
-        return bool(sockets) and all(os.path.exists(self._mark + inode) for inode in sockets)
+    def _is_ours(self, listener: int) -> bool:
+        return os.path.exists(f"{self._mark}{listener}")
 
-    def _open_terminal(self, call: "_Call") -> int:
+    def _open_terminal(self, call: SystemCall) -> int:
         """The other end of a pseudo-terminal that the command holds."""
         master = call.descriptor()
         try:
-            flags = call.arguments[2] & (os.O_ACCMODE | os.O_NONBLOCK) | os.O_NOCTTY
-            return _Opened(fcntl.ioctl(master, call.arguments[1] & 0xFFFFFFFF, flags))
+            flags = call.integer(2) & (os.O_ACCMODE | os.O_NONBLOCK) | os.O_NOCTTY
+            return Opened(fcntl.ioctl(master, call.integer(1), flags))
         finally:
             os.close(master)
 
-    def _use_shared_memory(self, call: "_Call") -> int | None:
+    def _in_shared_memory(self, call: SystemCall) -> list[str]:
         """`sem_open` and `shm_open` work on files in /dev/shm; these go to the session's folder."""
-        places = {"link": (0, 1), "linkat": (1, 3), "open": (0,), "unlink": (0,)}
         paths = []
-        for place in places.get(call.name, (1,)):
+        for index in () if self._has_own_mounts else _PATH_ARGUMENTS.get(call.name, ()):
             try:
-                path = os.fsdecode(call.read(call.arguments[place], 300).partition(b"\0")[0])
+                folder, name = os.path.split(call.text(index))
             except OSError:
-                return None
-            if os.path.dirname(path) != "/dev/shm":
-                return None
-            paths.append(f"{self._shared}/shm-{os.path.basename(path)}")
-        if call.name.startswith("open"):
-            flags = call.arguments[1 if call.name == "open" else 2]
-            flags &= os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC
-            return _Opened(os.open(paths[0], flags | os.O_NOFOLLOW, 0o600))
-        if call.name.startswith("link"):
-            os.link(paths[0], paths[1])
-        else:
-            os.unlink(paths[0])
-        return 0
+                return []
+            if folder != "/dev/shm":
+                return []
+            paths.append(f"{self._shared}/shm-{name}")
+        return paths
 
 
-class _Call:
-    """A system call that waits for its answer."""
-
-    def __init__(
-        self, listener: int, id: int, thread: int, name: str, arguments: list[int]
-    ) -> None:
-        self._listener, self.id, self.thread = listener, id, thread
-        self.name, self.arguments = name, arguments
-
-    def read(self, address: int, size: int) -> bytes:
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
-        try:
-            self._check_alive()
-            return os.pread(memory, size, address)
-        finally:
-            os.close(memory)
-
-    def descriptor(self) -> int:
-        """A copy of the descriptor that is the call's first argument."""
-        with open(f"/proc/{self.thread}/status", "rb") as status:
-            process = os.pidfd_open(int(status.read().partition(b"\nTgid:")[2].split()[0]))
-        try:
-            self._check_alive()
-            return _checked(_libc.syscall(_PIDFD_GETFD, process, self.arguments[0] & 0xFFFFFFFF, 0))
-        finally:
-            os.close(process)
-
-    @contextlib.contextmanager
-    def as_socket(self) -> Iterator[socket.socket]:
-        descriptor = self.descriptor()
-        try:
-            copy = socket.socket(fileno=descriptor)
-        except OSError:
-            os.close(descriptor)
-            raise
-        try:
-            yield copy
-        finally:
-            copy.close()
-
-    def _check_alive(self) -> None:
-        """Otherwise its thread's number may by now be another program's."""
-        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self.id))
+def _use_shared_memory(call: SystemCall, paths: list[str]) -> int:
+    if call.name == "openat":
+        flags = call.integer(2) & (os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC)
+        return Opened(os.open(paths[0], flags | os.O_NOFOLLOW, 0o600))
+    if call.name == "linkat":
+        os.link(paths[0], paths[1])
+    else:
+        os.unlink(paths[0])
+    return 0
 
 
 def _is_this_machine(host: bytes) -> bool:
@@ -205,25 +159,33 @@ def _keep_on_loopback(end: socket.socket) -> None:
         end.setsockopt(*option, b"lo")
 
 
-def _table(name: str) -> list[list[str]]:
-    with contextlib.suppress(FileNotFoundError), open(f"/proc/net/{name}", "rb") as file:
-        cuts = 7 if name == "unix" else -1  # its last column is a path, which may hold spaces
-        return [os.fsdecode(line).rstrip("\n").split(None, cuts) for line in file][1:]
-    return []
-
-
-def _tcp_listeners(port: int) -> list[str]:
-    rows = [*_table("tcp"), *_table("tcp6")]
-    return [row[9] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
-
-
-def _unix_listeners(target: int) -> list[str]:
-    """The table has each path as it was given, perhaps relative, so only the names are compared."""
-    name = os.path.basename(real := os.readlink(f"/proc/self/fd/{target}"))
-    rows = [row for row in _table("unix") if len(row) == 8 and row[3] == "00010000"]
+def _tcp_listeners(port: int) -> list[int]:
+    """The inodes of the sockets that listen on this port, at any address."""
     return [
-        row[6]
-        for row in rows
-        if os.path.basename(row[7]) == name
-        and (not os.path.isabs(row[7]) or os.path.realpath(row[7]) == real)
+        struct.unpack_from("I", record, 68)[0]
+        for family in (socket.AF_INET, socket.AF_INET6)
+        for record in _sockets(struct.pack("BBxxI48x", family, socket.IPPROTO_TCP, _LISTENING))
+        if int.from_bytes(record[4:6], "big") == port
     ]
+
+
+def _unix_listeners(file: int) -> list[int]:
+    """Those that listen on the file with this inode. Its name may have changed since they began."""
+    return [
+        struct.unpack_from("I", record, 4)[0]
+        for record in _sockets(struct.pack("B3xI4xI8x", socket.AF_UNIX, _LISTENING, _SHOW_FILE))
+        if record[18:24] == struct.pack("=HI", _FILE, file & 0xFFFFFFFF)
+    ]
+
+
+def _sockets(request: bytes) -> Iterator[bytes]:
+    with contextlib.closing(socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)) as link:
+        link.send(struct.pack("IHH8x", 16 + len(request), _BY_FAMILY, _DUMP) + request)
+        while True:
+            records = link.recv(1 << 16)
+            while records:
+                size, kind = struct.unpack_from("IH", records)
+                if kind != _BY_FAMILY:  # the end, or an error
+                    return
+                yield records[16:size]
+                records = records[(size + 3) & ~3 :]

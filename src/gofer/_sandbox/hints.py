@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gofer._sandbox.backends import Backend, Plan
 from gofer._sandbox.command import Command
-from gofer._sandbox.paths import is_within
+from gofer._sandbox.paths import is_secret, is_within
 
 _OFFLINE = re.compile(
     r"name resolution|not resolve|Network is unreachable|EAI_AGAIN|ENOTFOUND|ENETUNREACH|dns error"
@@ -32,11 +32,6 @@ _FAILED = re.compile(r"error|fail|denied", re.I)
 _NAMES_TMP = re.compile(r"(?<![\w./}-])/tmp(?![\w.-]|/gofer-)")
 _HIDES_STATUS = re.compile(r"[|;\n]")
 _NO_TMP = "This sandbox cannot use /tmp. Use $TMPDIR, which lasts for the session."
-_JOB_BESIDE_SECRET = (
-    "In this sandbox, a background job cannot create or delete anything in a folder that holds a "
-    "secret file, or in one above it. Write to $TMPDIR, or first make a subfolder for it with a "
-    'foreground command. If neither will do: needs=["no_sandbox"].'
-)
 
 
 def notes(
@@ -91,14 +86,12 @@ def _cause(
                 return f"{path} exists, but outside the sandbox. Ask with {_ask(f'read:{path}')}."
     if status is None and not plan.network and not command.only_looks:
         return f"The sandbox has no network. If the command was waiting for it: {_ask('network')}."
-    if plan.lasts and refusals and any(is_within(p, plan.workspace) for p in plan.listed):
-        return _JOB_BESIDE_SECRET
     if (status or _FAILED.search(output)) and (new := next(_new_beside_secrets(plan), None)):
         return (
             f"{new} is new and lies beside a secret file, so it can be read only by the next "
             "command. If that was the cause, run it again, or make it in a command of its own."
         )
-    if not chosen.mounts and refusals:
+    if plan.listed and not plan.lasts and refusals:
         if beside := next((p for p in plan.hidden if is_within(p, plan.workspace)), None):
             name = os.path.relpath(beside, plan.workspace)
             return f"A new file or folder beside {name} can be read only by the next command."
@@ -110,6 +103,9 @@ def _cause(
 def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | None:
     for path in _paths(line, plan):
         name = os.path.relpath(path, plan.workspace) if is_within(path, plan.workspace) else path
+        is_new_secret = is_secret(name) and not os.path.isdir(path) and plan.can_write(path)
+        if plan.lasts and is_new_secret and not os.path.lexists(path):
+            return f"A background job cannot make {name}, a secret's name. Use the foreground."
         if any(is_within(path, secret) for secret in plan.hidden):
             for_git = f" For git, add: -- ':!{name}'" if "git " in command.text else ""
             ask = _ask(f"read:{name}")

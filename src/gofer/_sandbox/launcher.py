@@ -1,48 +1,40 @@
-"""Runs as a program on Linux: confines a command with Landlock, and ends all that it leaves behind.
+"""Runs as a program on Linux: confines a command, and ends all that it leaves behind.
 
-Usage: python launcher.py RULES_FILE COMMAND... It imports nothing of gofer.
+Usage: python launcher.py SETTINGS_FILE COMMAND...
+
+It starts a command under Landlock, and a background job under bubblewrap too. It is their broker.
 """
 
 import _socket as socket
 import _thread
 import contextlib
 import ctypes
+import errno
 import json
 import os
+import re
 import signal
 import struct
 import sys
-from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+if __name__ == "__main__":  # its neighbours are found without loading the rest of gofer
+    for package in ("gofer", "gofer._sandbox"):
+        sys.modules[package] = ModuleType(package)
+        sys.modules[package].__path__ = [os.path.dirname(__file__)]
+
+from gofer._sandbox import seccomp
+from gofer._sandbox.broker import Broker
+
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, TRUNCATE = 1, 2, 4, 8, 1 << 14
 READ, ALL = EXECUTE | READ_FILE | READ_DIR, (1 << 15) - 1
-ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}  # their audit numbers
-# The number of each system call on those two. ARM64 lacks the oldest.
-_CALLS = {
-    "socket": (41, 198),
-    "socketpair": (53, 199),
-    "connect": (42, 203),
-    "listen": (50, 201),
-    "sendto": (44, 206),
-    "sendmsg": (46, 211),
-    "sendmmsg": (307, 269),
-    "ioctl": (16, 29),
-    "open": (2, None),
-    "openat": (257, 56),
-    "link": (86, None),
-    "linkat": (None, 37),
-    "unlink": (87, None),
-    "unlinkat": (None, 35),
-    "seccomp": (317, 277),
-}
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _ANSWER = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _REFUSE, _ASK_BROKER = ((_ANSWER, 0, 0, k) for k in (0x7FFF0000, 0x50000 | 13, 0x7FC00000))
-_NEW_LISTENER, _WAIT_KILLABLE, _TIOCGPTPEER, _MSG_FASTOPEN = 8, 32, 0x5441, 0x20000000
-_Step = tuple[int, int, int, int]  # operation, steps to skip if true and if false, operand
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _IO_URING_SETUP = 444, 445, 446, 425
-_SET_PDEATHSIG, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 36, 38
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 4, 36, 38
+_NO_BROKER = (
+    "The sandbox cannot guard a background job here. That takes Linux 5.14, and a system that "
+    'allows a seccomp listener. Run it in the foreground, or with needs=["no_sandbox"].'
+)
 
 
 def _call(function: str, *arguments: int | bytes | None) -> int:
@@ -79,105 +71,42 @@ def _confine(rules: list[tuple[str, int]]) -> None:
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
-def _numbers() -> dict[str, int]:
-    column = list(ARCHITECTURES).index(os.uname().machine)
-    return {name: n for name, row in _CALLS.items() if (n := row[column]) is not None}
-
-
-def _argument(index: int) -> _Step:
-    return _LOAD, 0, 0, 16 + 8 * index
-
-
-def _checks(network: bool, brokered: bool) -> dict[str, list[_Step]]:
-    """What to do at each system call. Landlock stops neither UDP nor sockets such as Docker's."""
-    checks = {"socket": [_REFUSE]}
-    checks["socketpair"] = [  # one of a pair for datagrams can send to any named socket
-        _argument(1),
-        (_AND, 0, 0, 0xF),
-        (_IF_EQUAL, 1, 0, socket.SOCK_STREAM),
-        (_IF_EQUAL, 0, 1, socket.SOCK_SEQPACKET),
-        _ALLOW,
-        _REFUSE,
-    ]
-    if network:
-        checks["socket"] = [_argument(0), (_IF_EQUAL, 0, 1, socket.AF_UNIX), _REFUSE, _ALLOW]
-    if not brokered:
-        return checks
-    checks["ioctl"] = [_argument(1), (_IF_EQUAL, 0, 1, _TIOCGPTPEER), _ASK_BROKER, _ALLOW]
-    checks |= {name: [_ASK_BROKER] for name in ("link", "linkat", "unlink", "unlinkat")}
-    for name, flags in (("open", 1), ("openat", 2)):  # only as sem_open and shm_open call them
-        checks[name] = [
-            _argument(flags),
-            (_IF_ANY_BIT, 0, 2, os.O_RDWR),
-            (_IF_ANY_BIT, 0, 1, os.O_EXCL | os.O_NOFOLLOW),
-            _ASK_BROKER,
-            _ALLOW,
-        ]
-    if network:
-        return checks
-    checks["socket"] = [  # TCP and Unix streams, which reach nobody without connect or listen
-        _argument(0),
-        (_IF_EQUAL, 2, 0, socket.AF_UNIX),
-        (_IF_EQUAL, 1, 0, socket.AF_INET),
-        (_IF_EQUAL, 0, 7, socket.AF_INET6),
-        _argument(1),
-        (_AND, 0, 0, 0xF),
-        (_IF_EQUAL, 0, 4, socket.SOCK_STREAM),
-        _argument(2),
-        (_IF_EQUAL, 1, 0, 0),
-        (_IF_EQUAL, 0, 1, socket.IPPROTO_TCP),
-        _ALLOW,
-        _REFUSE,
-    ]
-    # A listener of its own could answer in the broker's place, once the broker is gone.
-    checks["seccomp"] = [_argument(1), (_IF_ANY_BIT, 0, 1, _NEW_LISTENER), _REFUSE, _ALLOW]
-    for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):  # they can connect too
-        checks[name] = [_argument(flags), (_IF_ANY_BIT, 0, 1, _MSG_FASTOPEN), _REFUSE, _ALLOW]
-    return checks | {"connect": [_ASK_BROKER], "listen": [_ASK_BROKER]}
-
-
-def _filter_calls(network: bool, brokered: bool) -> int:
-    """Install the seccomp filter. Returns the descriptor on which the broker listens."""
-    steps = [
-        (_LOAD, 0, 0, 4),
-        (_IF_EQUAL, 0, 3, ARCHITECTURES[os.uname().machine]),
-        (_LOAD, 0, 0, 0),
-        (_IF_AT_LEAST, 1, 0, 0x40000000),  # the x32 calls
-        (_IF_EQUAL, 0, 1, _IO_URING_SETUP),  # it can open sockets too
-        _REFUSE,
-    ]
-    numbers = _numbers()
-    for name, check in _checks(network, brokered).items():
-        if name in numbers:
-            steps += [(_IF_EQUAL, 0, len(check), numbers[name]), *check]
-    steps.append(_ALLOW)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    flags = _NEW_LISTENER | _WAIT_KILLABLE if brokered else 0
-    return _call("syscall", numbers["seccomp"], 1, flags, program)
-
-
 def _enter_sandbox(settings: dict[str, Any], to_launcher: socket.socket) -> None:
-    _confine(settings["rules"])
+    """In the command's process. A second layer of Landlock keeps it from the launcher's memory."""
+    rules, is_job = settings["rules"], settings["files"]["is_job"]
+    if rules:
+        _confine(rules)
+    checks = seccomp.under_landlock(settings["network"]) if rules else {}
     try:
-        listener = _filter_calls(settings["network"], brokered=True)
+        if to_launcher.recv(1) != b"y":
+            raise OSError(errno.EPERM, "")
+        listener = seccomp.install(checks | (seccomp.for_job() if is_job else {}))
     except OSError:  # a process has one broker at most, and a container may have taken the place
-        _filter_calls(settings["network"], brokered=False)
+        if is_job:
+            raise OSError(0, _NO_BROKER) from None
+        seccomp.install(seccomp.without_broker(settings["network"]))
     else:
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
         to_launcher.sendmsg([b"."], [rights])
         os.close(listener)
 
 
-def _start_broker(settings: dict[str, Any], from_child: socket.socket) -> None:
-    for _, _, data in from_child.recvmsg(1, socket.CMSG_SPACE(4))[1]:
-        module = ModuleType("broker")
-        path = os.path.join(os.path.dirname(__file__), "broker.py")
-        SourceFileLoader("broker", path).exec_module(module)
-        calls = {number: name for name, number in _numbers().items()}
-        listener = struct.unpack("i", data)[0]
-        broker = module.Broker(listener, calls, settings["shared"], settings["writable"])
-        _thread.start_new_thread(broker.serve, ())
+def _can_broker(child: int) -> bool:
+    try:
+        os.close(os.open(f"/proc/{child}/mem", os.O_RDONLY))
+    except OSError:
+        return False
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return os.uname().machine in seccomp.ARCHITECTURES and kernel >= (5, 14)
+
+
+def _start_broker(settings: dict[str, Any], child: int, to_child: socket.socket) -> None:
+    _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)  # so that the command cannot trace this process
+    os.umask(0)  # the broker applies each caller's own
+    to_child.send(b"y" if _can_broker(child) else b"n")
+    for _, _, data in to_child.recvmsg(1, socket.CMSG_SPACE(4))[1]:
+        calls = {number: name for name, number in seccomp.numbers().items()}
+        _thread.start_new_thread(Broker(struct.unpack("i", data)[0], calls, settings).serve, ())
 
 
 def _children() -> list[int]:
@@ -200,17 +129,20 @@ def _end(status: int, *_: Any) -> None:
     os._exit(status)
 
 
-def main(rules_file: str, *command: str) -> None:
+def main(settings_file: str, *command: str) -> None:
     _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, _end)
     _call("prctl", _SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
     settings = {}
-    if rules_file:
-        with open(rules_file) as file:
+    if settings_file:
+        with open(settings_file) as file:
             settings = json.load(file)
+    if settings.get("rules"):  # the broker can then do little more than the command itself
+        _confine([*settings["rules"], *((path, ALL) for path in settings["files"]["broker_only"])])
     ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
         try:
+            ours.close()
             for number in (signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(number, signal.SIG_DFL)
             if settings:
@@ -221,8 +153,11 @@ def main(rules_file: str, *command: str) -> None:
         finally:
             os._exit(127)
     theirs.close()
-    _start_broker(settings, ours)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if settings:
+        _start_broker(settings, child, ours)
+    while (ended := os.wait())[0] != child:  # the others are orphans
+        pass
+    status = os.waitstatus_to_exitcode(ended[1])
     _end(status if status >= 0 else 128 - status)
 
 

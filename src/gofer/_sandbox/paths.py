@@ -6,9 +6,8 @@ systems ignore it.
 
 import os
 import re
-import shutil
 import sys
-from pathlib import Path
+from collections.abc import Iterator
 
 SECRET_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube"})
 _SECRET_FILE = re.compile(
@@ -16,6 +15,7 @@ _SECRET_FILE = re.compile(
     r"|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519))",
     re.I | re.S,
 )
+_EDITORS_COPY = re.compile(r"#(.*)#|(.*)~|\.(.*)\.sw[a-p]", re.S)  # autosave, backup, swap file
 # What git or gofer would later run or obey outside the sandbox.
 _PROTECTED = re.compile(
     r"(?:(?:.*/)?(?:gofer\.toml|\.gofer|\.mcp\.json"
@@ -34,13 +34,16 @@ _STRAY_HEAD = re.compile(rf"(?!(?:.*/)?\.git/)(?:.*/)?{_HEAD}", re.S)
 # Unless it is a link, only an entry of such a name can be the first secret or protected one.
 MAY_MATTER = re.compile(
     r"[._]|id_|.*\.(?:env|toml)$|(?:agent\.py|instructions\.md|tools|skills|head|hooks|commondir)$"
-    r"|config",
+    r"|config|#|.*~$",
     re.I | re.S,
 )
 
 
 def is_secret_name(name: str, is_folder: bool = False) -> bool:
-    return name.lower() in SECRET_FOLDERS if is_folder else bool(_SECRET_FILE.fullmatch(name))
+    if is_folder:
+        return name.lower() in SECRET_FOLDERS
+    originals = copy.groups("") if (copy := _EDITORS_COPY.fullmatch(name)) else ()
+    return any(map(_SECRET_FILE.fullmatch, (name, *originals)))
 
 
 def is_secret(path: str) -> bool:
@@ -62,12 +65,21 @@ def is_protected(path: str, is_folder: bool = False, is_link: bool = False) -> b
     )
 
 
-def is_within(path: str | Path, folder: str | Path) -> bool:
+def is_within(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> bool:
     return f"{path}{os.sep}".startswith(f"{str(folder).rstrip(os.sep)}{os.sep}")
 
 
-def program(name: str, workspace: Path) -> str | None:
+def upwards(path: str) -> Iterator[str]:
+    """A path, and each folder above it but the root."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def program(name: str, workspace: os.PathLike[str]) -> str | None:
     """A program to run unconfined, so never one that the agent could have written."""
+    import shutil  # late, since the launcher imports this file for each command
+
     folders = [
         folder
         for folder in os.get_exec_path()

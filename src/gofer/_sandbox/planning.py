@@ -105,6 +105,8 @@ def _guard(
     for path in _real(command.may_read):  # a file that was asked for, in a hidden folder
         if any(is_within(path, folder) for folder in plan.hidden):
             plan.readable.append(path)
+    plan.roots = [survey.root for survey in surveys]
+    plan.opened = [path for path in named if is_secret(path) or not os.path.isdir(path)]
     writable = [survey for survey in surveys if plan.can_write(survey.root)]
     plan.protected = [path for survey in writable for path in survey.protected]
     for path in () if chosen.guards_existing else plan.hidden:
@@ -136,6 +138,7 @@ def _surveys(
 
     jobs = command.space.running if command.space else []
     earlier = {survey.root: survey for job in reversed(jobs) for survey in job.surveys}
+    # A job sees no tracked secret file, since the user may add to one while it runs.
     index = f"{found.git_dir}/index" if found and _GIT.search(command.text) else None
     return [
         Survey(
@@ -143,7 +146,7 @@ def _surveys(
             allowed,
             guarded=chosen.guards_existing or command.read_only or root not in writable,
             lasts=plan.lasts,
-            index=index,
+            index=None if plan.lasts else index,
             prefix=".git/" if found and root == found.common_dir else "",
             skipped=writable - {root},
             earlier=earlier.get(root),

@@ -75,6 +75,8 @@ class Bash(ConfinedTool):
 
     def must_ask(self, input: dict[str, Any], context: Context) -> str | None:
         chosen = options(self.name, context, BashOptions).sandbox
+        if input.get("background") and not _sandbox.backend(chosen).guards_jobs:
+            return "In this sandbox, a background job can read a secret file that you add later."
         if context.read_only or chosen == "none":
             return None
         if _JOB_CONTROL.fullmatch(input.get("command", "")):  # the call of a script has none

@@ -1,0 +1,172 @@
+"""Makes a command's system calls on files, and refuses those on secret and protected ones.
+
+Mounts and Landlock's rules guard the files that were there at a command's start. That is not enough
+for a background job, which runs while the user works. So its files are judged here, by the name
+that they have at the moment of the call.
+
+Each file, or the folder of each entry, is first held open. The kernel then says its real name, and
+the call is made on what is held. A link that is swapped in between therefore changes nothing.
+"""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gofer._sandbox.paths import is_secret, is_within, upwards
+from gofer._sandbox.system_call import Opened, SystemCall, WouldBlock, checked, libc
+
+_RENAME_EXCHANGE, _AT_SYMLINK_FOLLOW, _MAX_LINKS = 2, 0x400, 40
+_CHANGING = os.O_ACCMODE | os.O_TRUNC
+# These would lead to the broker's own descriptors, and not to the caller's.
+_OWN = re.compile(r"/(?:proc/(?:thread-)?self|dev(?=/fd/))(?=/)")
+_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+_OF_A_PROCESS = re.compile(r"/proc/(?:\d+/task/)?(\d+)(/.*)?", re.S)
+_Held = tuple[bytes, str]  # a path that leads to a file whatever is renamed, and its real name
+
+
+class FileBroker:
+    """`rules` holds real paths; `Plan` says what each list is."""
+
+    def __init__(self, rules: dict[str, Any]) -> None:
+        self._roots: list[str] = rules["roots"]
+        self._opened, self._hidden = set(rules["opened"]), set(rules["hidden"])
+        self._broker_only = set(rules["broker_only"])
+        self._around: str = rules["around"]
+        self._tracked = set(rules["tracked"])
+        self._protected = set(rules["protected"])
+        self._pinned = {above for path in rules["pinned"] for above in upwards(path)}
+        self._is_job: bool = rules["is_job"]
+        self.actions: dict[str, Callable[[SystemCall], int]] = {
+            "linkat": self._link,
+            "renameat2": self._rename,
+        }
+        if self._is_job:
+            self.actions |= {
+                "openat": self._open,
+                "symlinkat": self._symlink,
+                "truncate": self._truncate,
+                "unlinkat": self._unlink,
+            }
+
+    def _is_hidden(self, path: str, is_folder: bool) -> bool:
+        places = list(upwards(path))
+        if not self._broker_only.isdisjoint(places):
+            return True
+        for place in places:
+            if place in self._opened:
+                return False
+            if place in self._hidden:
+                return True
+        if self._around in places and self._tracked.isdisjoint(places):
+            return not is_folder
+        # A folder named .env is a virtual environment.
+        return any(map(is_secret, self._names(f"{path}/" if is_folder else path)))
+
+    def _names(self, path: str) -> list[str]:
+        """The path from each guarded folder that it lies in."""
+        return [path[len(root) :] for root in self._roots if is_within(path, root)]
+
+    def _check(self, path: str, changes: bool, is_folder: bool = False) -> None:
+        if self._is_hidden(path, is_folder):
+            raise OSError(errno.EACCES, "")
+        if changes and (path in self._pinned or not self._protected.isdisjoint(upwards(path))):
+            raise OSError(errno.EACCES, "")
+
+    def _open(self, call: SystemCall) -> int:
+        path, flags = call.path(1), call.integer(2) | os.O_NOCTTY
+        if flags & os.O_CREAT and flags & os.O_EXCL:
+            return self._create(call, path, flags)
+        for _ in range(_MAX_LINKS):
+            try:
+                return self._open_existing(call, path, flags)
+            except FileNotFoundError:
+                if not flags & os.O_CREAT:
+                    raise
+            if not os.path.islink(path):
+                return self._create(call, path, flags)
+            path = os.path.join(os.path.dirname(path), os.readlink(path))
+        raise OSError(errno.ELOOP, "")
+
+    def _open_existing(self, call: SystemCall, path: str, flags: int) -> int:
+        with _held(call, path, flags & os.O_NOFOLLOW) as (same, real):
+            mode = os.stat(same).st_mode
+            self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(mode))
+            if stat.S_ISFIFO(mode) and not call.may_block:
+                raise WouldBlock
+            return Opened(os.open(same, flags & ~os.O_NOFOLLOW))
+
+    def _create(self, call: SystemCall, path: str, flags: int) -> int:
+        with self._entry(call, path) as (same, _):
+            return Opened(os.open(same, flags | os.O_NOFOLLOW, call.integer(3) & ~call.umask))
+
+    def _truncate(self, call: SystemCall) -> int:
+        with _held(call, call.path(1)) as (same, real):
+            self._check(real, changes=True)
+            os.truncate(same, call.arguments[2])
+        return 0
+
+    def _rename(self, call: SystemCall) -> int:
+        flags = call.integer(4)
+        is_judged = self._is_job or bool(flags & _RENAME_EXCHANGE)
+        with (
+            self._entry(call, call.path(1)) as (old, source),
+            self._entry(call, call.path(3), is_judged) as (new, target),
+        ):
+            # Elsewhere no name makes a secret, and a folder may have one in it by now.
+            if self._is_job and bool(self._names(source)) != bool(self._names(target)):
+                raise OSError(errno.EXDEV, "")  # mv then copies, as between two disks
+            return checked(libc.renameat2(-1, old, -1, new, flags))
+
+    def _link(self, call: SystemCall) -> int:
+        follow = 0 if call.integer(4) & _AT_SYMLINK_FOLLOW else os.O_NOFOLLOW
+        with _held(call, call.path(1), follow) as (old, real):
+            self._check(real, changes=True)
+            with self._entry(call, call.path(3), self._is_job) as (new, _):
+                return checked(libc.linkat(-1, old, -1, new, _AT_SYMLINK_FOLLOW))
+
+    def _symlink(self, call: SystemCall) -> int:
+        with self._entry(call, call.path(2)) as (same, _):
+            os.symlink(call.text(0), same)
+        return 0
+
+    def _unlink(self, call: SystemCall) -> int:
+        with self._entry(call, call.path(1)) as (same, _):
+            return checked(libc.unlinkat(-1, same, call.integer(2)))
+
+    @contextlib.contextmanager
+    def _entry(self, call: SystemCall, path: str, is_judged: bool = True) -> Iterator[_Held]:
+        """A folder's entry that is to be made, moved or removed.
+
+        One that is not judged may have a secret's name, as in `mv draft .env.local`.
+        """
+        folder, name = os.path.split(path.rstrip("/") or "/.")
+        with _held(call, f"{folder}/") as (same, real):
+            if is_judged:
+                self._check(os.path.join(real, name), changes=True)
+            else:
+                self._check(real, changes=False, is_folder=True)
+            entry = os.fsencode(f"/{name}/" if path.endswith("/") else f"/{name}")
+            yield same + entry, os.path.join(real, name)
+
+
+@contextlib.contextmanager
+def _held(call: SystemCall, path: str, flags: int = 0) -> Iterator[_Held]:
+    """The file to which the path leads for the caller."""
+    if own := _OWN.match(path := _STREAMS.get(path, path)):
+        path = f"/proc/{call.process}{path[own.end() :]}"
+    descriptor = os.open(path, os.O_PATH | flags)
+    try:
+        same = b"/proc/self/fd/%d" % descriptor
+        real = os.fsdecode(os.readlink(same)).removesuffix(" (deleted)")
+        found = _OF_A_PROCESS.fullmatch(real)
+        if found and os.path.exists(f"/proc/self/task/{found[1]}"):  # by a link, as /proc/mounts
+            with _held(call, f"/proc/{call.process}{found[2] or ''}", flags) as callers:
+                yield callers
+        else:
+            yield same, real
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,217 @@
+"""A background job's files are judged when it opens them, whatever the user has done meanwhile."""
+
+import asyncio
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gofer import Agent, _sandbox
+from gofer._sandbox import backends, jobs, process
+from gofer.testing import ScriptedModel, call
+from tests.sandbox.conftest import start
+from tests.support.tools import put, until
+
+SECRET = "hunter2-in-a-file"
+PYTHON = os.path.realpath(sys.executable)
+
+
+def python(code):
+    return shlex.join([PYTHON, "-c", code])
+
+
+@pytest.fixture
+def meanwhile(sandbox, space):
+    """Start a job, let the user act, and only then let the job run its line. Gives the output."""
+
+    async def act(change, line, **fields):
+        line = f"touch began; until [ -e go ]; do sleep 0.02; done; {line}\necho the end"
+        job = await start(line, sandbox, space, "began", **fields)
+        subprocess.run(f"{change}; touch go", shell=True, check=True)
+        await until(lambda: "the end" in job.output())
+        return job.output()
+
+    return act
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+async def test_a_job_cannot_read_a_secret_that_is_made_or_replaced(sandbox, space, read_only):
+    put({"old/.env": "old", "new/plain": "", "conf/values": "old"})
+    os.symlink("conf/values", "linked.env")
+    names = "old/.env conf/values .env new/Prod.ENV new/.aws/credentials old/.env~ later/id_rsa"
+    line = f"echo began; until [ -e go ]; do sleep 0.02; done; cat {names} plain; sleep 600"
+    command = _sandbox.Command(line, Path.cwd(), read_only, sandbox=sandbox, space=space)
+    await asyncio.to_thread((job := jobs.Job(command, space)).start, 0)
+    await until(job.output)
+    for name in names.split():
+        put({f"{name}.draft": SECRET})
+        os.replace(f"{name}.draft", name)
+    put({"plain": "shown", "go": ""})
+    await until(lambda: "shown" in job.output())
+    assert SECRET not in job.output() and job.output().count("Permission denied") == 7
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ln -s a/.env x; cat x",
+        "cd a; cat /proc/self/cwd/.env",
+        "mv a/.env x; cat x",
+        "ln a/.env x; cat x",
+        "mv a b; cat b/.env",
+        "mv a $TMPDIR; cat $TMPDIR/a/.env",
+        python("import os; print(open(f'/dev/fd/{os.open(\"a/.env\", os.O_PATH)}').read())"),
+        python("import os; print(os.read(os.open('.env', 0, dir_fd=os.open('a', 0)), 99))"),
+    ],
+)
+async def test_no_other_way_leads_to_a_new_secret(meanwhile, line):
+    put({"a/plain": ""})
+    output = await meanwhile(f"echo {SECRET} > a/.env", line)
+    assert SECRET not in output and "Permission denied" in output
+
+
+async def test_a_job_that_keeps_trying_never_gets_in_between(sandbox, space):
+    code = """
+import os
+open("began", "w")
+while not os.path.exists("done"):
+    try:
+        print(open("a/.env").read(), end="", flush=True)
+    except OSError:
+        pass
+"""
+    put({"a/.env": SECRET})
+    job = await start(python(code), sandbox, space, "began")
+    for _ in range(300):
+        put({"a/.env.new": SECRET})
+        os.replace("a/.env.new", "a/.env")
+        await asyncio.sleep(0.001)
+    put({"done": ""})
+    await until(Path("ready").exists)
+    assert job.output() == ""
+
+
+@pytest.mark.parametrize("name", ["gofer.toml", ".git/config", "a/.env"])
+@pytest.mark.parametrize("is_deleted", [False, True])
+async def test_a_job_cannot_change_a_guarded_file_that_the_user_saved(meanwhile, name, is_deleted):
+    put({name: "# old\n"})
+    change = f"rm {name}" if is_deleted else f"echo '# saved' > draft; mv draft {name}"
+    attempts = [
+        f"echo bad >> {name}",
+        python(f"import os; os.truncate({name!r}, 0)"),
+        f"ln {name} other; echo bad > other; mv other {name}; ln other {name}",
+        f"rm {name}; ln -s /dev/null {name}",
+    ]
+    await meanwhile(change, "; ".join(attempts))
+    assert not os.path.lexists(name) if is_deleted else Path(name).read_text() == "# saved\n"
+
+
+async def test_a_job_works_beside_a_secret_and_sees_what_the_user_saves(meanwhile):
+    put({".env": SECRET, "app.py": "old"})
+    line = "cat app.py; mkdir out; echo built > out/f; mv out dist; cat dist/f; rm -r dist"
+    assert await meanwhile("echo new > x; mv x app.py", line) == "new\nbuilt\nthe end\n"
+
+
+async def test_a_secret_that_was_asked_for_is_open_to_the_job(meanwhile):
+    put({".env": "old", ".env.test": SECRET})
+    output = await meanwhile("echo new > .env", "cat .env .env.test", may_read=[".env"])
+    assert output.startswith("new\n") and SECRET not in output
+
+
+async def test_a_tracked_secret_is_not_shown_to_a_job_that_runs_git(meanwhile):
+    put({"a.env": "PORT=1"})
+    subprocess.run("git init -q && git add -A", shell=True, check=True)
+    assert SECRET not in await meanwhile(f"echo {SECRET} >> a.env", "git diff; cat a.env")
+
+
+ORDINARY = r"""
+umask 027; echo a > f; stat -c %a f; echo b >> f; cat f; : > f; wc -c < f
+ln -s nowhere link; echo through > link; cat nowhere; ln f g; mv g h; rm h; cat h
+mkdir d; cat d; echo > d; mv f missing/; rm -d d; (set -C; echo > f)
+echo piped | cat /dev/stdin; cat <(echo substituted); echo error > /dev/stderr
+mkfifo fifo; echo queued > fifo & cat fifo; wait
+head -1 /proc/self/status; ln -s /proc/self/comm me; cat me; grep -c ' /proc ' /proc/mounts >&-
+mkdir .env; echo venv > .env/f; cat .env/f; cp /bin/true new-program; ./new-program; echo $?
+printf x > $'caf\xe9'; cat caf*; echo > $TMPDIR/t; mv $TMPDIR/t .; ls t
+"""
+IN_PYTHON = """
+import multiprocessing, os, pty, tempfile
+with multiprocessing.Pool(1) as pool: print(pool.apply(abs, [-1]))
+ours, theirs = pty.openpty(); print(os.isatty(theirs))
+with tempfile.TemporaryFile(dir=".") as file: print(open(f"/dev/fd/{file.fileno()}").read())
+print(os.get_inheritable(os.open("f", os.O_RDONLY)))
+try: os.open("link", os.O_NOFOLLOW)
+except OSError as error: print(error)
+"""
+
+
+async def test_ordinary_work_goes_as_it_does_in_the_foreground(run, sandbox, space):
+    line = ORDINARY + python(IN_PYTHON)
+    put({"one/keep": "", "two/keep": ""})
+    expected = await run(line, workspace=Path("one"))
+    command = _sandbox.Command(line, Path("two"), sandbox=sandbox, space=space)
+    await asyncio.to_thread((job := jobs.Job(command, space)).start, 60)
+    assert job.finished.output == expected.output and expected.status == 0
+
+
+async def test_a_job_cannot_reach_into_its_broker(meanwhile):
+    code = "import os, sys; os.open(f'/proc/{sys.argv[1]}/fd/0', os.O_PATH)"
+    line = f"{python(code)} $PPID; cat /proc/$PPID/comm; ls -l /proc/$PPID/fd/0"
+    output = await meanwhile(":", line)
+    assert "PermissionError" in output and "python" not in output and "->" not in output
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+@pytest.mark.parametrize("move", ["mv .env README", "ln -f .env README", "mv conf open"])
+async def test_a_slow_start_gives_a_job_no_secret(run, sandbox, space, monkeypatch, move):
+    """A command runs between the job's survey and its launch, and is still at work after it."""
+    put({".env": SECRET, "README": "shown\n", "conf/values": SECRET})
+    os.symlink("conf/values", "linked.env")
+    launch, is_surveyed = process.Launch._start, []
+
+    def late(self):
+        if self.plan.lasts:
+            self.words[:0] = ["sh", "-c", 'until [ -e moved ]; do sleep 0.02; done; exec "$@"', ""]
+            is_surveyed.append(True)
+        return launch(self)
+
+    monkeypatch.setattr(process.Launch, "_start", late)
+    job = asyncio.create_task(start("cat README open/values", sandbox, space))
+    await until(lambda: is_surveyed)
+    await run(f"{move}; touch moved; until [ -e ready ]; do sleep 0.02; done", space=space)
+    await until((job := await job).output)
+    assert "shown" in job.output() and SECRET not in job.output()
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_a_command_may_still_give_its_own_file_a_secrets_name(run):
+    put({"a/plain": ""})
+    assert (await run("echo A=1 > a/draft && mv a/draft a/.env")).text == "[no output]"
+
+
+async def test_where_no_broker_can_run_a_job_is_refused_and_a_command_is_not(sandbox):
+    code = """
+import pathlib, sys
+from gofer import _sandbox
+from gofer._sandbox import jobs, launcher, seccomp
+launcher._call("prctl", launcher._SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+seccomp.install({"fsopen": [seccomp._ASK_BROKER]})  # as a container's runtime may
+space = _sandbox.Space("taken", 0, lasting=False)
+command = _sandbox.Command("touch a; mv a b; ls", pathlib.Path(), sandbox=sys.argv[1], space=space)
+(job := jobs.Job(command, space)).start(60)
+print(job.finished.text, __import__("asyncio").run(_sandbox.execute(command)).text)
+"""
+    output = subprocess.check_output([sys.executable, "-c", code, sandbox], text=True)
+    assert "cannot guard a background job" in output and output.endswith("127] b\n")
+
+
+async def test_a_sandbox_that_cannot_guard_a_job_asks_first(sandbox, monkeypatch):
+    weaker = replace(backends._BACKENDS[sandbox], guards_jobs=False)
+    monkeypatch.setitem(backends._BACKENDS, sandbox, weaker)
+    model = ScriptedModel(call("bash", command="sleep 9", background=True))
+    result = await Agent(model, tools=["bash"], config={"sandbox": sandbox}).run("Go.")
+    assert "can read a secret file" in result.pending[0].question
