@@ -8,14 +8,14 @@ from time import monotonic
 from gofer._secrets.guess import holds_secret, looks_secret, passwords_in
 from gofer._secrets.known import Known
 
-_PAUSE = 0.0001  # seconds between full readings for each variable, which takes 1% of that to read
+_PAUSE = 0.001  # seconds between full readings, for each variable: they take 0.2% of a busy host
 
 
 class Variables:
     """Keeps `known` up with the variables, at a cost that every call of `mask` can bear.
 
     A new variable, or a new value of one that may hold a secret, is noticed at once. Any other
-    change is noticed within milliseconds.
+    change is noticed within a millisecond for each variable that there is.
     """
 
     def __init__(self, known: Known) -> None:

@@ -3,7 +3,7 @@
 A small job runs on the caller's thread if it can start at once, since it then only copies a page
 or two to the system's cache, for less CPU than waking a thread costs. Whatever may wait goes to
 the connection's own thread: opening, locks, syncs and checkpoints. Jobs that gather there share
-one commit.
+one commit and one sync.
 """
 
 import asyncio
@@ -41,6 +41,7 @@ _CHECKPOINT_SECONDS = 0.25  # how long writes wait for readers to let the log be
 _NO_ROOM_FOR_SHM = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
 _creating = real_lock()
+_sync_file = getattr(os, "fdatasync", os.fsync)
 
 
 class NotNow(Exception):
@@ -58,6 +59,7 @@ class _Job(NamedTuple):
 class SQLiteFile:
     def __init__(self, path: Path, prepare: Work[None]) -> None:
         self.path = path
+        self._log_path = f"{path}-wal"
         self._prepare = prepare
         self._db: sqlite3.Connection | None = None
         self._logged = 0  # bytes since the last checkpoint
@@ -97,6 +99,21 @@ class SQLiteFile:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._submit(_Job(work, mode, future, time.monotonic() + LOCK_SECONDS, size))
         return await future
+
+    async def sync(self) -> None:
+        """Return once all that has been written would survive a power cut."""
+        await self.later(self._sync_log, "bare")
+
+    def _sync_log(self, _: sqlite3.Connection) -> None:
+        """What `synchronous = FULL` adds to a commit. SQLite holds no locks on this file."""
+        try:
+            log = os.open(self._log_path, os.O_RDWR)
+        except FileNotFoundError:  # without a write-ahead log, each commit syncs itself
+            return
+        try:
+            _sync_file(log)
+        finally:
+            os.close(log)
 
     def close(self) -> None:
         with self._lock:
@@ -161,15 +178,11 @@ class SQLiteFile:
                 return [(jobs[0].work(alone), None)]
         if jobs[0].mode == "bare":
             return [(jobs[0].work(db), None)]
-        if sync := any(job.mode == "sync" for job in jobs):
-            db.execute("PRAGMA synchronous = FULL")
-        try:
-            outcomes = self._commit(db, lambda db: [_outcome(job, db) for job in jobs])
-            self._count(sum(_WRITE_BYTES + job.size for job in jobs))
-            return outcomes
-        finally:
-            if sync:
-                db.execute("PRAGMA synchronous = NORMAL")
+        outcomes = self._commit(db, lambda db: [_outcome(job, db) for job in jobs])
+        self._count(sum(_WRITE_BYTES + job.size for job in jobs))
+        if any(job.mode == "sync" for job in jobs):
+            self._sync_log(db)
+        return outcomes
 
     def _commit(self, db: sqlite3.Connection, work: Work[T]) -> T:
         db.execute("BEGIN IMMEDIATE")
@@ -200,7 +213,7 @@ class SQLiteFile:
                 db.execute(f"PRAGMA {pragma}")
             db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
             with contextlib.suppress(OSError):  # short-lived processes may each leave a little
-                if os.path.getsize(f"{self.path}-wal") > _LOG_BYTES:
+                if os.path.getsize(self._log_path) > _LOG_BYTES:
                     self._logged = _LOG_BYTES
         except BaseException:
             db.close()
