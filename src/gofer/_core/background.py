@@ -17,7 +17,7 @@ class Background:
     @property
     def busy(self) -> bool:
         """Whether a background call is running or is due to."""
-        return bool(self._tasks or self._due())
+        return bool(self._tasks or (self._work.state.open.background and self._due()))
 
     def start_due(self) -> None:
         """Start the calls that can go on, and raise what a finished one has raised."""
@@ -72,6 +72,8 @@ class Background:
 
     async def close(self, *, cancel: bool) -> None:
         """Let running calls reach their end or a wait, or with `cancel` cancel them."""
+        if not self._tasks:
+            return
         tasks, self._tasks = [*self._tasks.values()], {}
         try:
             await wait_out(tasks, cancel=cancel)

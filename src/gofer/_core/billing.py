@@ -17,7 +17,8 @@ class Meter:
         self._charge: Spent | None = None
 
     def count(self, reply: Reply, model: str) -> Reply:
-        self.log_as_spent()
+        if self._charge:
+            self.log_as_spent()
         self._charge = charge_for(reply, model, self._source)
         return reply
 

@@ -69,7 +69,10 @@ def end_events(call: CallState, result: ToolResult, duration: float = 0.0) -> li
     answer = call.answers.get(request.id)
     if answer and answer.arguments is not None and call.started and not call.parent:
         text = f"(The user changed the arguments to {dumps(answer.arguments).decode()})\n{text}"
-    events = [event for step in call.steps.values() if not step.ended for event in close(step)]
+    events: list[Event] = []
+    for step in call.steps.values():
+        if not step.ended:
+            events += close(step)
     if not call.started:  # a refused call starts and ends in one append, so that they pair up
         arguments = mask_all(request.arguments)
         events.append(ToolStarted(request.id, request.name, arguments, "read", call.parent))

@@ -73,6 +73,8 @@ class OpenCalls:
         return [call.wait for call in self.by_id.values() if call.wait]
 
     def wake_time(self) -> float | None:
+        if not self.by_id:
+            return None
         return min((wait.until for wait in self.waits() if wait.until is not None), default=None)
 
     def background_times(self) -> Iterator[float]:
@@ -129,7 +131,7 @@ class OpenCalls:
         if call := self.by_id.pop(event.call_id, None):
             call.ended = event
             self.background.pop(event.call_id, None)
-            if parent := self._note_progress(call):
+            if call.parent and (parent := self._note_progress(call)):
                 parent.step_log.append(event)
         return call
 
@@ -147,7 +149,7 @@ class OpenCalls:
             call = CallState(ToolCall(id, name, arguments), at, parent_id)
             self.by_id[id] = parent.steps[id] = call
             parent.step_log.append(id)
-        if call:
+        if call and call.parent:
             self._note_progress(call)
         return call
 

@@ -6,7 +6,7 @@ from typing import Any
 from gofer import events as ev
 from gofer._core import step_values
 from gofer._core.codec import dumps, loads
-from gofer._core.extension import Extension, NextModel, NextTool, ToolUse
+from gofer._core.extension import ComingReply, Extension, NextModel, NextTool, ToolUse
 from gofer._core.model import Model, Request
 from gofer._core.run import Run
 from gofer._core.state import NO_MODEL, State
@@ -24,19 +24,24 @@ class NoModel(Model):
 class FinalResults(Extension):
     order = -150  # inside the output checks, and outside all that concerns a real model
 
-    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        state = run.state
-        if end := state.final:
-            # Feedback from before the call is no news. A validator's is only in the request.
-            old = [
-                message
-                for event, message in state.inbox
-                if isinstance(event, ev.Feedback) and event.seq < end.seq
-            ]
-            if request.messages[-1].role == "tool" or request.messages[-1] in old:
-                return _answer(run, end)
-            if state.turns >= (most := run._work.max_turns):
-                raise LimitReached(f"The limit of {most} turns was reached (max_turns).")
+    def around_model(self, run: Run, request: Request, proceed: NextModel) -> ComingReply:
+        if end := run.state.final:
+            return self._after_result(run, request, proceed, end)
+        return proceed(request)
+
+    async def _after_result(
+        self, run: Run, request: Request, proceed: NextModel, end: ev.ToolEnded
+    ) -> Reply:
+        # Feedback from before the call is no news. A validator's is only in the request.
+        old = [
+            message
+            for event, message in run.state.inbox
+            if isinstance(event, ev.Feedback) and event.seq < end.seq
+        ]
+        if request.messages[-1].role == "tool" or request.messages[-1] in old:
+            return _answer(run, end)
+        if run.state.turns >= (most := run._work.max_turns):
+            raise LimitReached(f"The limit of {most} turns was reached (max_turns).")
         return await proceed(request)
 
     async def review(self, run: Run) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
@@ -53,7 +53,10 @@ class Ask(Struct, frozen=True):
     grants: tuple[str, ...] = ()  # the rules that "always" may grant, narrowest first
 
 
-NextModel = Callable[[Request], Awaitable[Reply]]
+# An `around_model` with nothing to do afterwards may be a plain `def` that returns this, which
+# spares each turn a coroutine.
+ComingReply = Coroutine[Any, Any, Reply]
+NextModel = Callable[[Request], ComingReply]
 NextTool = Callable[[ToolUse], Awaitable[ToolResult]]
 
 

@@ -81,19 +81,22 @@ class Journal:
         """
         if not self._enter() and not await self._wait_to_enter():
             return bool(await self._hop(self.append(events, sync=sync, fenced=fenced)))
+        lock = self._lock
         try:
-            async with self._lock:
+            await lock.acquire()  # `async with` would add two coroutines to every event
+            try:
                 if not self._loaded or (self.state.events and not (fenced and self.lease)):
                     self._take(await self._news())
                 while True:
                     own = events() if callable(events) else events
-                    posted = list(self._outbox) if self._outbox else ()
-                    if not own and not posted:
+                    posted = len(self._outbox)
+                    batch = [*self._outbox[:posted], *own] if posted else own
+                    if not batch:
                         return False
-                    first = () if self.state.events else (self._opening, *self.imported)
-                    batch = [*first, *posted, *own]
                     if await self._write(batch, self.lease if fenced else None, sync, posted):
                         return bool(own)
+            finally:
+                lock.release()
         finally:
             self._busy -= 1
 
@@ -123,16 +126,17 @@ class Journal:
         await self.refresh()
         async with self._lock:
             if not self.state.events:
-                await self._write([self._opening, *self.imported], None, True)
+                await self._write((), None, True)
 
-    async def _write(
-        self, batch: list[Event], lease: str | None, sync: bool, posted: Events = ()
-    ) -> bool:
+    async def _write(self, events: Events, lease: str | None, sync: bool, posted: int = 0) -> bool:
+        """Returns False if someone else got in first. The first `posted` are from the outbox."""
         seq, now = len(self.state.events), clock.now()
+        batch = [*events] if seq else [self._opening, *self.imported, *events]
         if posted:
-            self._sent[now] = len(posted)
-        for position, event in enumerate(batch, seq + 1):
-            event.seq, event.at = position, now
+            self._sent[now] = posted
+        for event in batch:
+            seq += 1
+            event.seq, event.at = seq, now
         try:
             await self.store.append(self.id, batch, lease=lease, sync=sync)
         except Conflict:
@@ -147,7 +151,7 @@ class Journal:
         return True
 
     def _take(self, events: Events) -> None:
-        if events and not self.state.events and isinstance(first := events[0], SessionStarted):
+        if not self.state.events and events and isinstance(first := events[0], SessionStarted):
             if self._opening.user not in (None, first.user):
                 raise SessionNotFound(f'There is no session "{self.id}" for this user.')
         for event in events:
@@ -169,6 +173,10 @@ class Journal:
             self._outbox.append(codec.storable(event))
             self.soon(lambda: spawn(self._quietly(self.flush)))
         return _Flush(self)
+
+    @property
+    def has_unstored(self) -> bool:
+        return bool(self._outbox)
 
     async def flush(self) -> None:
         if self._outbox:

@@ -33,13 +33,15 @@ class ModelStep:
 
     async def ask(self) -> None:
         work, run = self._work, self._work.run
-        await work.flush()
+        if work.parent or work.journal.has_unstored:
+            await work.flush()
         if self._guard:
             await self._guard.check_new_messages()
-        work.seen = run.state.seq
-        tools = [*run.tools.values()]
-        request = Request(run.messages(), run.system, tools, self._options(), None, run.model)
-        request.cache_key = run.session_id
+        work.seen = len(work.state.events)
+        messages, tools, options = work.state.messages(), [*run.tools.values()], run.agent.options
+        if "tool_choice" in options:
+            options = self._forced_once(options)
+        request = Request(messages, run.system, tools, options, None, run.model, run.session_id)
         start, self._system = time.monotonic(), None
         try:
             reply = await self._proceed(request)
@@ -54,10 +56,10 @@ class ModelStep:
             raise
         await self._log(reply, time.monotonic() - start)
 
-    def _options(self) -> Mapping[str, Any]:
+    def _forced_once(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """A forced tool is forced once for each message, or the model could never answer."""
-        options, state = self._work.run.agent.options, self._work.state
-        forced = options.get("tool_choice") not in (None, "auto", "none")
+        state = self._work.state
+        forced = options["tool_choice"] not in (None, "auto", "none")
         if forced and state.reply and not state.has_input_after(0):
             return {key: value for key, value in options.items() if key != "tool_choice"}
         return options
@@ -119,9 +121,9 @@ class ModelStep:
             self._take_back("The reply was changed.")
             if text:
                 self._show(ev.TextDelta(text))
-        self._shown = []
-        event = ev.ModelReplied(message, reply.stop_reason, charge.usage, work.seen or 0, duration)
-        event.cost = charge.cost
+        self._shown.clear()
+        stop_reason, seen = reply.stop_reason, work.seen or 0
+        event = ev.ModelReplied(message, stop_reason, charge.usage, seen, duration, charge.cost)
         if self._system not in (None, state.system):
             event.system = mask(self._system or "")
         earlier = state.reply

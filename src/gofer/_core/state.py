@@ -10,7 +10,7 @@ from gofer import events as ev
 from gofer._core.calls import CallState, OpenCalls
 from gofer._util import clock
 from gofer.events import Event, Pending, Status
-from gofer.messages import Message, Text, ToolOutput
+from gofer.messages import Message, Text, ToolCall, ToolOutput
 
 E = TypeVar("E", bound=Event)
 NO_MODEL = "gofer"  # the origin of a reply that no model wrote, such as a workflow's
@@ -169,15 +169,14 @@ class State:
 
     def _ready(self, parallel: bool, only_reads: Callable[[CallState], bool]) -> list[CallState]:
         """Reads run together and changes in order. A waiting call holds back later changes."""
-        open_calls = [call for call in self.calls.values() if not (call.ended or call.background)]
-        if len(open_calls) == 1:
-            return [] if self.is_blocked(open_calls[0]) else open_calls
         batch: list[CallState] = []
-        held = False
-        for call in open_calls:
-            if self.is_blocked(call):
+        held, alone = False, len(self.calls) == 1
+        for call in self.calls.values():
+            if call.ended or call.background:
+                continue
+            if call.wait and self.is_blocked(call):
                 held = True
-            elif call.declined or call.overtaken or only_reads(call):
+            elif alone or call.declined or call.overtaken or only_reads(call):
                 batch.append(call)
             elif batch:
                 break
@@ -251,9 +250,11 @@ class State:
         if event.interrupted:
             message = replace(message, parts=(*message.parts, _CUT_OFF))
         self.history.append(message)
-        self.calls = {call.id: CallState(call, event.at) for call in message.tool_calls}
-        self.open.by_id.update(self.calls)
-        self._call_ids.update(self.calls)
+        self.calls = {}
+        for part in message.parts:
+            if type(part) is ToolCall:
+                self.calls[part.id] = self.open.by_id[part.id] = CallState(part, event.at)
+                self._call_ids.add(part.id)
         self.reply, self.final = event, None
         self.system = self.system if event.system is None else event.system
         self.turns += 1

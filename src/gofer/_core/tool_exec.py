@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,16 +25,24 @@ _STILL_RUNNING = ToolResult.failure(
 )
 
 
-async def execute(work: Work | None, use: ToolUse) -> ToolResult:
+def execute(work: Work | None, use: ToolUse) -> Awaitable[ToolResult]:
+    if work is not None and work.journal.timed_out and use.effect != "read":
+        return _execute_in_order(work, use)
+    return _execute(work, use)
+
+
+async def _execute_in_order(work: Work, use: ToolUse) -> ToolResult:
+    return await _execute(work, use) if await _earlier_ones_end(work) else _STILL_RUNNING
+
+
+def _execute(work: Work | None, use: ToolUse) -> Awaitable[ToolResult]:
     seconds = use.tool.timeout
-    if work is not None:
-        if work.journal.timed_out and use.effect != "read" and not await _earlier_ones_end(work):
-            return _STILL_RUNNING
-        # A workflow's steps have the timeout.
-        if not works_by_steps(use.tool):
-            seconds = seconds or work.run.agent.tool_timeout
-    if seconds is None:
-        return await _attempt(work, use)
+    if not seconds and work and not works_by_steps(use.tool):  # there, each step has the timeout
+        seconds = work.run.agent.tool_timeout
+    return _attempt(work, use) if seconds is None else _attempt_within(seconds, work, use)
+
+
+async def _attempt_within(seconds: float, work: Work | None, use: ToolUse) -> ToolResult:
     token = threads.left_running.set(
         work.journal.timed_out if work and use.effect != "read" else []
     )
@@ -71,11 +79,14 @@ async def _earlier_ones_end(work: Work) -> bool:
     return False
 
 
-async def _attempt(work: Work | None, use: ToolUse) -> ToolResult:
-    tool = use.tool
-    if work is None or (type(tool) is FunctionTool and not tool.takes_context):
-        return await _run_tool(use)
-    context = use.context
+def _attempt(work: Work | None, use: ToolUse) -> Awaitable[ToolResult]:
+    if work is None or (type(use.tool) is FunctionTool and not use.tool.takes_context):
+        return _run_tool(use)
+    return _run_with_steps(work, use)
+
+
+async def _run_with_steps(work: Work, use: ToolUse) -> ToolResult:
+    tool, context = use.tool, use.context
     context._resumable = tool.reruns_after_wait
     result: ToolResult | None = None
     try:

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Awaitable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import to_builtins
 
@@ -52,9 +53,10 @@ class ToolStep:
         except Exception:  # it will be refused, which changes nothing
             return True
 
-    async def run(self, calls: list[CallState]) -> None:
-        if len(calls) == 1:
-            return await self.advance(calls[0])
+    def run(self, calls: list[CallState]) -> Awaitable[None]:
+        return self.advance(calls[0]) if len(calls) == 1 else self._run_together(calls)
+
+    async def _run_together(self, calls: list[CallState]) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 for call in calls:
@@ -62,9 +64,9 @@ class ToolStep:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def advance(self, call: CallState) -> None:
+    def advance(self, call: CallState) -> Coroutine[Any, Any, None]:
         """Take a model's call to its end, or to a wait."""
-        await self._passage(call).advance()
+        return self._passage(call).advance()
 
     async def advance_step(
         self, parent: CallState, request: ToolCall, tool: Tool, typed: bool

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import count
 from typing import Any
 
 from gofer import Extension, Model, Reply, Request, Run
@@ -23,7 +22,7 @@ def resolve(model: str | Model) -> Model:
 
 async def with_retries(ask: NextModel, request: Request) -> Reply:
     """A provider that has used up its own attempts clears `retryable`, so none multiply."""
-    attempts = count()
+    attempt = 0
     while True:
         try:
             return await ask(request)
@@ -32,10 +31,10 @@ async def with_retries(ask: NextModel, request: Request) -> Reply:
                 raise
             from gofer.providers._retry import RETRIES, wait
 
-            if not await wait(
-                error, next(attempts), request.model._further_attempts if request.model else RETRIES
-            ):
+            retries = request.model._further_attempts if request.model else RETRIES
+            if not await wait(error, attempt, retries):
                 raise
+            attempt += 1
 
 
 class Fallback(Extension):

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from gofer import Event, Extension, Message, Reply, Request, Run
-from gofer._core.extension import NextModel
+from gofer import Event, Extension, Message, Request, Run
+from gofer._core.extension import ComingReply, NextModel
 from gofer.errors import LimitReached, UsageError
 from gofer.events import Feedback, ToolEnded, UserMessage
 from gofer.messages import ToolOutput
 
 _LONGEST_CYCLE = 3
+_NO_STREAKS = (0,) * _LONGEST_CYCLE  # for each length of cycle, the turns that have kept to it
 
 
 class RepeatGuard(Extension):
@@ -28,7 +29,7 @@ class RepeatGuard(Extension):
         if type(event) is ToolEnded and self._times and _completes_a_turn(run, event):
             circles = run.data.get(self) or run.data.setdefault(self, _Circles())
             before = circles.rounds
-            circles.add(run.state.history[-2:])
+            circles.add(*run.state.history[-2:])
             if circles.rounds == self._times != before:
                 warning = (
                     f"You have made the same calls {self._times} times, with the same results. "
@@ -38,12 +39,12 @@ class RepeatGuard(Extension):
         elif type(event) is UserMessage:
             run.data.pop(self, None)
 
-    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+    def around_model(self, run: Run, request: Request, proceed: NextModel) -> ComingReply:
         if self._times and (circles := run.data.get(self)) and circles.rounds > self._times:
             raise LimitReached(
                 f"The model made the same calls {circles.rounds} times, with the same results."
             )
-        return await proceed(request)
+        return proceed(request)
 
 
 def _completes_a_turn(run: Run, end: ToolEnded) -> bool:
@@ -57,24 +58,29 @@ def _completes_a_turn(run: Run, end: ToolEnded) -> bool:
 class _Circles:
     def __init__(self) -> None:
         self.rounds = 1
-        self._turns: list[list[Message]] = []  # the latest first
-        self._streaks = [0] * _LONGEST_CYCLE
+        self._turns: tuple[tuple[Message, Message], ...] = ()  # the latest first
+        self._texts: tuple[str, ...] = ()  # of their first results, which mostly tell them apart
+        self._streaks = _NO_STREAKS
 
-    def add(self, turn: list[Message]) -> None:
-        self.rounds, streaks = 1, self._streaks
-        first: Any = turn[1].parts[0]
+    def add(self, asked: Message, answered: Message) -> None:
+        first: Any = answered.parts[0]
+        if first.text in self._texts:
+            self._count(_essence(asked, answered))
+        else:
+            self.rounds, self._streaks = 1, _NO_STREAKS
+        self._turns = ((asked, answered), *self._turns)[:_LONGEST_CYCLE]
+        self._texts = (first.text, *self._texts)[:_LONGEST_CYCLE]
+
+    def _count(self, essence: object) -> None:
+        streaks = [0] * _LONGEST_CYCLE
         for back, earlier in enumerate(self._turns):
-            other: Any = earlier[1].parts[0]
-            if first.text == other.text and _essence(turn) == _essence(earlier):
-                streaks[back] += 1
-                self.rounds = max(self.rounds, 1 + streaks[back] // (back + 1))
-            else:
-                streaks[back] = 0
-        self._turns = [turn, *self._turns[: _LONGEST_CYCLE - 1]]
+            if essence == _essence(*earlier):
+                streaks[back] = self._streaks[back] + 1
+        self._streaks = tuple(streaks)
+        self.rounds = max(1 + streak // length for length, streak in enumerate(streaks, 1))
 
 
-def _essence(turn: list[Message]) -> object:
+def _essence(asked: Message, answered: Message) -> object:
     """A reply's calls and their results, less the ids."""
-    asked, answered = turn
     results = [(part.text, part.media) for part in answered.parts if isinstance(part, ToolOutput)]
     return [(call.name, call.arguments) for call in asked.tool_calls], results

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gofer import Context, Extension, Reply, Request, Run, Tool, ToolResult, ToolUse
-from gofer._core.extension import NextModel, NextTool
+from gofer import Context, Extension, Request, Run, Tool, ToolResult, ToolUse
+from gofer._core.extension import ComingReply, NextModel, NextTool
 from gofer.events import Compacted, ResultKept, ToolEnded
 from gofer.extensions._token_estimates import characters, size_of_text, window_of
 
@@ -19,17 +19,18 @@ class BigResults(Extension):
         if was_cut or (was_compacted and results):
             run.add_tools(READ_RESULT)  # a resumed run may begin with a call of it
 
-    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
+    def around_model(self, run: Run, request: Request, proceed: NextModel) -> ComingReply:
         """List `read_result` from the first request on, and always last.
 
         A list that changed later would void the prompt cache, and Claude's earlier thinking.
         A model with no cache gets the tool only when it is needed.
         """
-        if request.tools and (request.model or run.model).caches_prompts:
+        tools = request.tools
+        if tools and tools[-1] is not READ_RESULT and (request.model or run.model).caches_prompts:
             if run.tools.setdefault(READ_RESULT.name, READ_RESULT) is READ_RESULT:
-                others = [spec for spec in request.tools if spec is not READ_RESULT]
+                others = [spec for spec in tools if spec is not READ_RESULT]
                 request = request.replace(tools=[*others, READ_RESULT])
-        return await proceed(request)
+        return proceed(request)
 
     async def around_tool(self, run: Run, use: ToolUse, proceed: NextTool) -> ToolResult:
         result = await proceed(use)

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 
-from gofer import Extension, GoferError, Reply, Request, Run, ToolResult, ToolUse
+from gofer import Extension, GoferError, Request, Run, ToolResult, ToolUse
 from gofer._config.settings import settings
-from gofer._core.extension import NextModel, NextTool
+from gofer._core.extension import ComingReply, NextModel, NextTool
 from gofer.errors import NothingHappened, ProviderError
 from gofer.events import Feedback, ModelReplied
 from gofer.extensions._models import with_retries
@@ -19,12 +19,11 @@ _EMPTY_REPLIES = 3  # in a row, after which the run fails
 class Retries(Extension):
     order = 90
 
-    async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
-        token = on_retry.set(run.emit)
-        try:
-            return await with_retries(proceed, request)
-        finally:
-            on_retry.reset(token)
+    async def start(self, run: Run) -> None:
+        on_retry.set(run.emit)  # a run has a task, and so a context, of its own
+
+    def around_model(self, run: Run, request: Request, proceed: NextModel) -> ComingReply:
+        return with_retries(proceed, request)
 
     around_aside = around_model
 

@@ -59,7 +59,10 @@ class _Writer(Writer):
         # Only these take a user's words beside a tool's result, or a result's status.
         self._is_lenient = self._is_claude or self._name.startswith("nova")
         self._valid_id = _SHORT_ID if "stral" in self._name else _VALID_ID
-        if not self._is_lenient:
+        self.users_roles.add("system")
+        if self._is_lenient:  # turns must alternate, so results and the next words share one
+            self.users_roles.add("tool")
+        else:
             self.after_tools = encode(_FILLER)
 
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
@@ -144,11 +147,6 @@ class _Writer(Writer):
             return None
         structure = {"jsonSchema": {"name": "answer", "schema": encode(closed).decode()}}
         return {"outputConfig": {"textFormat": {"type": "json_schema", "structure": structure}}}
-
-    def side(self, message: Message) -> str:
-        if message.role == "assistant" or (message.role == "tool" and not self._is_lenient):
-            return message.role
-        return "user"  # turns must alternate, so results and the next words share one
 
     def message(self, role: str, parts: list[Part]) -> list[Json]:
         blocks: list[Json] = []

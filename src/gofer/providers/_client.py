@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -71,6 +71,7 @@ class Client(Model):
         address, mark, query = vendor.base_url.strip().partition("?")
         self._base = _checked(self._base_url(address.rstrip("/")) + mark + query, provider)
         self._login_failure: UsageError | None = None
+        self._last_access: tuple[Key, _Access] | None = None  # the latest key that was checked
         self._proxy = http.proxy_for(str(self._base))
         self._urls = self._url(self._path(False)), self._url(self._path(True))
         self._timeouts = (
@@ -123,6 +124,8 @@ class Client(Model):
 
     def _options(self, request: Request) -> _json.Json:
         options = {**self._vendor.options, **request.options}
+        if not options:
+            return options
         if not isinstance(limit := options.get("max_tokens"), int | None):
             raise UsageError(f"The option max_tokens is a whole number, not {limit!r}.")
         if options.get("cache_control") is False:  # TOML has no None
@@ -136,6 +139,9 @@ class Client(Model):
 
     async def context_window(self) -> int | None:
         return self._known_window
+
+    def _complete(self, prompt: Prompt) -> Coroutine[Any, Any, Reply]:
+        return self.complete(prompt)  # which needs no check that it gives a reply
 
     async def complete(self, prompt: Prompt) -> Reply:
         request = Request.of(prompt)
@@ -256,6 +262,8 @@ class Client(Model):
 
     async def _access(self, url: URL, body: bytes | None) -> _Access:
         key = await (given_key(self._key) if self._key else find_key(self._credentials))
+        if (last := self._last_access) and last[0] == key:
+            return last[1]
         if key and not (key.value.isascii() and key.value.isprintable()):
             raise UsageError(f"The API key holds a character that no key has. {self._key_advice()}")
         if key and key.name and self._needs_key() and is_placeholder(key.value):
@@ -263,7 +271,9 @@ class Client(Model):
                 raise UsageError(f"{key.name.upper()} holds a placeholder. {self._key_advice()}")
             key = None
         if key or self._has_own_header:
-            return _Access(self._headers(key), True)
+            access = _Access(self._headers(key), True)
+            self._last_access = (key, access) if key else None
+            return access
         # The cloud's login is the process's, which a user who must bring a key does not get.
         if self.has_cloud_login and not self._login_failure and not withheld(self._credentials[0]):
             try:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gofer import credentials
 from gofer._secrets import remember
@@ -21,7 +22,7 @@ _PLACEHOLDER = (
 _LONGEST_PLACEHOLDER = 120
 
 
-class Key(NamedTuple):
+class Key(Struct, frozen=True):
     value: str
     name: str  # the credential that held it; "" if the caller gave it
 

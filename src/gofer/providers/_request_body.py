@@ -65,6 +65,7 @@ class Writer:
         self.provider, self.model, self.origin = provider, model, f"{provider}:{model}"
         self.real_names: dict[str, str] = {}  # of the tools whose names had to change
         self.refused: set[str] = set()  # options and extras
+        self.users_roles = {"user"}  # neighbours with any of these share one turn
         self._refused_levels: set[str] = set()  # of thinking
         self._warned: set[str] = set()
         self._key = f"{type(self).__name__} {self.origin}"
@@ -94,27 +95,29 @@ class Writer:
             request = request.replace(messages=messages)
         if messages and messages[-1].paused and not self._is_own(messages[-1]):
             request = request.replace(messages=[*messages, _GO_ON])  # others cannot take it up
-        if (sampling := options.keys() & _SAMPLING) and not self.facts.sampling:
-            self._leave_out(sampling)
-        elif sampling and not self.facts.sampling_while_thinking and self._thinks(options):
-            options = self.without(options, sampling, "while it thinks")
+        options = self._usable(options) if options else {}
         enforced = None
         if (schema := request.output_schema) is not None:
             enforced = self.output_format(schema) if native_output else None
             if not enforced:
                 wish = "Give your final answer as JSON alone, valid under this JSON Schema:"
                 system = f"{system}\n\n{wish}\n{encode(schema).decode()}".strip()
-        options = {key: item for key, item in options.items() if key not in self.refused}
         body = self.body(request, system, options, stream)
         if request.cache_key and (field := CACHE_KEYS.get(self.provider)):
             body[field] = wire_id(request.cache_key, _PLAIN_KEY)
         for path in self.refused:
             table, _, field = path.rpartition(".")
             (body.get(table, {}) if table else body).pop(field, None)
-        for extra in (enforced, options):
-            if extra:
-                body = _merged(body, extra)
-        return encode(body)
+        body = _merged(body, enforced) if enforced else body
+        return encode(_merged(body, options) if options else body)
+
+    def _usable(self, options: Json) -> Json:
+        """A copy without the options that this model refuses."""
+        if (sampling := options.keys() & _SAMPLING) and not self.facts.sampling:
+            self._leave_out(sampling)
+        elif sampling and not self.facts.sampling_while_thinking and self._thinks(options):
+            options = self.without(options, sampling, "while it thinks")
+        return {key: item for key, item in options.items() if key not in self.refused}
 
     def headers(self, request: Request) -> dict[str, str]:
         """The cache key, for the vendors that take it outside the body."""
@@ -193,10 +196,6 @@ class Writer:
                 if type(media) is Media and is_audio(media):
                     raise self.cannot_send(media, advice)
 
-    def side(self, message: Message) -> str:
-        """Neighbours on one side are joined into one turn."""
-        return message.role
-
     def _leave_out(self, names: set[str]) -> None:
         if new := names - self.refused:
             self.refused = self.refused | new
@@ -232,12 +231,14 @@ class Writer:
 
     def _extend(self, written: _Written, messages: Sequence[Message]) -> None:
         key, bridge, encoded, last = self._key, self.after_tools, written.encoded, written.last
+        users = self.users_roles
         for message in messages:
-            if last and self.side(last) == self.side(message):
+            role = message.role
+            if last and (last.role == role or (role in users and last.role in users)):
                 message = self._joined(last, message)
                 encoded.pop()
             if data := message.__dict__.get(key) or self._encode(message):
-                if bridge and last and last.role == "tool" and self.side(message) == "user":
+                if bridge and last and last.role == "tool" and role in users:
                     encoded.append(bridge)
                 encoded.append(data)
                 last = message
@@ -257,12 +258,15 @@ class Writer:
                 # The schema is kept so that no other object can take its id.
                 found = known[key] = encode(self.tool(name, tool.description, schema)), schema
             encoded.append(found[0])
-        return array([*encoded, *map(encode, others)])
+        return array([*encoded, *map(encode, others)] if others else encoded)
 
     def _encode(self, message: Message) -> bytes:
         parts = self._sendable(message)
-        said = any(type(part) is not Thinking for part in parts)
-        data = encode(self.message(message.role, parts))[1:-1] if said else b""
+        data = b""
+        for part in parts:
+            if type(part) is not Thinking:  # thoughts alone are no turn
+                data = encode(self.message(message.role, parts))[1:-1]
+                break
         message.__dict__[self._key] = data
         return data
 
@@ -271,13 +275,15 @@ class Writer:
 
     def _sendable(self, message: Message) -> list[Part]:
         """Only the model that wrote them gets thoughts and signatures back."""
-        own = self._is_own(message)
-        return [
-            part if own or part.vendor is None else replace(part, vendor=None)
-            for part in message.parts
-            if (own or type(part) is not Thinking)
-            and (type(part) is not Text or part.text.strip() or (own and part.vendor))
-        ]
+        parts = []
+        for part in message.parts:
+            if (part.vendor is not None or type(part) is Thinking) and not self._is_own(message):
+                if type(part) is Thinking:
+                    continue
+                part = replace(part, vendor=None)
+            if type(part) is not Text or part.text.strip() or part.vendor:
+                parts.append(part)
+        return parts
 
     def _joined(self, first: Message, second: Message) -> Message:
         found: tuple[Message, Message] | None = second.__dict__.get(f"{self._key} joined")

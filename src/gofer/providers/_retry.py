@@ -12,7 +12,7 @@ from gofer.events import ModelRetrying
 RETRIES = 4
 FIRST_DELAY = 0.5
 LONGEST_WAIT = 60.0
-# Told before each wait. A run sets it around its model calls.
+# Told before each wait. Each run sets it.
 on_retry: ContextVar[Callable[[ModelRetrying], object] | None] = ContextVar(
     "on_retry", default=None
 )

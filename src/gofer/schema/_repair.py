@@ -124,6 +124,8 @@ def objects_as_text(arguments: Any, schema: Schema) -> Any:
     if not isinstance(arguments, dict):
         return arguments
     for name, value in arguments.items():
+        if type(value) in (str, int):
+            continue
         first = value[0] if isinstance(value, list) and value else value
         if isinstance(first, dict) and _DOCUMENT.search(name):
             place = Place(schema, [schema]).child(name)
@@ -134,10 +136,10 @@ def objects_as_text(arguments: Any, schema: Schema) -> Any:
 
 
 def has_whole_float(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(has_whole_float, value.values()))
-    if isinstance(value, list):
-        return any(map(has_whole_float, value))
+    if isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in (str, int) and has_whole_float(item):
+                return True
     return isinstance(value, float) and value.is_integer()
 
 

@@ -105,13 +105,19 @@ class SQLiteStore(Store):
             db.executescript(_TABLES)
         self._has_index = _sqlite_asking.ensure_index(db)
 
-    async def _write(self, work: Work[T], small: bool = True, size: int = 0) -> T:
+    async def _write(
+        self, work: Work[T], small: bool = True, size: int = 0, sync: bool = False
+    ) -> T:
         if small:
             try:
-                return self._writer.now(work, "write", size)
+                value = self._writer.now(work, "write", size)
             except NotNow:
                 pass
-        return await self._writer.later(work, "write", size)
+            else:
+                if sync:
+                    await self._writer.sync()
+                return value
+        return await self._writer.later(work, "sync" if sync else "write", size)
 
     async def _look(self, work: Work[T], small: bool = True) -> T:
         if small:
@@ -128,13 +134,16 @@ class SQLiteStore(Store):
         listing, said, asking = _rows.listing(session, events), _rows.said(events), asks(events)
         size = sum(map(len, records)) + len(said)
         small = size < _FEW_BYTES
-        if lease and small and len(records) == 1 and not (sync or listing or said or asking):
+        if lease and small and len(records) == 1 and not (listing or said or asking):
             values = session, lease, first, records[0]
             try:
                 self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", size)
-                return
             except NotNow:
                 pass
+            else:
+                if sync:
+                    await self._writer.sync()
+                return
 
         def work(db: Connection) -> None:
             holder, number, head = db.execute(_PLACE, (session,)).fetchone()
@@ -156,10 +165,7 @@ class SQLiteStore(Store):
             elif asking is False and listing and listing["status"] == "waiting" and self._has_index:
                 db.execute(_sqlite_asking.REMOVE, (number,))
 
-        if sync:
-            await self._writer.later(work, "sync", size)
-        else:
-            await self._write(work, small, size)
+        await self._write(work, small, size, sync)
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         def first_page(db: Connection) -> list[bytes]:
