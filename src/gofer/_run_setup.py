@@ -1,6 +1,8 @@
 """What a session's run is made of: its agent, extensions, tools, workspace and input."""
 
+import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from gofer.extensions._output import TypedOutput
 
 
+_path = lru_cache(1)(Path)  # parsing one costs a tenth of all that a run needs to begin
+
+
 def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:
     """A run of the agent whose turn it is, with all that the session and its host add."""
     above, added, defaults = session._parent, session._toolbox, settings()
@@ -41,7 +46,7 @@ def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:
     )
     folder = first.workspace or agent.workspace
     workspace = Path(folder).expanduser().resolve() if folder else None
-    workspace = workspace or (above.workspace if above else Path.cwd())
+    workspace = workspace or (above.workspace if above else _path(os.getcwd()))
     has_model = agent.model or agent.provider or agent._workflow or first._workflow
     model = (agent if has_model else first)._require_model()
     run = Run(work, agent, model, workspace=workspace, extensions=extensions, deps=deps)

@@ -64,10 +64,9 @@ class Driver:
     async def drive(self) -> None:
         work, run, journal = self.work, self.work.run, self.work.journal
         journal.on_lease_lost = self._lose
-        subscribe = journal.subscribers.add
-        subscriptions = [subscribe(self._notice, CancelRequested, RunEnded, deltas=False)]
+        subscriptions = [journal.subscribers.add(self._notice, deltas=False)]
         for method in work.methods("on_event"):
-            subscriptions.append(subscribe(partial(method, run), deltas=False))
+            subscriptions.append(journal.subscribers.add(partial(method, run), deltas=False))
         acted = acting.set(Acting(run.user, run.store))
         try:
             await self._supervise()
@@ -76,8 +75,7 @@ class Driver:
             raise
         finally:
             await journal.subscribers.settle(subscriptions)
-            for subscription in subscriptions:
-                journal.subscribers.remove(subscription)
+            journal.subscribers.remove(*subscriptions)
             for finish in reversed(work.methods("finish")):
                 try:
                     await finish(run)
@@ -150,9 +148,9 @@ class Driver:
         await work.journal.append(events)
 
     def _notice(self, event: Event) -> None:
-        if not isinstance(event, RunEnded):
+        if type(event) is CancelRequested:
             self._interrupt()
-        elif not event.background:
+        elif type(event) is RunEnded and not event.background:
             self.work.ended = event
 
     def _lose(self) -> None:

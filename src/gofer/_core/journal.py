@@ -39,6 +39,7 @@ class Journal:
         self._lock = asyncio.Lock()
         self._moving = threading.Lock()
         self._busy = 0  # reads and appends under way on `loop`
+        self._watchers = 0  # those who run or follow the session, and so keep it on `loop`
         self._outbox: list[Event] = []
         # How many emitted events went out with the write of each time. They leave the outbox
         # when that write is seen in the log, which may be after its caller was cancelled.
@@ -200,13 +201,20 @@ class Journal:
         except GoferError as error:  # the next append meets the same fault and reports it
             logger.debug("Session %s: %s", self.id, error)
 
+    def count_watcher(self, change: int) -> None:
+        with self._moving:
+            self._watchers += change
+
     def _enter(self) -> bool:
         """Count a piece of work on this loop. A session moves between loops only while at rest."""
         here = asyncio.get_running_loop()
+        if here is self.loop and self._watchers:
+            self._busy += 1
+            return True
         with self._moving:
             if here is not self.loop:
                 if self.loop is not None:
-                    if self.loop.is_running() and (self._busy or poller.is_watched(self)):
+                    if self.loop.is_running() and (self._busy or self._watchers):
                         return False
                     self._lock = asyncio.Lock()
                 self.loop = here
@@ -215,7 +223,7 @@ class Journal:
 
     async def _wait_to_enter(self) -> bool:
         """False if another loop runs or follows the session, and so must do the work."""
-        while not poller.is_watched(self):
+        while not self._watchers:
             await asyncio.sleep(0.002)
             if self._enter():
                 return True

@@ -29,6 +29,7 @@ class Watching:
     def __enter__(self) -> None:
         journal = self._journal
         _watched.setdefault((journal.store, journal.id), []).append(journal)
+        journal.count_watcher(1)
         if journal.store.shared:
             key = journal.store, asyncio.get_running_loop()
             self._poller = _pollers.get(key) or _pollers.setdefault(key, _Poller(*key))
@@ -36,15 +37,12 @@ class Watching:
 
     def __exit__(self, *_: object) -> None:
         key = self._journal.store, self._journal.id
+        self._journal.count_watcher(-1)
         _watched[key].remove(self._journal)
         if not _watched[key]:
             del _watched[key]
         if self._poller:
             self._poller.drop(self)
-
-
-def is_watched(journal: "Journal") -> bool:
-    return journal in _watched.get((journal.store, journal.id), ())
 
 
 def announce(journal: "Journal") -> None:

@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 from gofer import events as ev
 from gofer._core import call_ends
 from gofer._core.calls import CallState
+from gofer._core.function_tool import FunctionTool
 from gofer._core.tool import Tool
 from gofer._core.waits import Wait, wait_events
 from gofer._core.work import RunFailure, Work
 from gofer._secrets import mask_all
 from gofer._util import clock
 from gofer._util.tasks import wait_out
+from gofer._util.threads import SpareThreads
 from gofer.errors import ReplayMismatch, UsageError
 from gofer.messages import ToolCall
 
@@ -55,6 +57,7 @@ class Steps:
         self._running: dict[str, asyncio.Task[None]] = {}
         self._waiting: set[str] = set()
         self._changed = asyncio.Event()
+        self._threads = SpareThreads()
         self._busy = 0
         self._news = self._closed = False
         self._wake_time: float | None = None
@@ -204,6 +207,8 @@ class Steps:
             if isinstance(action, Wait):
                 await work.journal.append(lambda: wait_events(work.state, call, request, action))
             else:
+                if isinstance(action, FunctionTool) and not action._is_async:
+                    self._threads.use_in_this_task()
                 await work.tool_step.advance_step(call, request, action, typed)
             if (step := call.steps.get(request.id)) and step.ended:
                 self._deliver(step.ended)

@@ -56,6 +56,7 @@ class Subscribers:
     def __init__(self) -> None:
         self._all: tuple[Subscription, ...] = ()
         self._with_deltas: tuple[Subscription, ...] = ()
+        self.want_text = False  # whether anybody would see a reply as it streams
 
     def add(self, listener: Listener, *kinds: type[Event], deltas: bool = True) -> Subscription:
         if not callable(listener) or (isinstance(listener, type) and issubclass(listener, Event)):
@@ -66,17 +67,17 @@ class Subscribers:
         subscription = Subscription(listener, kinds, deltas)
         self._all += (subscription,)
         if deltas:
-            self._with_deltas += (subscription,)
+            self._note_deltas()
         return subscription
 
-    def remove(self, subscription: Subscription) -> None:
-        self._all = tuple([other for other in self._all if other is not subscription])
-        if subscription.deltas:
-            self._with_deltas = tuple([other for other in self._all if other.deltas])
+    def remove(self, *subscriptions: Subscription) -> None:
+        self._all = tuple([other for other in self._all if other not in subscriptions])
+        if self._with_deltas:
+            self._note_deltas()
 
-    @property
-    def want_text(self) -> bool:
-        return bool(self._with_deltas) and any(
+    def _note_deltas(self) -> None:
+        self._with_deltas = tuple([each for each in self._all if each.deltas])
+        self.want_text = any(
             not s.kinds or any(issubclass(kind, s.kinds) for kind in _STREAMED)
             for s in self._with_deltas
         )

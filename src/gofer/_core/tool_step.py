@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
 
 from gofer import events as ev
 from gofer._core import call_ends, step_values
@@ -73,7 +73,7 @@ class ToolStep:
     ) -> None:
         """The same for a step, which may not be in the log yet."""
         blank = CallState(request, 0.0, parent.request.id)
-        await _Passage(self, blank, tool, parent, typed).advance()
+        await _Passage(self, self.work, request, blank, tool, parent, typed).advance()
 
     def steps_of(self, call_id: str, body: asyncio.Timeout) -> "Steps":
         """What serves a call's steps, from the first that its code asks for."""
@@ -85,34 +85,28 @@ class ToolStep:
         name = call.request.name
         earlier = self.work.earlier_tools.get(name) if call.background else None
         tool = earlier or self.work.run.tools.get(name)
-        return _Passage(self, call, tool, None, tool is not None and tool is self.work.workflow)
+        typed = tool is not None and tool is self.work.workflow
+        return _Passage(self, self.work, call.request, call, tool, None, typed)
 
 
-class _Passage:
+class _Passage(Struct):
     """One call on its way through validation, the guards, its start, its tool and its end."""
 
-    def __init__(
-        self,
-        step: ToolStep,
-        call: CallState,
-        tool: Tool | None,
-        parent: CallState | None,
-        typed: bool,
-    ) -> None:
-        self._typed = typed  # its result must come back from the log in the same type
-        self._step, self._work = step, step.work
-        self._journal = step.work.journal
-        self._request = call.request  # for a step, the log has it only with its secrets masked
-        self._given, self._tool, self._parent = call, tool, parent
+    _step: ToolStep
+    _work: Work
+    _request: ToolCall  # for a step, the log has it only with its secrets masked
+    _given: CallState
+    _tool: Tool | None
+    _parent: CallState | None
+    _typed: bool  # its result must come back from the log in the same type
 
-    @property
     def _call(self) -> CallState:
         if self._parent is None:
             return self._given
         return self._parent.steps.get(self._request.id, self._given)
 
     async def advance(self) -> None:
-        call = self._call
+        call = self._call()
         if call.overtaken:
             return await self._move_to_background()
         if result := call_ends.settled(call):
@@ -126,7 +120,7 @@ class _Passage:
                     await self._restore(started, use)
             elif question := await self._guard(use):
                 waiting = ev.CallWaiting(use.id, (question,), use.parent, question.expires)
-                await self._journal.append([waiting])
+                await self._work.journal.append([waiting])
                 return None
             effect = use.effect
         except ENDS_THE_RUN:
@@ -141,7 +135,7 @@ class _Passage:
         return await (self._run_again(use, effect) if started else self._start(use, effect))
 
     def use(self) -> ToolUse:
-        run, call, request, tool = self._work.run, self._call, self._request, self._tool
+        run, call, request, tool = self._work.run, self._call(), self._request, self._tool
         if tool is None:
             if call.started:
                 raise InvalidValue("This call was interrupted, and its tool no longer exists.")
@@ -176,7 +170,7 @@ class _Passage:
         return logged != self._request.arguments and MASK.encode() in dumps(logged)
 
     async def _move_to_background(self) -> None:
-        await self._journal.append([ev.CallBackgrounded(self._request.id, _UNDER_WAY)])
+        await self._work.journal.append([ev.CallBackgrounded(self._request.id, _UNDER_WAY)])
 
     async def _guard(self, use: ToolUse) -> ev.Pending | None:
         """Let every guard speak, since a refusal beats a question."""
@@ -186,8 +180,8 @@ class _Passage:
                 raise Denied("a guard refused this call.")
             if verdict is not True and verdict:
                 asks.append(verdict)
-        if answer := self._call.answers.get(use.id):
-            shown = self._call.questions[0].arguments
+        if answer := self._call().answers.get(use.id):
+            shown = self._call().questions[0].arguments
             if answer.arguments is None and shown != mask_all(use.arguments):
                 use.change(shown)  # what runs is what the person saw
         if repeats_mask(use.arguments) and use.effect != "read" and not use.tool.delegates:
@@ -195,7 +189,7 @@ class _Passage:
         if answer or not asks:
             return None
         seconds = min((ask.expires for ask in asks if ask.expires), default=None)
-        is_listed = not (use.parent or self._call.background or self._work.parent)
+        is_listed = not (use.parent or self._call().background or self._work.parent)
         return ev.Pending(
             use.id,
             "approval",
@@ -221,15 +215,15 @@ class _Passage:
         logged = use.arguments if masked_already else mask_all(use.arguments)
         is_workflow = works_by_steps(use.tool) and effect != "once"
         start = ev.ToolStarted(use.id, use.name, logged, effect, use.parent, is_workflow)
-        call, state = self._call, self._work.state
-        await self._journal.append(
+        call, state = self._call(), self._work.state
+        await self._work.journal.append(
             lambda: () if call.declined or state.cancel else (start,), sync=effect != "read"
         )
-        if self._call.started:
+        if self._call().started:
             await self._execute(use)
 
     async def _run_again(self, use: ToolUse, effect: ev.Effect) -> None:
-        call, tool = self._call, use.tool
+        call, tool = self._call(), use.tool
         if effect == "once" and not (tool.reruns_after_wait and call.wait):
             return await self._end(call_ends.UNKNOWN)
         # Its own log counts its own calls.
@@ -237,7 +231,7 @@ class _Passage:
         if is_subagent or (call.wait and effect != "once"):
             return await self._execute(use)
         async with one_at_a_time() if call.restarts and not call.wait else contextlib.nullcontext():
-            await self._journal.append([ev.CallRestarted(use.id)], sync=effect == "once")
+            await self._work.journal.append([ev.CallRestarted(use.id)], sync=effect == "once")
             return await self._execute(use)
 
     async def _execute(self, use: ToolUse) -> None:
@@ -272,17 +266,17 @@ class _Passage:
 
     async def _wait(self, use: ToolUse, result: ToolResult) -> None:
         pending = result.pending
-        has_waiting_steps = any(not step.ended for step in self._call.steps.values())
+        has_waiting_steps = any(not step.ended for step in self._call().steps.values())
         if not (pending or result.until or result.signals or has_waiting_steps):
             pending = (ev.Pending(f"{use.id}?", "input", use.name, use.arguments, result.text),)
         try:
             waiting = ev.CallWaiting(use.id, pending, use.parent, result.until, result.signals)
-            await self._journal.append([storable(waiting)])
+            await self._work.journal.append([storable(waiting)])
         except UsageError as error:
             await self._end(ToolResult.failure(f"{use.name} tried to wait, but {error}"))
 
     async def _end(self, result: ToolResult, duration: float = 0.0) -> None:
-        call, tool, state = self._call, self._tool, self._work.state
+        call, tool, state = self._call(), self._tool, self._work.state
         final = tool is not None and (tool.ends_run or tool is self._work.workflow)
         final = final and not (call.parent or call.background)
         is_json = False
@@ -292,11 +286,11 @@ class _Passage:
         def events() -> list[ev.Event]:
             if result.handoff and result.ok:
                 return call_ends.handoff_events(state, call, result, self._work.run.agent.name)
-            events = call_ends.end_events(self._call, result, duration)
+            events = call_ends.end_events(self._call(), result, duration)
             if events and isinstance(end := events[-1], ev.ToolEnded):
                 end.is_json, end.final = is_json, final and result.ok
                 if is_json:
                     end.text = mask(result.text)  # with no note for the model in front of it
             return events
 
-        await self._journal.append_patiently(events)
+        await self._work.journal.append_patiently(events)

@@ -94,7 +94,7 @@ class Work:
         """`innermost`, wrapped in the extensions' overrides of an `around` method."""
         proceed = innermost
         for method in reversed(self.methods(name)):
-            proceed = _Link(method, self.run, proceed)
+            proceed = _Link(method, self.run, proceed).call
         return proceed
 
 
@@ -105,5 +105,5 @@ class _Link(Struct):
     run: "Run"
     proceed: Callable[[Any], Any]
 
-    def __call__(self, value: Any) -> Any:
+    def call(self, value: Any) -> Any:
         return self.method(self.run, value, self.proceed)

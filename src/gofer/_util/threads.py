@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from _queue import SimpleQueue  # gevent replaces `queue.SimpleQueue` by one for a single thread
+from _queue import Empty, SimpleQueue  # gevent replaces `queue`'s by one for a single thread
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
 from functools import partial
@@ -20,12 +20,15 @@ from gofer.errors import UsageError
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.005
+_SPARE_SECONDS = 0.05
 _loop: asyncio.AbstractEventLoop | None = None
 _lock = threading.Lock()
 _tasks: set[asyncio.Future[Any]] = set()
 _Jobs = SimpleQueue[Callable[[], None] | None]
-# Set while `run_sync(inline=True)` waits: its caller's thread runs users' blocking functions.
-_callers_jobs: contextvars.ContextVar[_Jobs | None] = contextvars.ContextVar("jobs", default=None)
+Starter = Callable[[Callable[[], None]], None]
+# What starts users' blocking functions, if not a new thread: the caller of `run_sync(inline=True)`,
+# or a `SpareThread`.
+_starter: contextvars.ContextVar[Starter | None] = contextvars.ContextVar("starter", default=None)
 # A thread cannot be stopped. Set this to learn of those that a cancelled call leaves running.
 left_running: contextvars.ContextVar[list[Future[Any]]] = contextvars.ContextVar("left_running")
 
@@ -46,7 +49,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     return await _run_elsewhere(start_thread, partial(function, *args, **kwargs))
 
 
-async def _run_elsewhere(start: Callable[[Callable[[], None]], None], job: Callable[[], T]) -> T:
+async def _run_elsewhere(start: Starter, job: Callable[[], T]) -> T:
     outcome: Future[T] = Future()
     context = contextvars.copy_context()
 
@@ -92,6 +95,44 @@ def start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
         threading.Thread(target=work_and_tidy_up, name=name, daemon=True).start()
 
 
+class SpareThreads:
+    """Keeps each thread a moment for the next job, since a new one costs half as much as a step.
+
+    Jobs then share thread-local data, so one instance must serve only one call's steps.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[_Jobs] = []  # the inboxes of the threads that wait for a job
+
+    def use_in_this_task(self) -> None:
+        if _starter.get() is None:
+            _starter.set(self._start)
+
+    def _start(self, job: Callable[[], None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            start_thread(partial(self._serve, inbox := _Jobs()))
+        inbox.put(job)
+
+    def _serve(self, inbox: _Jobs) -> None:
+        job = inbox.get()
+        while job:
+            job()
+            self._idle.append(inbox)
+            job = self._wait_for_job(inbox)
+
+    def _wait_for_job(self, inbox: _Jobs) -> Callable[[], None] | None:
+        try:
+            return inbox.get(timeout=_SPARE_SECONDS)
+        except Empty:
+            try:
+                self._idle.remove(inbox)
+            except ValueError:  # it has just been chosen for a job
+                return inbox.get()
+            return None
+
+
 def real_lock() -> _thread.LockType:
     """A lock between threads, under gevent too. Never hold it while a greenlet may switch."""
     if _under_gevent():
@@ -114,8 +155,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     """Call a user's function, sync or async, without blocking the loop."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    jobs = _callers_jobs.get()
-    start = start_thread if jobs is None else jobs.put
+    start = _starter.get() or start_thread
     value = await _run_elsewhere(start, partial(function, *args, **kwargs))
     return await value if inspect.isawaitable(value) else value
 
@@ -143,7 +183,7 @@ def wait_for(work: Awaitable[T], *, inline: bool) -> T:
     tasks: list[asyncio.Future[T]] = []
 
     def begin() -> None:
-        _callers_jobs.set(jobs if inline else None)
+        _starter.set(jobs.put if inline else None)
         tasks.append(spawn(_awaited(work)))
         tasks[0].add_done_callback(lambda _: jobs.put(None))
 
