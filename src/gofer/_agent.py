@@ -216,7 +216,7 @@ class Agent(Generic[Output]):
     @replaceable_property
     def uses_model(self) -> bool:
         """False if a workflow, or a subclass's `execute`, answers in place of a model."""
-        return self._workflow is None
+        return self._workflow_tool is None
 
     @replaceable_property
     def approval_mode(self) -> str | None:
@@ -298,7 +298,7 @@ class Agent(Generic[Output]):
         return Session(self, deps=options.pop("deps", None), history=options.pop("history", None))
 
     def _require_model(self) -> Model:
-        return NoModel() if self._workflow else self._model
+        return NoModel() if self._workflow_tool else self._model
 
     @cached_property
     def _model(self) -> Model:
@@ -309,7 +309,7 @@ class Agent(Generic[Output]):
         return model(self.model, provider=self.provider)
 
     @cached_property
-    def _workflow(self) -> Tool | None:
+    def _workflow_tool(self) -> Tool | None:
         """What answers in place of the model."""
         if self._given_workflow or type(self).execute is Agent.execute:
             return self._given_workflow
@@ -324,7 +324,7 @@ class Agent(Generic[Output]):
 
     @cached_property
     def _toolbox(self) -> Toolbox:
-        return Toolbox(resolve_tool, [*self.tools, *filter(None, [self._workflow])])
+        return Toolbox(resolve_tool, [*self.tools, *filter(None, [self._workflow_tool])])
 
     @property
     def _instruction_parts(self) -> Sequence[Any]:
@@ -360,7 +360,7 @@ class Agent(Generic[Output]):
         from gofer.extensions._standard import standard_extensions
 
         found = [*self.extensions, *self._toolbox.extensions]
-        if self.skills and not self._workflow:
+        if self.skills and not self._workflow_tool:
             from gofer.skills import Skills
 
             found.append(Skills(*self.skills))
@@ -368,7 +368,7 @@ class Agent(Generic[Output]):
             from gofer.extensions._instructions import Instructions
 
             found.append(Instructions(self._instruction_parts, self._static_instructions))
-        found.append(RunsWorkflow(self._workflow) if self._workflow else _FINAL_RESULTS)
+        found.append(RunsWorkflow(self._workflow_tool) if self._workflow_tool else _FINAL_RESULTS)
         # A run takes each once.
         return [*found, *self._policy_extensions, *standard_extensions(self)]
 

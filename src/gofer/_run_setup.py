@@ -42,17 +42,17 @@ def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:
         parallel_tools=defaults.parallel_tool_execution if parallel is None else parallel,
         make_step=_make_step,
         parent=above._work if above else None,
-        hosted=session._host is not None,
+        hosted=session._runner_host is not None,
     )
     folder = first.workspace or agent.workspace
     workspace = Path(folder).expanduser().resolve() if folder else None
     workspace = workspace or (above.workspace if above else _path(os.getcwd()))
-    has_model = agent.model or agent.provider or agent._workflow or first._workflow
+    has_model = agent.model or agent.provider or agent._workflow_tool or first._workflow_tool
     model = (agent if has_model else first)._require_model()
     run = Run(work, agent, model, workspace=workspace, extensions=extensions, deps=deps)
     run.tools = agent._toolbox.tools | added.tools
     run.system = "\n\n".join(filter(None, [agent._static_instructions, *added.context]))
-    work.workflow = agent._workflow
+    work.workflow = agent._workflow_tool
     for earlier in agents[:-1]:
         work.earlier_tools |= earlier._toolbox.tools
     work.loaded = first._loaded if session._is_plain() else None
@@ -65,7 +65,9 @@ def agents_of(session: "Session[Any]", state: State) -> "list[Agent[Any]]":
         return [session.agent]
     from gofer.extensions._handoffs import follow
 
-    return follow(session.agent, state.handoffs, session._host.agents if session._host else {})
+    return follow(
+        session.agent, state.handoffs, session._runner_host.agents if session._runner_host else {}
+    )
 
 
 def output_type(session: "Session[Any]", agent: "Agent[Any]", state: State) -> Any:
@@ -78,7 +80,7 @@ def output_type(session: "Session[Any]", agent: "Agent[Any]", state: State) -> A
 def _extensions(
     session: "Session[Any]", agents: "list[Agent[Any]]", output: Any
 ) -> list[Extension]:
-    state, host, agent = session._journal.state, session._host, agents[-1]
+    state, host, agent = session._journal.state, session._runner_host, agents[-1]
     extensions = [*session._toolbox.extensions, *(host.extensions if host else ())]
     extensions += agent._extensions
     if agent.handoffs or len(agents) > 1:

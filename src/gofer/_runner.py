@@ -188,7 +188,7 @@ class Runner:
         await inputs.wake(session._journal)
         await self.start(session)
         await self.wait(session)
-        return session._result(message=position)
+        return session._read_result(message=position)
 
     async def wait(self, session: Session[Any]) -> RunEnded | None:
         """Wait for the answer, wherever the session runs, and return its last end.
@@ -261,8 +261,8 @@ class Runner:
                 "Use another id, or let the first agent hand off with handoffs=[...]."
             )
         session._agent = self._agent(opening.agent)
-        if session._host is None:
-            session._host = self._session_host
+        if session._runner_host is None:
+            session._runner_host = self._session_host
             self._kept_additions.restore(session)
         self._kept_additions.drop_removed(session)
         return self._session_cache.add(session)
@@ -373,7 +373,7 @@ class Runner:
             await session.status()
         if await inputs.wake(session._journal):
             await alarms.remove(alarm)
-            if session._host:
+            if session._runner_host:
                 await self.start(session)
         # A run may yet go to sleep, with this very alarm.
         elif session._journal.state.status != "running":
@@ -449,7 +449,7 @@ def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
 async def _send(session: Session[Any], prompt: Task) -> int:
     """Store a message, by a subclass's own `send` if it has one, and return its position."""
     if type(session).send is Session.send:
-        sent = await session._send(prompt, None, None, None)
+        sent = await session._append_message(prompt, None, None, None)
         return sent.seq if sent else 0
     await session.send(prompt)
     return max((each.seq for each in session._journal.state.all(UserMessage)), default=0)

@@ -116,8 +116,8 @@ class Session(Handle, Generic[Output]):
             from gofer._core.history import imported
 
             self._journal.imported = [imported(history)]
-        self._parent, self._deps = parent, deps
-        self._host: Host | None = None  # set by the runner that the session belongs to
+        self._parent, self._given_deps = parent, deps
+        self._runner_host: Host | None = None  # set by the runner that the session belongs to
         self._drivers: list[Driver] = []
         self._typed: tuple[Any, Any] = None, None
         self._toolbox = Additions(resolve_tool)
@@ -137,7 +137,7 @@ class Session(Handle, Generic[Output]):
     ) -> Self:
         """Open a session that must exist. Without `agent`, a folder's is loaded again."""
         session = cls(agent, id, store, user=user)
-        session._deps = deps
+        session._given_deps = deps
         await session._existing()
         return session
 
@@ -287,7 +287,7 @@ class Session(Handle, Generic[Output]):
         The model reads `preface`, such as the time, on a line before the message. It is no part
         of the message's text, so titles, guardrails and workflows do not see it.
         """
-        return await self._send(prompt, key, by, None, preface) is not None
+        return await self._append_message(prompt, key, by, None, preface) is not None
 
     def suspend(self) -> bool:
         """For a shutdown, stop as a crash would: the run raises `GoferError` and stays due."""
@@ -303,12 +303,12 @@ class Session(Handle, Generic[Output]):
         async with holding(self._journal) as held:
             if not held or self._journal.state.status == "running" or self._journal.state.calls:
                 raise UsageError(f'"{self.id}" is at work. Compact it once it has answered.')
-            if self._host:
-                self._host.check_guards(self)
+            if self._runner_host:
+                self._runner_host.check_guards(self)
             async with self._open_deps() as deps:
                 return await compact_now(new_work(self, None, deps).run)
 
-    async def _send(
+    async def _append_message(
         self,
         prompt: Any,
         key: str | None,
@@ -317,10 +317,10 @@ class Session(Handle, Generic[Output]):
         preface: str = "",
     ) -> ev.UserMessage | None:
         arguments = None
-        if workflow := self._agent._workflow if self._agent else None:
+        if workflow := self._agent._workflow_tool if self._agent else None:
             prompt, arguments = workflow_input(workflow, prompt)
-        if self._host:
-            self._host.before_send(self)
+        if self._runner_host:
+            self._runner_host.before_send(self)
         return await inputs.send(self._journal, prompt, key, by, schema, arguments, preface)
 
     async def _work(
@@ -340,11 +340,11 @@ class Session(Handle, Generic[Output]):
             if prompt is None:
                 await self._existing()
                 await self._drive(output, retry, None)
-                return self._result(output)
+                return self._read_result(output)
             key = options.get("key")
-            if sent := await self._send(prompt, key, options.get("by"), schema):
+            if sent := await self._append_message(prompt, key, options.get("by"), schema):
                 await self._drive(output, retry, sent)
-                return self._result(output, sent.seq)
+                return self._read_result(output, sent.seq)
             return await self._answer_again(str(key), output)
         finally:
             await subscribers.settle()
@@ -360,9 +360,9 @@ class Session(Handle, Generic[Output]):
             if isinstance(event, ev.RunEnded):
                 end = event
             elif end and isinstance(event, ev.UserMessage):
-                return self._result(output, position, State(state.events[: end.seq]))
+                return self._read_result(output, position, State(state.events[: end.seq]))
         await self._drive(output, state.status == "failed", None)
-        return self._result(output, position)
+        return self._read_result(output, position)
 
     async def _drive(self, output: Any, retry: bool, message: ev.UserMessage | None) -> None:
         journal, state = self._journal, self._journal.state
@@ -373,8 +373,8 @@ class Session(Handle, Generic[Output]):
             self._open_deps,
             lambda deps: new_work(self, output, deps),
             self._drivers,
-            self._host.plan_retry if self._host else None,
-            self._host.wait_for_holder if self._host else None,
+            self._runner_host.plan_retry if self._runner_host else None,
+            self._runner_host.wait_for_holder if self._runner_host else None,
         )
         if message and (state.open.background or self._may_use_background()):
             await driver.drive_until_answered(retry, message)
@@ -385,7 +385,7 @@ class Session(Handle, Generic[Output]):
         tools = (*self.agent._toolbox.tools.values(), *self._toolbox.tools.values())
         return bool(self.agent._given_handoffs) or any(tool.runs_in_background for tool in tools)
 
-    def _result(
+    def _read_result(
         self, output: Any = None, message: int = 0, state: State | None = None
     ) -> Result[Any]:
         state = state or self._journal.state
@@ -396,15 +396,17 @@ class Session(Handle, Generic[Output]):
             agent = agents_of(self, state)[-1]
             output = output_type(self, agent, state)
             if output is None and (end := final_result(state)):
-                tool = agent._workflow or (agent._toolbox.tools | self._toolbox.tools).get(end.name)
+                tool = agent._workflow_tool or (agent._toolbox.tools | self._toolbox.tools).get(
+                    end.name
+                )
                 output = tool.returned_type if tool else None
         return Result(self, state, output)
 
     def _open_deps(self) -> contextlib.AbstractAsyncContextManager[Any]:
         self._require_agent()
-        if self._host and self._host.make_deps:
-            return open_deps(self._host.make_deps, self)
-        return contextlib.nullcontext(self._deps)
+        if self._runner_host and self._runner_host.make_deps:
+            return open_deps(self._runner_host.make_deps, self)
+        return contextlib.nullcontext(self._given_deps)
 
     def _is_plain(self) -> bool:
         """Whether its agent's folder alone could make this session's runs again."""
@@ -428,8 +430,8 @@ class Session(Handle, Generic[Output]):
     async def fork(self, at: int | None = None, *, id: str | None = None) -> "Session[Output]":
         """A new session with this one's events up to position `at`. It runs when told to."""
         await self._existing()
-        fork = Session(self._agent, id or os.urandom(8).hex(), self.store, deps=self._deps)
-        fork._toolbox, fork._host = self._toolbox.copy(), self._host
+        fork = Session(self._agent, id or os.urandom(8).hex(), self.store, deps=self._given_deps)
+        fork._toolbox, fork._runner_host = self._toolbox.copy(), self._runner_host
         await fork_log(self._journal, fork.id, at)
         await fork._existing()
         return fork
@@ -472,21 +474,21 @@ class Session(Handle, Generic[Output]):
         from gofer.extensions._hooks import Hooks
 
         self._toolbox.add_hook(name, hook, Hooks({name: hook}))
-        if self._host:
-            self._host.keep(self)
+        if self._runner_host:
+            self._runner_host.keep(self)
 
     def add_system_context(self, text: str) -> None:
         """Add a paragraph to the system prompt for the runs of this object."""
         expect(text, str, "System context", "a string")
         self._toolbox.add_context(text)
-        if self._host:
-            self._host.keep(self)
+        if self._runner_host:
+            self._runner_host.keep(self)
 
     def register_tools(self, *tools: ToolLike) -> None:
         """Add whatever `Agent(tools=...)` takes, extensions included."""
         self._toolbox.add(tools)
-        if self._host:
-            self._host.keep(self)
+        if self._runner_host:
+            self._runner_host.keep(self)
 
     def __repr__(self) -> str:
         return f"<Session {self.id}>"

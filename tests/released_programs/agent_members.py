@@ -54,6 +54,7 @@ class Attributes(Agent):
         super().__init__(model, **options)
         self.handoffs = ["set after"]
         self.approval_mode, self.uses_model = "by hand", "always"
+        self._workflow = self._policy = self._session = "mine"
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ class Ticket(Session):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.state = "open"
+        self._host = self._send = self._result = self._deps = "mine"
 
 
 class Desk(Runner):

@@ -124,7 +124,7 @@ class Ledger:
             meta["chat"] = job.schedule.deliver
         session = await self._runner.session(slot.session, job.agent, user=job.user, meta=meta)
         prompt = job.schedule.prompt
-        if not session.agent._workflow:  # whose argument is the prompt alone
+        if not session.agent._workflow_tool:  # whose argument is the prompt alone
             prompt += f"\n\n(It is {spelled(clock.now(), job.rule.zone)}.)"
         await session.send(prompt, key="schedule", by=f"schedule:{job.name}")
         return session

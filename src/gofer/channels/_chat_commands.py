@@ -11,7 +11,7 @@ from gofer.channels._speech import model_of
 
 
 async def model(session: Session[Any], preferences: Preferences, name: str) -> str:
-    if session.agent._workflow:
+    if session.agent._workflow_tool:
         return "A workflow serves this chat, and it has no model."
     if name:
         if chosen := _unless_default(name):

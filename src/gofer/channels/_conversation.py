@@ -110,7 +110,7 @@ class Conversation:
             if await self._answer(session, _quoting.paragraphs(self._own_words, *reading.spoken)):
                 return
         prompt: list[str | Media]
-        if session.agent._workflow:  # its argument is the message alone
+        if session.agent._workflow_tool:  # its argument is the message alone
             files = reading.parts if len(reading.spoken) < len(message.files) else reading.spoken
             prompt = [part for part in (message.text, *files) if part]
         else:

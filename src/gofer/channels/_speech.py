@@ -26,7 +26,9 @@ def transcriber(channel: Channel, agent: Agent[Any]) -> Model:
         return chosen
     if chosen:
         return gofer.model(chosen)
-    if not agent._workflow and (own := _OF_PROVIDER.get(model_of(agent).name.partition(":")[0])):
+    if not agent._workflow_tool and (
+        own := _OF_PROVIDER.get(model_of(agent).name.partition(":")[0])
+    ):
         return gofer.model(own)
     if find_spec("ctranslate2") and find_spec("av"):
         return gofer.model(_LOCAL)

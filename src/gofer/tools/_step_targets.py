@@ -67,8 +67,8 @@ class _AgentStep(Subagent):
         if self.returned_type is not None:
             # A type that JSON cannot hold is refused before the agent runs.
             shape_of(self.returned_type)
-        elif agent._workflow:
-            self.returned_type = agent._workflow.returned_type
+        elif agent._workflow_tool:
+            self.returned_type = agent._workflow_tool.returned_type
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         try:
