@@ -66,7 +66,7 @@ def beside_dbos(folder: str, steps: int = 500) -> None:
 
     pairs = {
         "An async step": (lambda: ours(False), lambda: runner.run(their_async())),
-        "A blocking step": (lambda: ours(True), their_blocking),  # gofer gives each a new thread
+        "A blocking step": (lambda: ours(True), their_blocking),
     }
     DBOS.launch()
     with asyncio.Runner() as runner:

@@ -736,3 +736,37 @@ async def test_a_background_wait_outlives_a_run_that_stops_early(stop, waits_for
                 await session.signal("go")
                 await runner.start(session)
             await asyncio.wait_for(woken.wait(), 20)
+
+
+async def test_blocking_steps_share_thread_local_data_with_no_other_session():
+    local, threads = threading.local(), set()
+
+    def visit(user: str) -> str:
+        threads.add(threading.current_thread())
+        local.user = getattr(local, "user", user)
+        return local.user
+
+    @workflow
+    async def visits(user: str, context: Context) -> list[str]:
+        return [await context.call(visit, user) for _ in range(20)]
+
+    for user in ("ada", "bob"):
+        assert (await Session(visits).run(user)).output == [user] * 20
+    assert len(threads) < 40
+    for thread in threads:
+        await asyncio.to_thread(thread.join, 10)
+        assert not thread.is_alive()
+
+
+async def test_a_stuck_blocking_step_holds_up_no_other():
+    meeting = threading.Barrier(3, timeout=10)
+
+    def meet() -> int:
+        return meeting.wait()
+
+    @workflow
+    async def twice(context: Context) -> list[int]:
+        first = await asyncio.gather(*(context.call(meet) for _ in range(3)))
+        return sorted(first + await asyncio.gather(*(context.call(meet) for _ in range(3))))
+
+    assert (await Session(twice).run("Go.")).output == [0, 0, 1, 1, 2, 2]

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from gofer._core import codec, poller
@@ -13,7 +12,7 @@ from gofer._core.state import State
 from gofer._core.store import Store
 from gofer._core.subscribers import Subscribers
 from gofer._util import clock
-from gofer._util.threads import spawn
+from gofer._util.threads import Job, spawn
 from gofer.errors import Conflict, GoferError, LeaseLost, SessionNotFound, StoreError, UsageError
 from gofer.events import Delta, Event, SessionStarted
 
@@ -32,7 +31,7 @@ class Journal:
         self.lease: str | None = None
         self.on_lease_lost: Callable[[], object] | None = None
         self.loop: asyncio.AbstractEventLoop | None = None
-        self.timed_out: list[Future[Any]] = []  # changes whose threads outlived their timeouts
+        self.timed_out: list[Job[Any]] = []  # changes whose threads outlived their timeouts
         self.imported: Events = ()  # stored with the first event
         self._opening = opening
         self._loaded = is_new

@@ -32,6 +32,7 @@ MAX_DEPTH = 16
 _PATIENCE = 2.0  # seconds for which a body may do other things before it asks for a stored step
 _TICKS_TO_REST = 60  # turns of the event loop in which nested gathers and task groups settle
 _TIME_TO_REST = 0.001  # seconds that those turns take at most
+_sorted_json = json.JSONEncoder(sort_keys=True).encode  # stored ids depend on its exact form
 
 
 class _Claim(NamedTuple):
@@ -82,7 +83,7 @@ class Steps:
             await asyncio.sleep(0)  # a retry loop with a bare `except` must not block the host
             raise asyncio.CancelledError  # as in a `finally` that runs because the call is parked
         self._check_limits()
-        identity = json.dumps([name, mask_all(known_by)], sort_keys=True)
+        identity = _sorted_json([name, mask_all(known_by)])
         key = hashlib.sha256(identity.encode()).hexdigest()[:12]
         self._counts[key] += 1
         id = f"{self._call.request.id}.{key}-{self._counts[key]}"
@@ -237,6 +238,8 @@ class Steps:
             await self._work.journal.append(lambda: call_ends.close(step))
 
     async def _next_change(self, seconds: float | None) -> bool:
+        if seconds is None:
+            return await self._changed.wait()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._changed.wait()

@@ -72,7 +72,7 @@ async def _earlier_ones_end(work: Work) -> bool:
     """Changes land in order, so one that timed out on a thread must end before the next."""
     running = work.journal.timed_out
     for _ in range(int(_STRAGGLER_SECONDS / 0.05)):
-        running[:] = [thread for thread in running if not thread.done()]
+        running[:] = [job for job in running if not job.has_ended]
         if not running:
             return True
         await asyncio.sleep(0.05)

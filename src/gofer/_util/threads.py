@@ -12,9 +12,9 @@ import threading
 import time
 from _queue import Empty, SimpleQueue  # gevent replaces `queue`'s by one for a single thread
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from gofer.errors import UsageError
 
@@ -30,7 +30,7 @@ Starter = Callable[[Callable[[], None]], None]
 # or a `SpareThread`.
 _starter: contextvars.ContextVar[Starter | None] = contextvars.ContextVar("starter", default=None)
 # A thread cannot be stopped. Set this to learn of those that a cancelled call leaves running.
-left_running: contextvars.ContextVar[list[Future[Any]]] = contextvars.ContextVar("left_running")
+left_running: contextvars.ContextVar[list["Job[Any]"]] = contextvars.ContextVar("left_running")
 
 
 def spawn(work: Awaitable[T]) -> asyncio.Future[T]:
@@ -49,31 +49,52 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     return await _run_elsewhere(start_thread, partial(function, *args, **kwargs))
 
 
-async def _run_elsewhere(start: Starter, job: Callable[[], T]) -> T:
-    outcome: Future[T] = Future()
-    context = contextvars.copy_context()
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(context.run(job))
-            except StopIteration as error:  # an asyncio future cannot hold this one
-                outcome.set_exception(RuntimeError(repr(error)))
-            except KeyboardInterrupt:  # on the caller's own thread, and meant for the caller
-                if threading.current_thread() is threading.main_thread():
-                    raise
-                outcome.set_exception(RuntimeError("KeyboardInterrupt"))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    waiter = asyncio.wrap_future(outcome)  # first, so that two threads do not vie for its lock
-    start(work)
+async def _run_elsewhere(start: Starter, function: Callable[[], T]) -> T:
+    job = Job(function)
+    start(job.run)
     try:
-        return await waiter
+        return await job.outcome
     except asyncio.CancelledError:
-        if not outcome.cancel():
-            left_running.get([]).append(outcome)
+        if not job.withdraw():
+            left_running.get([]).append(job)
         raise
+
+
+class Job(Generic[T]):
+    """A call on another thread. `concurrent.futures` would do, at three times the cost."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.has_ended = False
+        self._function, self._context = function, contextvars.copy_context()
+        self._claim = real_lock()  # taken for good by whichever comes first: run or withdraw
+
+    def withdraw(self) -> bool:
+        """See that it never runs. False if it is too late for that."""
+        return self._claim.acquire(blocking=False)
+
+    def run(self) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
+        try:
+            self._report(self.outcome.set_result, self._context.run(self._function))
+        except StopIteration as error:  # an asyncio future cannot hold this one
+            self._report(self.outcome.set_exception, RuntimeError(repr(error)))
+        except KeyboardInterrupt:  # on the caller's own thread, and meant for the caller
+            if threading.current_thread() is threading.main_thread():
+                raise
+            self._report(self.outcome.set_exception, RuntimeError("KeyboardInterrupt"))
+        except BaseException as error:
+            self._report(self.outcome.set_exception, error)
+
+    def _report(self, settle: Callable[[Any], None], value: object) -> None:
+        def unless_cancelled() -> None:
+            if not self.outcome.done():
+                settle(value)
+
+        self.has_ended = True
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.outcome.get_loop().call_soon_threadsafe(unless_cancelled)
 
 
 def start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:

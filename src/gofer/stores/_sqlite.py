@@ -13,7 +13,7 @@ from gofer._core.store_listing import with_meta
 from gofer._core.store_scan import Scan, asks
 from gofer._util.threads import in_thread
 from gofer.errors import StoreError, UsageError
-from gofer.events import Event
+from gofer.events import Event, ModelReplied, ToolEnded, ToolStarted
 from gofer.stores import _rows, _sqlite_asking
 from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
 
@@ -130,20 +130,14 @@ class SQLiteStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        first, records = events[0].seq, [_rows.encode(event) for event in events]
-        listing, said, asking = _rows.listing(session, events), _rows.said(events), asks(events)
-        size = sum(map(len, records)) + len(said)
-        small = size < _FEW_BYTES
-        if lease and small and len(records) == 1 and not (listing or said or asking):
-            values = session, lease, first, records[0]
-            try:
-                self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", size)
-            except NotNow:
-                pass
-            else:
+        first, records = events[0].seq, list(map(_rows.encode, events))
+        if lease and len(events) == 1 and _only_continues(events[0]):
+            if self._continue(session, lease, first, records[0]):
                 if sync:
                     await self._writer.sync()
                 return
+        listing, said, asking = _rows.listing(session, events), _rows.said(events), asks(events)
+        size = sum(map(len, records)) + len(said)
 
         def work(db: Connection) -> None:
             holder, number, head = db.execute(_PLACE, (session,)).fetchone()
@@ -165,7 +159,18 @@ class SQLiteStore(Store):
             elif asking is False and listing and listing["status"] == "waiting" and self._has_index:
                 db.execute(_sqlite_asking.REMOVE, (number,))
 
-        await self._write(work, small, size, sync)
+        await self._write(work, size < _FEW_BYTES, size, sync)
+
+    def _continue(self, session: str, lease: str, seq: int, record: bytes) -> bool:
+        """Store one event at once, if it is small and nothing is in the way."""
+        if len(record) >= _FEW_BYTES:
+            return False
+        values = session, lease, seq, record
+        try:
+            self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", len(record))
+        except NotNow:
+            return False
+        return True
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         def first_page(db: Connection) -> list[bytes]:
@@ -340,6 +345,13 @@ class SQLiteStore(Store):
     async def close(self) -> None:
         await in_thread(self._reader.close)
         await in_thread(self._writer.close)
+
+
+def _only_continues(event: Event) -> bool:
+    """Whether it leaves all but the log as it is: the listing, the search and who is asked."""
+    if type(event) is ModelReplied:
+        return not event.message.text
+    return type(event) is ToolStarted or type(event) is ToolEnded
 
 
 def _joined(db: Connection, values: tuple[str, int, int], most_bytes: int) -> list[bytes]:

@@ -41,7 +41,6 @@ _CHECKPOINT_SECONDS = 0.25  # how long writes wait for readers to let the log be
 _NO_ROOM_FOR_SHM = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
 _creating = real_lock()
-_sync_file = getattr(os, "fdatasync", os.fsync)
 
 
 class NotNow(Exception):
@@ -111,7 +110,7 @@ class SQLiteFile:
         except FileNotFoundError:  # without a write-ahead log, each commit syncs itself
             return
         try:
-            _sync_file(log)
+            getattr(os, "fdatasync", os.fsync)(log)
         finally:
             os.close(log)
 
