@@ -84,6 +84,7 @@ def build(layout, project, tmp_path):
     workspace = root / "packages/api" if layout == "subfolder" else root
     put({workspace / name: text for name, text in project["files"].items()} | {root / "README": ""})
     sh("git init -qb main && git add -A && git commit -qm first", root)
+    put({root / "notes.txt": "untracked"} if layout == "subfolder" else {})
     if layout == "worktree":
         sh(f"git worktree add -q {(workspace := tmp_path / 'feature')}", root)
     return workspace
@@ -138,7 +139,7 @@ def test_the_task_is_done_with_few_questions(run, layout, registry, home, tmp_pa
         ["install"] if mode == "auto" else ["install", "edit", "test", "serve", "fetch", "commit"]
     )
     assert results["test"] == "hi new" and "new" in results["fetch"] and "+" in results["review"]
-    assert sh("git log -1 --format='%an: %s'; git status --short", workspace) == "Dev: change"
+    assert sh("git log -1 --format='%an: %s'; git status --short .", workspace) == "Dev: change"
     as_user(
         "-m",
         "gofer",

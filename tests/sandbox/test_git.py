@@ -159,3 +159,8 @@ async def test_a_branch_is_not_half_renamed(run):
     assert (await run("git branch -m trunk", may_write=asked_for(done))).status == 0
     done = await run("git branch old; git branch -d old")
     assert "Deleted" in done.text and "needs=" not in done.text
+
+
+async def test_adding_a_secret_file_that_is_not_ignored_says_how_to_leave_it_out(run):
+    put({".env": SECRET})
+    assert "':!.env'" in (await run("git add -A")).text

@@ -23,6 +23,7 @@ _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.
 _LAUNCHER_INSIDE = "/dev/.gofer"  # under bubblewrap, where no folder of the user's can be
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 _TERMINALS = ["/dev/ptmx", "/dev/pts/ptmx", "/dev/tty"]  # new ones, and the command's own
+_MAX_COVERED = 300  # bubblewrap's start grows with the square of its mounts
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -57,6 +58,16 @@ class Plan:
     @property
     def home(self) -> str:
         return f"{self.scratch}/home"
+
+    @property
+    def covered(self) -> list[str]:
+        """The untracked paths that mounts or rules close. Too many are left to the broker."""
+        return self.untracked if len(self.untracked) <= _MAX_COVERED else []
+
+    @property
+    def is_brokered(self) -> bool:
+        """Whether the broker judges each file as it is opened."""
+        return self.lasts or len(self.untracked) > _MAX_COVERED
 
     def can_write(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.writable)
@@ -132,8 +143,9 @@ def _bubblewrap(plan: Plan) -> list[str]:
         words += ["--bind", plan.home, home]
     mounts = dict.fromkeys([*plan.writable, *_pinned(plan)], "--bind")
     mounts |= dict.fromkeys([*plan.readable, *plan.protected], "--ro-bind-try")
-    for path in plan.hidden:
-        mounts[path] = "hide"
+    covered = set(plan.covered)
+    hidden = [*covered, *(path for path in plan.hidden if covered.isdisjoint(upwards(path)))]
+    mounts |= dict.fromkeys(hidden, "hide")
     _clear_mount_points([home, *mounts], plan.temporary)
     for path, how in sorted(mounts.items()):
         if how != "hide":
@@ -144,33 +156,34 @@ def _bubblewrap(plan: Plan) -> list[str]:
         else:
             # The mount allows no devices, so opening it fails.
             words += ["--ro-bind", "/dev/null", path]
-    for path in filter(os.path.isdir, plan.hidden):
+    for path in filter(os.path.isdir, hidden):
         words += ["--remount-ro", path]
     words += ["--remount-ro", "/tmp"] if plan.keeps_temporary else []
     words += ["--proc", "/proc", "--remount-ro", "/", "--chdir", plan.workspace]
-    return [*words, *(_job_launcher(plan) if plan.lasts else ["--"])]
+    return [*words, *(_launcher_inside(plan) if plan.is_brokered else ["--"])]
 
 
-def _job_launcher(plan: Plan) -> list[str]:
-    """It is the first process, since the job could take over any other that has no filter."""
+def _launcher_inside(plan: Plan) -> list[str]:
+    """It is the first process, since the command could take over any other that has no filter."""
     code, settings = _LAUNCHER_INSIDE, f"{_LAUNCHER_INSIDE}.json"
     words = ["--ro-bind", os.path.dirname(__file__), code]
     words += ["--ro-bind", _launcher_settings(plan, []), settings, "--as-pid-1", "--"]
-    return [*words, os.path.realpath(sys.executable), "-I", "-S", f"{code}/launcher.py", settings]
+    python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))  # not a venv's copy
+    return [*words, python, "-I", "-S", f"{code}/launcher.py", settings]
 
 
 def _launcher_settings(plan: Plan, landlock_rules: list[tuple[str, int]]) -> str:
     """Write them, and give the file's path."""
     files = {
-        "is_job": plan.lasts,
+        "judges_all": plan.is_brokered,
         "roots": plan.roots,
         "opened": plan.opened,
         "hidden": plan.hidden,
         "broker_only": [plan.shared, "/dev/pts"] if landlock_rules else [],
         "pinned": _unmovable(plan),
-        "protected": plan.protected if plan.lasts else [],
-        "around": plan.around if plan.lasts else "",
-        "tracked": plan.tracked if plan.lasts else [],
+        "protected": plan.protected if plan.is_brokered else [],
+        "around": plan.around if plan.is_brokered else "",
+        "tracked": plan.tracked if plan.is_brokered else [],
     }
     settings = {
         "rules": landlock_rules,
@@ -223,9 +236,9 @@ def _has_landlock() -> bool:
 def _landlock(plan: Plan) -> list[str]:
     from gofer._sandbox.launcher import ALL, EXECUTE, READ, READ_FILE
 
-    # The broker judges each file that a job opens, so a job can read what is new beside a secret.
-    closed = {*plan.untracked, *(() if plan.lasts else plan.hidden)}
-    kept_back = EXECUTE if plan.lasts else EXECUTE | READ_FILE
+    # Where the broker judges each file, a command can read what is new beside a secret.
+    closed = {*plan.covered, *(() if plan.is_brokered else plan.hidden)}
+    kept_back = EXECUTE if plan.is_brokered else EXECUTE | READ_FILE
     above = {folder for path in closed for folder in (*upwards(path), "/")}
 
     def around(path: str, rights: int) -> Iterator[tuple[str, int]]:

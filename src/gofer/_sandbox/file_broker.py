@@ -2,7 +2,7 @@
 
 Mounts and Landlock's rules guard the files that were there at a command's start. That is not enough
 for a background job, which runs while the user works. So its files are judged here, by the name
-that they have at the moment of the call.
+that they have at the moment of the call. Of most other commands, only renames and links come here.
 
 Each file, or the folder of each entry, is first held open. The kernel then says its real name, and
 the call is made on what is held. A link that is swapped in between therefore changes nothing.
@@ -39,12 +39,12 @@ class FileBroker:
         self._tracked = set(rules["tracked"])
         self._protected = set(rules["protected"])
         self._pinned = {above for path in rules["pinned"] for above in upwards(path)}
-        self._is_job: bool = rules["is_job"]
+        self._judges_all: bool = rules["judges_all"]
         self.actions: dict[str, Callable[[SystemCall], int]] = {
             "linkat": self._link,
             "renameat2": self._rename,
         }
-        if self._is_job:
+        if self._judges_all:
             self.actions |= {
                 "openat": self._open,
                 "symlinkat": self._symlink,
@@ -111,13 +111,13 @@ class FileBroker:
 
     def _rename(self, call: SystemCall) -> int:
         flags = call.integer(4)
-        is_judged = self._is_job or bool(flags & _RENAME_EXCHANGE)
+        is_judged = self._judges_all or bool(flags & _RENAME_EXCHANGE)
         with (
             self._entry(call, call.path(1)) as (old, source),
             self._entry(call, call.path(3), is_judged) as (new, target),
         ):
             # Elsewhere no name makes a secret, and a folder may have one in it by now.
-            if self._is_job and bool(self._names(source)) != bool(self._names(target)):
+            if self._judges_all and bool(self._names(source)) != bool(self._names(target)):
                 raise OSError(errno.EXDEV, "")  # mv then copies, as between two disks
             return checked(libc.renameat2(-1, old, -1, new, flags))
 
@@ -125,7 +125,7 @@ class FileBroker:
         follow = 0 if call.integer(4) & _AT_SYMLINK_FOLLOW else os.O_NOFOLLOW
         with _held(call, call.path(1), follow) as (old, real):
             self._check(real, changes=True)
-            with self._entry(call, call.path(3), self._is_job) as (new, _):
+            with self._entry(call, call.path(3), self._judges_all) as (new, _):
                 return checked(libc.linkat(-1, old, -1, new, _AT_SYMLINK_FOLLOW))
 
     def _symlink(self, call: SystemCall) -> int:

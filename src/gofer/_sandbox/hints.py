@@ -5,11 +5,12 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from gofer._sandbox.backends import Backend, Plan
 from gofer._sandbox.command import Command
-from gofer._sandbox.paths import is_secret, is_within
+from gofer._sandbox.paths import is_secret, is_within, upwards
 
 _OFFLINE = re.compile(
     r"name resolution|not resolve|Network is unreachable|EAI_AGAIN|ENOTFOUND|ENETUNREACH|dns error"
@@ -23,7 +24,8 @@ _NEEDS_USER = re.compile(
     r"|docker\.sock|no new privileges|gh auth login"
 )
 _NOT_WRITTEN = re.compile(r"Read-only file system|EROFS|Device or resource busy|could not write")
-_REFUSED = re.compile(rf"{_NOT_WRITTEN.pattern}|Permission denied|EACCES")
+_HIDDEN_FROM_GIT = "can only add regular files|unsupported file type"
+_REFUSED = re.compile(rf"{_NOT_WRITTEN.pattern}|Permission denied|EACCES|{_HIDDEN_FROM_GIT}")
 _MISSING = re.compile(r"No such file|ENOENT|not found|does not exist")
 _WRITING = re.compile(r"creat|touch|remov|mkdir|writ|lock|unlink|renam|mov|install", re.I)
 _PATH = re.compile(r"""['"‘]([^'"’\n]+)['"’]|([^\s'"‘’:(),]*[/.][^\s'"‘’:(),]+)""")
@@ -62,6 +64,9 @@ def _cause(
     refusals = [line for line in lines if _REFUSED.search(line)]
     if "warning: Update of config-file failed" in lines and status == 0:
         return "git did its work. Only its tidying of .git/config was left out, which does no harm."
+    for line in (*reversed(refusals), *filter(_MISSING.search, lines)) if plan.untracked else ():
+        if cause := _untracked(line, plan):
+            return cause
     for line in reversed(refusals):
         if cause := _refused(line, command, plan, chosen):
             return cause
@@ -91,12 +96,25 @@ def _cause(
             f"{new} is new and lies beside a secret file, so it can be read only by the next "
             "command. If that was the cause, run it again, or make it in a command of its own."
         )
-    if plan.listed and not plan.lasts and refusals:
+    if plan.listed and not plan.is_brokered and refusals:
         if beside := next((p for p in plan.hidden if is_within(p, plan.workspace)), None):
             name = os.path.relpath(beside, plan.workspace)
             return f"A new file or folder beside {name} can be read only by the next command."
     if any(map(_NOT_WRITTEN.search, refusals)):
         return _read_only(command) or f"The sandbox refused a write. Ask with {_ask('write:PATH')}."
+    return None
+
+
+def _untracked(line: str, plan: Plan) -> str | None:
+    """git names a file from the top of the work tree, and other programs from their own folder."""
+    closed = set(plan.untracked)
+    for path in (*_paths(line, plan), *_paths(line, replace(plan, workspace=plan.around))):
+        if place := next(filter(closed.__contains__, upwards(os.path.realpath(path))), None):
+            if os.path.exists(path) and not _NOT_WRITTEN.search(line):
+                return (
+                    f"{place} is closed: it lies outside the workspace, and git does not track "
+                    f"it. To read it: {_ask(f'read:{place}')}."
+                )
     return None
 
 
@@ -162,7 +180,7 @@ def _is_shown(path: str, plan: Plan) -> bool:
 
 
 def _new_beside_secrets(plan: Plan) -> Iterator[str]:
-    for folder, known in plan.listed.items():
+    for folder, known in () if plan.is_brokered else plan.listed.items():
         if is_within(folder, plan.workspace) and not os.path.islink(folder):
             with contextlib.suppress(OSError):
                 for name in sorted(set(os.listdir(folder)).difference(known)):

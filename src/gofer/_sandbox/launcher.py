@@ -32,8 +32,9 @@ READ, ALL = EXECUTE | READ_FILE | READ_DIR, (1 << 15) - 1
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 4, 36, 38
 _NO_BROKER = (
-    "The sandbox cannot guard a background job here. That takes Linux 5.14, and a system that "
-    'allows a seccomp listener. Run it in the foreground, or with needs=["no_sandbox"].'
+    "The sandbox cannot guard a background job here, or a subfolder with many untracked files "
+    "around it. That takes Linux 5.14 and a system that allows a seccomp listener. Run it in the "
+    'foreground, ask to read the whole repository, or use needs=["no_sandbox"].'
 )
 
 
@@ -73,16 +74,16 @@ def _confine(rules: list[tuple[str, int]]) -> None:
 
 def _enter_sandbox(settings: dict[str, Any], to_launcher: socket.socket) -> None:
     """In the command's process. A second layer of Landlock keeps it from the launcher's memory."""
-    rules, is_job = settings["rules"], settings["files"]["is_job"]
+    rules, judges_all = settings["rules"], settings["files"]["judges_all"]
     if rules:
         _confine(rules)
     checks = seccomp.under_landlock(settings["network"]) if rules else {}
     try:
         if to_launcher.recv(1) != b"y":
             raise OSError(errno.EPERM, "")
-        listener = seccomp.install(checks | (seccomp.for_job() if is_job else {}))
+        listener = seccomp.install(checks | (seccomp.on_all_files() if judges_all else {}))
     except OSError:  # a process has one broker at most, and a container may have taken the place
-        if is_job:
+        if judges_all:
             raise OSError(0, _NO_BROKER) from None
         seccomp.install(seccomp.without_broker(settings["network"]))
     else:

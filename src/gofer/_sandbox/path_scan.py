@@ -80,7 +80,7 @@ class Survey:
         self.secret, found = self._scan()
         self._secret_names = set(self.secret)
         if index and self.secret:
-            self.secret = _unknown_to_git(self.secret, index)
+            self.secret = unknown_to_git(self.secret, index)
         self.linked_secrets: list[str] = [
             *(os.path.realpath(path) for path in self.secret if os.path.islink(path)),
             *(earlier.linked_secrets if earlier else ()),
@@ -238,7 +238,7 @@ def _list(path: str, folder: str, stamp: int, prefix: str) -> _Listing:
     return listing
 
 
-def _unknown_to_git(paths: list[str], index_file: str) -> list[str]:
+def unknown_to_git(paths: list[str], index_file: str) -> list[str]:
     """git itself is not asked, since a repository's settings can make it run a program."""
     try:
         index = read_bytes(index_file, _MAX_INDEX_BYTES)

@@ -1,5 +1,6 @@
 """Turns what a command may do into the plan that a sandbox follows."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from gofer._sandbox import git_guard, host, repository, user_config
+from gofer._sandbox import git_guard, host, repository, user_config, work_tree
 from gofer._sandbox.backends import Backend, Plan
 from gofer._sandbox.command import Command
 from gofer._sandbox.path_scan import Survey
@@ -28,9 +29,12 @@ exec {git} "$@"
 
 
 def prepare(
-    command: Command, chosen: Backend, scratch: str, lasts: bool
+    command: Command, chosen: Backend, scratch: str, lasts: bool, stack: contextlib.ExitStack
 ) -> tuple[Plan, list[Survey]]:
-    """The plan, and a survey of each folder in which secret and protected paths are guarded."""
+    """The plan, and a survey of each folder in which secret and protected paths are guarded.
+
+    The `stack` is closed when the command has ended.
+    """
     root, session = command.workspace, command.space.folder if command.space else Path(scratch)
     plan = Plan(
         workspace=str(root),
@@ -52,7 +56,13 @@ def prepare(
         return plan, []
     plan.environment |= {} if command.network else _NO_RETRIES
     found = repository.to_open(root)
-    _open_paths(plan, command, found, config.readable)
+    opened = _open_paths(plan, command, found, config.readable)
+    if found and not any(is_within(found.top, path) for path in opened):
+        tracked = stack.enter_context(work_tree.tracked_files(found, plan.workspace))
+        opened |= {os.path.normpath(f"{found.top}/{folder}") for folder in config.hook_folders}
+        plan.around = found.top
+        plan.tracked, plan.untracked = work_tree.divide(found.top, plan.workspace, tracked, opened)
+        user_config.ignore_in_git(config, found, plan.untracked)
     surveys = _guard(plan, command, chosen, found, named, config.withheld)
     plan.withheld = config.withheld
     _furnish_home(plan, chosen, config.files)
@@ -68,7 +78,8 @@ def _real(paths: Iterable[str | Path]) -> list[str]:
 
 def _open_paths(
     plan: Plan, command: Command, found: Repository | None, referred_to: list[str]
-) -> None:
+) -> set[str]:
+    """Fill in what is readable and writable. Returns the paths that are wanted with all in them."""
     own = [plan.workspace]
     for path in sorted(_real([*command.may_write, *([found.common_dir] if found else ())])):
         if not any(is_within(path, folder) for folder in own):
@@ -76,13 +87,15 @@ def _open_paths(
     own += _real(command.writable)
     needed = [*host.readable(command.workspace), *referred_to, *_real(referred_to)]
     needed += _real(command.may_read)
-    if found:
-        needed += [found.top, *repository.other_worktrees(found)]
+    needed += repository.other_worktrees(found) if found else []
+    needed = [os.path.normpath(path) for path in needed if os.path.exists(path)]
     plan.readable += _real(command.readable)  # first, as nothing can be mounted on a link in them
-    for path in sorted({os.path.normpath(path) for path in needed if os.path.exists(path)}):
+    opened = {*own, *needed, *plan.readable}
+    for path in sorted({*needed, *([found.top] if found else ())}):
         if not any(is_within(path, folder) for folder in (*own, *plan.readable)):
             plan.readable.append(path)
     (plan.readable if command.read_only else plan.writable).extend(own)
+    return opened
 
 
 def _guard(

@@ -141,7 +141,7 @@ def prepared(command: Command, lasts: bool = False) -> Iterator[Launch]:
     with contextlib.ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="gofer-", ignore_cleanup_errors=True)
         folder = os.path.realpath(stack.enter_context(scratch))
-        plan, surveys = prepare(command, chosen, folder, lasts)
+        plan, surveys = prepare(command, chosen, folder, lasts, stack)
         if space and chosen.mounts and not (command.network or command.read_only):
             namespace = loopback.joined(space.folder, bubblewrap_words(), create=lasts)
             plan.enter = stack.enter_context(namespace)

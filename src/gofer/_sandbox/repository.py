@@ -46,15 +46,28 @@ def to_open(workspace: Path) -> Repository | None:
     found = find(workspace)
     if found is None or str(workspace) in (found.top, os.getcwd()):
         return found
+    own = f":(literal){os.path.relpath(workspace, found.top)}"
+    return found if _list_files(found, "--", own) else None
+
+
+def tracked(found: Repository) -> set[str] | None:
+    """The files in git's index and in those of its submodules, or None if git cannot say."""
+    if (names := _list_files(found, "--recurse-submodules")) is None:
+        return None
+    return {f"{found.top}/{name}" for name in names}
+
+
+def _list_files(found: Repository, *options: str) -> list[str] | None:
     if not (git := program("git", Path(found.top))):
         return None
     # Without the monitor, this runs no program that the repository's settings name.
-    tracked = [git, "-c", "core.fsmonitor=", "ls-files", "--error-unmatch", "--"]
-    tracked.append(f":(literal){os.path.relpath(workspace, found.top)}")
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        subprocess.run(tracked, cwd=found.top, env={}, capture_output=True, timeout=10, check=True)
-        return found
-    return None
+    words = [git, "-c", "core.fsmonitor=", "ls-files", "-z", *options]
+    offline = {"GIT_ALLOW_PROTOCOL": ""}  # nor one that fetches what a partial clone lacks
+    try:
+        done = subprocess.run(words, cwd=found.top, env=offline, capture_output=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).split("\0")[:-1]
 
 
 def _linked(top: Path) -> Repository | None:

@@ -108,8 +108,8 @@ def under_landlock(network: bool) -> Checks:
     return checks | {"connect": [_ASK_BROKER], "listen": [_ASK_BROKER]}
 
 
-def for_job() -> Checks:
-    """Each call by which a background job could read, change or remove a file."""
+def on_all_files() -> Checks:
+    """Each call by which a command could read, change or remove a file."""
     checks = _on_names()
     for name in ("creat", "truncate", "symlink", "symlinkat", "unlink", "unlinkat"):
         checks[name] = [_ASK_BROKER]

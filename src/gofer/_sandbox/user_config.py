@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from gofer._sandbox.paths import is_within, program
+from gofer._sandbox.repository import Repository
 from gofer._secrets import mask, remember
 
 # Variables that name a registry, or the certificates that it is checked against.
@@ -57,6 +58,8 @@ class UserConfig:
     files: dict[str, bytes] = field(default_factory=dict)  # by their place in the home folder
     variables: dict[str, str] = field(default_factory=dict)
     readable: list[str] = field(default_factory=list)  # what the settings refer to
+    git_ignores: bytes = b""  # the user's global patterns, from whichever file holds them
+    hook_folders: list[str] = field(default_factory=list)  # named from the top of the work tree
     withheld: list[str] = field(default_factory=list)  # files that lost a credential
 
 
@@ -147,6 +150,7 @@ def _add_git(config: UserConfig, workspace: Path) -> None:
     for place in (".config/git/ignore", ".config/git/attributes"):
         if (data := _read(_in_home(place), workspace)) is not None:
             config.files[place] = data
+    config.git_ignores = config.files.get(".config/git/ignore", b"")
     # Left to run on after its command, git's housekeeping would be killed with its locks held.
     lines = [_git_entry("gc.autodetach", "false")]
     for scope, key, value in _git_settings(workspace):
@@ -154,6 +158,8 @@ def _add_git(config: UserConfig, workspace: Path) -> None:
             value = os.path.expanduser(value)
         if key == "core.hookspath" and os.path.isabs(value) and not is_within(value, workspace):
             config.readable += _hooks(value, with_helpers=scope == "global")
+        elif key == "core.hookspath":
+            config.hook_folders.append(value)
         entry = f"{key} {value}"
         if scope != "global" or not _GIT_SECTIONS.match(key) or mask(entry) != entry:
             continue
@@ -161,8 +167,24 @@ def _add_git(config: UserConfig, workspace: Path) -> None:
             continue
         if key in _GIT_PATHS and os.path.isabs(value) and os.path.isfile(value):
             config.readable.append(value)
+        if key == "core.excludesfile":
+            config.git_ignores = _read(value, workspace) or b""
         lines.append(_git_entry(key, value))
     config.files[".gitconfig"] = os.fsencode("".join(lines))
+
+
+def ignore_in_git(config: UserConfig, found: Repository, paths: list[str]) -> None:
+    """`git add -A` would fail on these, since the command cannot read them."""
+
+    def literal(path: str) -> str:
+        return re.sub(r"[][*?\\ ]", r"\\\g<0>", path).replace("\n", "?")
+
+    patterns = "".join(f"\n{literal(path.removeprefix(found.top))}" for path in paths)
+    config.files[".config/git/closed"] = config.git_ignores + os.fsencode(patterns)
+    setting = _git_entry("core.excludesfile", "~/.config/git/closed")
+    config.files[".config/git/here"] = os.fsencode(setting)
+    include = _git_entry(f"includeif.gitdir:{literal(found.git_dir)}.path", "~/.config/git/here")
+    config.files[".gitconfig"] += os.fsencode(include)
 
 
 def _hooks(folder: str, with_helpers: bool) -> list[str]:

@@ -46,7 +46,7 @@ def rooted(path: str, context: Context) -> tuple[str, Path]:
         if context.run and "bash" in context.run.tools:
             raise Denied(
                 f"{path} is outside the workspace. Use a path in it, or else bash, which also has "
-                "the rest of the repository and its temporary folder, and can ask for more."
+                "the repository's tracked files and $TMPDIR, and can ask for more."
             )
     return path, workspace
 

@@ -62,9 +62,9 @@ def _rules(given: BashOptions, chosen: _sandbox.Backend) -> str:
     )
     return (
         f"bash runs in a sandbox. It can write the workspace and {temporary}, which lasts for the "
-        "session, and read the repository and installed tools; ~ is a temporary stand-in. Secret "
-        "files such as .env are hidden; git's hooks and config and gofer's settings are "
-        f"read-only. {network} If a command needs more"
+        "session, and read installed tools and the repository's tracked files; ~ is a temporary "
+        "stand-in. Secret files such as .env are hidden; git's hooks and config and gofer's "
+        f"settings are read-only. {network} If a command needs more"
         f"{'' if given.network else ', as an install or a push does'}, say so in its `needs` the "
         f"first time, and the user decides. Commands that only look (ls, rg, git diff) need no "
         f"approval, so keep them apart from changes. {timeout}"
