@@ -185,7 +185,17 @@ async def test_pip_without_the_network_is_told_to_ask_for_it(run):
 
 
 @pytest.mark.parametrize("run", ["landlock"], indirect=True)
-@pytest.mark.parametrize("line", ["cd /tmp && mkdir gofer0", "tail /tmp/job-0.log"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cd /tmp && mkdir gofer0",
+        "tail /tmp/job-0.log",
+        "ls /tmp",
+        "echo > /tmp/gofer0; echo done",
+        "mktemp -p /t''mp",
+        "cd /; mkdir -p /t''mp/gofer0/a",
+    ],
+)
 async def test_where_tmp_is_closed_the_way_to_the_temporary_folder_is_named(run, line):
     assert "Use $TMPDIR" in (await run(line)).text
 

@@ -35,7 +35,7 @@ class Plan:
     network: bool
     scratch: str  # a folder that lasts as long as the command
     temporary: str  # what stands for /tmp
-    keeps_temporary: bool  # the command may read that folder, and not change it
+    only_looks: bool  # the command changes nothing, not even in that folder
     shared: str  # where the broker keeps what commands have in common
     environment: dict[str, str]
     readable: list[str] = field(default_factory=list)
@@ -158,7 +158,7 @@ def _bubblewrap(plan: Plan) -> list[str]:
             words += ["--ro-bind", "/dev/null", path]
     for path in filter(os.path.isdir, hidden):
         words += ["--remount-ro", path]
-    words += ["--remount-ro", "/tmp"] if plan.keeps_temporary else []
+    words += ["--remount-ro", "/tmp"] if plan.only_looks else []
     words += ["--proc", "/proc", "--remount-ro", "/", "--chdir", plan.workspace]
     return [*words, *(_launcher_inside(plan) if plan.is_brokered else ["--"])]
 
@@ -188,6 +188,7 @@ def _launcher_settings(plan: Plan, landlock_rules: list[tuple[str, int]]) -> str
     settings = {
         "rules": landlock_rules,
         "network": plan.network,
+        "only_looks": plan.only_looks,
         "shared": plan.shared,
         "writable": _writable(plan),
         "files": files,
@@ -289,7 +290,7 @@ def _writable(plan: Plan) -> list[str]:
     return [
         *plan.writable,
         plan.home,
-        *([] if plan.keeps_temporary else [plan.temporary]),
+        *([] if plan.only_looks else [plan.temporary]),
         *_DEVICES,
     ]
 

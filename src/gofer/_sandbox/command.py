@@ -28,6 +28,7 @@ class Command:
     unconfined: bool = False  # the user's word that it may run where there is no sandbox
     as_user: bool = False  # with sandbox="none": it gets the user's variables, less their secrets
     space: Space | None = None  # what it shares with the session's other commands
+    is_private: bool = False  # it has a temporary folder and a loopback of its own all the same
 
     @property
     def text(self) -> str:

@@ -137,12 +137,12 @@ def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | 
             if _NOT_WRITTEN.search(line) or (not chosen.mounts and _WRITING.search(line)):
                 return _read_only(command)
         elif not any(is_within(path, folder) for folder in (*plan.writable, plan.temporary)):
-            if not chosen.mounts and os.path.dirname(path) == "/tmp" and not os.path.exists(path):
+            folder = _folder_to_open(Path(path))
+            if not chosen.mounts and str(folder) == "/tmp" and not os.path.isfile(path):
                 return _NO_TMP
             if os.path.exists(path) and not _is_shown(path, plan) and not _WRITING.search(line):
                 ask = f"{_ask(f'read:{path}')}, or with write: to change it"
                 return f"{path} is outside the sandbox. Ask with {ask}."
-            folder = _folder_to_open(Path(path))
             if os.access(folder, os.W_OK) and str(folder) != "/":
                 ask = f"{path} is outside the workspace. Ask with {_ask(f'write:{folder}')}."
                 return _read_only(command) or ask

@@ -77,6 +77,8 @@ def _enter_sandbox(settings: dict[str, Any], to_launcher: socket.socket) -> None
     rules, judges_all = settings["rules"], settings["files"]["judges_all"]
     if rules:
         _confine(rules)
+        if settings["only_looks"]:
+            seccomp.install(seccomp.for_looking())
     checks = seccomp.under_landlock(settings["network"]) if rules else {}
     try:
         if to_launcher.recv(1) != b"y":

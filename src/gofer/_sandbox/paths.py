@@ -76,6 +76,20 @@ def upwards(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
+def leads_through(path: str, folder: str | os.PathLike[str]) -> bool:
+    """Whether a command that can write the folder could make the path lead anywhere."""
+    waiting, seen = [os.path.abspath(path)], set[str]()
+    while waiting:
+        for step in set(upwards(waiting.pop())) - seen:
+            seen.add(step)
+            place = os.path.join(os.path.realpath(os.path.dirname(step)), os.path.basename(step))
+            if is_within(place, folder):
+                return True
+            if os.path.islink(place):
+                waiting.append(os.path.join(os.path.dirname(place), os.readlink(place)))
+    return False
+
+
 def program(name: str, workspace: os.PathLike[str]) -> str | None:
     """A program to run unconfined, so never one that the agent could have written."""
     import shutil  # late, since the launcher imports this file for each command

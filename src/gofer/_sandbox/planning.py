@@ -14,8 +14,9 @@ from gofer._sandbox import git_guard, host, repository, user_config, work_tree
 from gofer._sandbox.backends import Backend, Plan
 from gofer._sandbox.command import Command
 from gofer._sandbox.path_scan import Survey
-from gofer._sandbox.paths import is_secret, is_within, program
+from gofer._sandbox.paths import is_secret, is_within, leads_through, program
 from gofer._sandbox.repository import Repository
+from gofer._sandbox.user_config import UserConfig
 from gofer.errors import UsageError
 
 _GIT = re.compile(r"(?<![\w.-])git\s")
@@ -35,13 +36,14 @@ def prepare(
 
     The `stack` is closed when the command has ended.
     """
-    root, session = command.workspace, command.space.folder if command.space else Path(scratch)
+    root, space = command.workspace, None if command.is_private else command.space
+    session = space.folder if space else Path(scratch)
     plan = Plan(
         workspace=str(root),
         network=command.network,
         scratch=scratch,
         temporary=f"{session}/tmp",
-        keeps_temporary=command.only_looks,
+        only_looks=command.only_looks,
         shared=f"{scratch if command.read_only else session}/shared",
         environment=host.environment(root, command.network),
         lasts=lasts,
@@ -58,11 +60,7 @@ def prepare(
     found = repository.to_open(root)
     opened = _open_paths(plan, command, found, config.readable)
     if found and not any(is_within(found.top, path) for path in opened):
-        tracked = stack.enter_context(work_tree.tracked_files(found, plan.workspace))
-        opened |= {os.path.normpath(f"{found.top}/{folder}") for folder in config.hook_folders}
-        plan.around = found.top
-        plan.tracked, plan.untracked = work_tree.divide(found.top, plan.workspace, tracked, opened)
-        user_config.ignore_in_git(config, found, plan.untracked)
+        _close_untracked(plan, found, opened, config, stack)
     surveys = _guard(plan, command, chosen, found, named, config.withheld)
     plan.withheld = config.withheld
     _furnish_home(plan, chosen, config.files)
@@ -85,6 +83,7 @@ def _open_paths(
         if not any(is_within(path, folder) for folder in own):
             own.append(path)
     own += _real(command.writable)
+    referred_to = [p for p in referred_to if not any(leads_through(p, folder) for folder in own)]
     needed = [*host.readable(command.workspace), *referred_to, *_real(referred_to)]
     needed += _real(command.may_read)
     needed += repository.other_worktrees(found) if found else []
@@ -96,6 +95,17 @@ def _open_paths(
             plan.readable.append(path)
     (plan.readable if command.read_only else plan.writable).extend(own)
     return opened
+
+
+def _close_untracked(
+    plan: Plan, found: Repository, opened: set[str], config: UserConfig, stack: contextlib.ExitStack
+) -> None:
+    tracked = stack.enter_context(work_tree.tracked_files(found, plan.workspace))
+    hooks = (os.path.normpath(os.path.join(found.top, folder)) for folder in config.hook_folders)
+    opened = opened | {folder for folder in hooks if not is_within(found.top, folder)}
+    plan.around = found.top
+    plan.tracked, plan.untracked = work_tree.divide(found.top, plan.workspace, tracked, opened)
+    user_config.ignore_in_git(config, found, plan.untracked)
 
 
 def _guard(

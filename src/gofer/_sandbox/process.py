@@ -142,7 +142,8 @@ def prepared(command: Command, lasts: bool = False) -> Iterator[Launch]:
         scratch = tempfile.TemporaryDirectory(prefix="gofer-", ignore_cleanup_errors=True)
         folder = os.path.realpath(stack.enter_context(scratch))
         plan, surveys = prepare(command, chosen, folder, lasts, stack)
-        if space and chosen.mounts and not (command.network or command.read_only):
+        is_apart = command.network or command.read_only or command.is_private
+        if space and chosen.mounts and not is_apart:
             namespace = loopback.joined(space.folder, bubblewrap_words(), create=lasts)
             plan.enter = stack.enter_context(namespace)
         argv = [_shell(), "-c", line] if isinstance(line, str) else line

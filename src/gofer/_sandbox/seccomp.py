@@ -40,6 +40,44 @@ _CALLS = {
     "io_uring_setup": (425, 425),
     "seccomp": (317, 277),
 }
+# What Landlock does not stop: changes to a file's mode, owner, times and attributes, System V's
+# shared memory, queues and semaphores, and before Linux 6.12 signals to other programs.
+_UNSTOPPED = {
+    "chmod": (90, None),
+    "fchmod": (91, 52),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "chown": (92, None),
+    "fchown": (93, 55),
+    "lchown": (94, None),
+    "fchownat": (260, 54),
+    "utime": (132, None),
+    "utimes": (235, None),
+    "futimesat": (261, None),
+    "utimensat": (280, 88),
+    "setxattr": (188, 5),
+    "lsetxattr": (189, 6),
+    "fsetxattr": (190, 7),
+    "setxattrat": (463, 463),
+    "removexattr": (197, 14),
+    "lremovexattr": (198, 15),
+    "fremovexattr": (199, 16),
+    "removexattrat": (466, 466),
+    "shmat": (30, 196),
+    "shmctl": (31, 195),
+    "msgsnd": (69, 189),
+    "msgrcv": (70, 188),
+    "msgctl": (71, 187),
+    "semop": (65, 193),
+    "semtimedop": (220, 192),
+    "semctl": (66, 191),
+    "kill": (62, 129),
+    "tkill": (200, 130),
+    "tgkill": (234, 131),
+    "rt_sigqueueinfo": (129, 138),
+    "rt_tgsigqueueinfo": (297, 240),
+    "pidfd_send_signal": (424, 424),
+}
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _ANSWER = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _ASK_BROKER = (_ANSWER, 0, 0, 0x7FFF0000), (_ANSWER, 0, 0, 0x7FC00000)
 _REFUSE, _DISOWN = ((_ANSWER, 0, 0, 0x50000 | error) for error in (errno.EACCES, errno.ENOSYS))
@@ -51,7 +89,8 @@ Checks = dict[str, list[_Step]]  # what to do at each system call
 
 def numbers() -> dict[str, int]:
     column = list(ARCHITECTURES).index(os.uname().machine)
-    return {name: n for name, row in _CALLS.items() if (n := row[column]) is not None}
+    rows = _CALLS | _UNSTOPPED
+    return {name: n for name, row in rows.items() if (n := row[column]) is not None}
 
 
 def _argument(index: int) -> _Step:
@@ -106,6 +145,11 @@ def under_landlock(network: bool) -> Checks:
     for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):  # they can connect too
         checks[name] = [_argument(flags), (_IF_ANY_BIT, 0, 1, _MSG_FASTOPEN), _REFUSE, _ALLOW]
     return checks | {"connect": [_ASK_BROKER], "listen": [_ASK_BROKER]}
+
+
+def for_looking() -> Checks:
+    """A command that only looks runs unasked, so Landlock's gaps are closed to it."""
+    return {name: [_REFUSE] for name in _UNSTOPPED}
 
 
 def on_all_files() -> Checks:

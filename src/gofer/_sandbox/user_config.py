@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from gofer._sandbox.paths import is_within, program
+from gofer._sandbox.paths import is_within, leads_through, program
 from gofer._sandbox.repository import Repository
 from gofer._secrets import mask, remember
 
@@ -50,6 +50,7 @@ _GIT_SECTIONS = re.compile(
     r"|http\.(?:.*\.)?ssl(?:cainfo|capath|verify)$"
 )
 _GIT_LEFT_OUT = re.compile(r"^core\.(?:fsmonitor|askpass)|token|passw|secret|authoriz", re.I)
+_GIT_HOOK = re.compile(r"(?:pre|post)-[a-z-]+|[a-z-]+-msg|reference-transaction")
 _GIT_PATHS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
 
 
@@ -59,7 +60,7 @@ class UserConfig:
     variables: dict[str, str] = field(default_factory=dict)
     readable: list[str] = field(default_factory=list)  # what the settings refer to
     git_ignores: bytes = b""  # the user's global patterns, from whichever file holds them
-    hook_folders: list[str] = field(default_factory=list)  # named from the top of the work tree
+    hook_folders: list[str] = field(default_factory=list)  # perhaps relative to the work tree
     withheld: list[str] = field(default_factory=list)  # files that lost a credential
 
 
@@ -122,7 +123,7 @@ def _in_home(place: str) -> str:
 
 def _read(path: str, workspace: Path) -> bytes | None:
     """Never from the workspace, where a command could swap the file for a link to a secret."""
-    if is_within(os.path.abspath(path), workspace) or not os.path.isfile(path):
+    if leads_through(path, workspace) or not os.path.isfile(path):
         return None
     try:
         return Path(path).read_bytes()
@@ -153,21 +154,23 @@ def _add_git(config: UserConfig, workspace: Path) -> None:
     config.git_ignores = config.files.get(".config/git/ignore", b"")
     # Left to run on after its command, git's housekeeping would be killed with its locks held.
     lines = [_git_entry("gc.autodetach", "false")]
-    for scope, key, value in _git_settings(workspace):
+    for scope, file, key, value in _git_settings(workspace):
+        # A command may have written a setting that is kept in the workspace, as dotfiles are.
+        is_users = scope == "global" and key in _GIT_PATHS and not leads_through(file, workspace)
         if key in _GIT_PATHS:
             value = os.path.expanduser(value)
         if key == "core.hookspath" and os.path.isabs(value) and not is_within(value, workspace):
-            config.readable += _hooks(value, with_helpers=scope == "global")
-        elif key == "core.hookspath":
+            config.readable += _hooks(value, with_helpers=is_users)
+        if key == "core.hookspath" and (is_users or scope != "global"):
             config.hook_folders.append(value)
         entry = f"{key} {value}"
         if scope != "global" or not _GIT_SECTIONS.match(key) or mask(entry) != entry:
             continue
         if _LOGIN_IN_URL.search(entry) or (key not in _GIT_PATHS and _GIT_LEFT_OUT.search(entry)):
             continue
-        if key in _GIT_PATHS and os.path.isabs(value) and os.path.isfile(value):
+        if is_users and os.path.isabs(value) and os.path.isfile(value):
             config.readable.append(value)
-        if key == "core.excludesfile":
+        if is_users and key == "core.excludesfile":
             config.git_ignores = _read(value, workspace) or b""
         lines.append(_git_entry(key, value))
     config.files[".gitconfig"] = os.fsencode("".join(lines))
@@ -189,25 +192,30 @@ def ignore_in_git(config: UserConfig, found: Repository, paths: list[str]) -> No
 
 def _hooks(folder: str, with_helpers: bool) -> list[str]:
     """git skips in silence a hook that it cannot see. Hooks are often links into dotfiles."""
-    hooks = [str(p) for p in Path(folder).glob("*-*") if p.is_file() and os.access(p, os.X_OK)]
-    return [folder, *map(os.path.realpath, hooks)] if with_helpers else hooks
+    programs = [p for p in Path(folder).glob("*-*") if p.is_file() and os.access(p, os.X_OK)]
+    if with_helpers:
+        return [folder, *map(str, programs)]
+    return [str(path) for path in programs if _GIT_HOOK.fullmatch(path.name)]
 
 
-def _git_settings(workspace: Path) -> Iterator[tuple[str, str, str]]:
-    """git resolves `include` and `includeIf`, and runs no program to list its settings."""
+def _git_settings(workspace: Path) -> Iterator[tuple[str, str, str, str]]:
+    """Each setting's scope, file, key and value.
+
+    git resolves `include` and `includeIf`, and runs no program to list its settings.
+    """
     if not (git := program("git", workspace)):
         return
     names = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
     env = {name: os.environ[name] for name in names if name in os.environ}
-    command = [git, "config", "--list", "--show-scope", "-z"]
+    command = [git, "config", "--list", "--show-scope", "--show-origin", "-z"]
     try:
         found = subprocess.run(command, cwd=workspace, env=env, capture_output=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return
     fields = os.fsdecode(found.stdout).split("\0")
-    for scope, entry in zip(fields[::2], fields[1::2], strict=False):
+    for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         key, has_value, value = entry.partition("\n")
-        yield scope, key, value if has_value else "true"
+        yield scope, origin.removeprefix("file:"), key, value if has_value else "true"
 
 
 def _git_entry(key: str, value: str) -> str:

@@ -137,6 +137,8 @@ async def confined(
 ) -> ToolResult:
     """Run a script under `[tools.bash]`. Unlike a shell command, it fails if its status says so."""
     command = _command(argv, context, variables)
+    # In the session's temporary folder, a command could change the cached code that gets a secret.
+    command.is_private = bool(variables)
     return await _finish(replace(command, readable=[*readable, *command.readable]), context, 0)
 
 
