@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from gofer import Agent, Denied, Runner, tool
+from gofer import Agent, Denied, Runner, Session, tool
 from gofer.errors import UsageError
 from gofer.events import HooksRequired
 from gofer.stores import MemoryStore
@@ -157,6 +157,35 @@ async def test_a_guard_is_needed_also_before_any_message_and_after_a_rewind(stor
     async with shop.runner() as runner:
         with pytest.raises(UsageError, match="before_tool"):
             await runner.run(await runner.session("s"), "500")
+
+
+async def test_an_object_that_the_caller_made_does_not_get_around_a_guard():
+    shop = Shop(approval=False)
+    async with shop.runner() as runner:
+        await runner.run(await capped(runner), "5")
+        await until(lambda: gc.collect() >= 0 and runner.cached_session("s") is None)
+        await runner.run(Session(shop.agent, "s", shop.store), "500")
+    async with shop.runner() as runner:
+        with pytest.raises(UsageError, match="before_tool"):
+            await runner.run(Session(shop.agent, "s", shop.store), "600")
+    assert shop.paid == [5]
+
+
+async def test_a_fork_needs_the_guards_of_its_original():
+    shop = Shop(approval=False)
+    async with shop.runner() as runner:
+        await runner.run(session := await capped(runner), "5")
+        await (await session.fork()).run("500")
+        await session.fork(1, id="early")
+    async with shop.runner() as runner:
+        session = await runner.session("s")
+        with pytest.raises(UsageError, match="before_tool"):
+            await (await session.fork()).run("600")
+        with pytest.raises(UsageError, match="before_tool"):
+            await (await session.fork(3)).resume()
+        with pytest.raises(UsageError, match="before_tool"):
+            await runner.run(await runner.session("early"), "700")
+    assert shop.paid == [5]
 
 
 async def test_removing_hooks_holds_for_every_replica_until_one_is_added_again():

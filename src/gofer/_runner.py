@@ -297,7 +297,11 @@ class Runner:
             if not await self._is_free(id):
                 return
             session = await self._open_due(id)
-        if await session.status() == "waiting" and (time := session._journal.state.wakes_at):
+        status = await session.status()
+        if session._runner_host is None and self._kept_additions.lost(session):
+            self._session_cache.remove(session)  # the caller made it, so it knows of no guards
+            session = await self._open_due(id)
+        if status == "waiting" and (time := session._journal.state.wakes_at):
             await self._wait_timers.alarms.set(id, time)  # a fork or a rewind has none yet
         while not self._run_queue.closed and session._journal.state.status == "running":
             if not await self._work_on(session):

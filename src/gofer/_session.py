@@ -434,6 +434,9 @@ class Session(Handle, Generic[Output]):
         fork._toolbox, fork._runner_host = self._toolbox.copy(), self._runner_host
         await fork_log(self._journal, fork.id, at)
         await fork._existing()
+        if self._runner_host:
+            self._runner_host.keep(fork)
+            await fork._journal.flush()
         return fork
 
     async def rewind(self, to: int) -> None:

@@ -7,7 +7,7 @@ something (`HooksRequired`), and no run begins without them until they are remov
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from gofer import events as ev
 from gofer._core.additions import MAY_OBSERVE, Additions
@@ -32,6 +32,7 @@ class KeptAdditions(Extension):
     def __init__(self, sessions: SessionCache) -> None:
         self._sessions = sessions
         self._kept: OrderedDict[str, tuple[ev.SessionStarted, Additions]] = OrderedDict()
+        self._uncached: WeakValueDictionary[int, Session[Any]] = WeakValueDictionary()  # by state
         # How far each log has been searched, and what was found.
         self._marks = WeakKeyDictionary[Journal, tuple[int, list[ev.HooksRequired]]]()
 
@@ -43,6 +44,8 @@ class KeptAdditions(Extension):
     def keep(self, session: "Session[Any]") -> None:
         """Remember the session's additions, and have its log name the guards among them."""
         added, journal = session._toolbox, session._journal
+        if self._sessions.get(session.id) is not session:  # a fork that its program runs by itself
+            self._uncached[id(journal.state)] = session
         self.drop_removed(session)
         if added.tools or added.extensions or added.context:
             self._kept[session.id] = journal.opening, added
@@ -80,9 +83,13 @@ class KeptAdditions(Extension):
                 if mark.removed and mark.at > time:  # this object may not have read the log's end
                     added.remove_extensions()
 
+    def lost(self, session: "Session[Any]") -> list[str]:
+        """The guards that the session's log names and its object lacks."""
+        return _lost(self._required(session._journal), session._toolbox)
+
     def check(self, session: "Session[Any]") -> None:
         """Raise unless the session has the guards that its log names."""
-        if lost := _lost(self._required(session._journal), session._toolbox):
+        if lost := self.lost(session):
             raise UsageError(
                 f'The session "{session.id}" was given {", ".join(lost)} with add_hook or '
                 "register_tools, which this process does not have, so its work does not go on. "
@@ -92,11 +99,11 @@ class KeptAdditions(Extension):
             )
 
     async def start(self, run: Run) -> None:
-        session = self._sessions.get(run.session_id)
-        if session is None or session._journal.state is not run.state:
-            return  # a fork that its program runs by itself
-        self.keep(session)
-        self.check(session)
+        for session in self._sessions.get(run.session_id), self._uncached.get(id(run.state)):
+            if session is not None and session._journal.state is run.state:
+                self.keep(session)
+                self.check(session)
+                return
 
     def trim(self) -> None:
         """Forget the least recently used. Their logs say what their next runs need."""
