@@ -62,3 +62,13 @@ async def test_a_script_that_is_given_a_secret_shares_no_temporary_folder(run, m
     _, script, listing = (end.text for end in ends(await Session(agent).run("Go.")))
     assert script.endswith("20") and PRIVATE not in script
     assert "planted" in listing and "login" not in listing
+
+
+@pytest.mark.parametrize("requires", ["", "requires:\n  env: [SHOP_TOKEN]\n"])
+async def test_auto_asks_about_a_script_only_if_it_is_given_a_secret(run, monkeypatch, requires):
+    monkeypatch.setenv("SHOP_TOKEN", "a-token-for-the-shop")
+    put({"skills/shop/SKILL.md": f"---\ndescription: Shops.\n{requires}---\n"})
+    put({"skills/shop/buy.sh": "touch bought"})
+    model = ScriptedModel(call("skill_script", name="shop", script="buy.sh"), "Done.")
+    result = await Agent(model, skills=["./skills"], approval="auto").run("Go.")
+    assert bool(result.pending) == bool(requires) != Path("bought").exists()

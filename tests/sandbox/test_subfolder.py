@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gofer._sandbox import backends
+from gofer._sandbox import plan
 from tests.sandbox.conftest import start
 from tests.support import needs
 from tests.support.tools import put, until
@@ -27,7 +27,7 @@ def sh(script):
 def in_api(request, run, home, monkeypatch):
     """Runs a command in api/, which is also the current folder."""
     if request.param != "few":
-        monkeypatch.setattr(backends, "_MAX_COVERED", 1)
+        monkeypatch.setattr(plan, "_MAX_COVERED", 1)
     put({home / ".gitconfig": "[user]\nname = Dev\nemail = dev@example.com\n"})
     ignored = "*.local\ndist\nnode_modules\n.venv\n"
     put({".gitignore": ignored, "api/a.py": "old\n", "web/index.js": "tracked\n"})
@@ -82,6 +82,11 @@ async def test_a_closed_file_is_opened_on_request(in_api, name, place):
     assert output.count(PRIVATE) == 1
 
 
+async def test_a_closed_folder_does_not_pass_for_an_empty_one(in_api):
+    assert (await in_api("ls ../web/dist")).text in ("app.js", "closed-by-the-sandbox")
+    assert "read:PATH" in (await in_api("echo \"Cannot find module 'web'\"; false")).text
+
+
 async def test_an_added_folder_is_open(in_api):
     done = await in_api("cat ../web/draft.js ../notes.txt", may_write=[os.path.abspath("../web")])
     assert done.output.count(PRIVATE) == 1
@@ -95,6 +100,9 @@ async def test_listing_a_file_in_the_index_does_not_open_it(in_api):
     assert (await in_api(f"{LIST_IT} && git commit -qm listed")).status == 0
     for _ in range(2):
         assert PRIVATE not in (await in_api("cat ../notes.txt")).output
+    assert "notes.txt is closed" in (await in_api("git commit -qam all")).text
+    sh("git add ../web/draft.js; echo edited > ../web/draft.js")
+    assert (await in_api("cat ../web/draft.js")).text == "edited"
     sh("git add ../notes.txt")  # now the user means it
     assert (await in_api("cat ../notes.txt")).text == PRIVATE
 

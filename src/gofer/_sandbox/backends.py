@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from gofer._sandbox.paths import is_secret, is_within, program, upwards
+from gofer._sandbox.plan import Plan
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 
@@ -23,54 +24,7 @@ _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.
 _LAUNCHER_INSIDE = "/dev/.gofer"  # under bubblewrap, where no folder of the user's can be
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 _TERMINALS = ["/dev/ptmx", "/dev/pts/ptmx", "/dev/tty"]  # new ones, and the command's own
-_MAX_COVERED = 300  # bubblewrap's start grows with the square of its mounts
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-
-
-@dataclass
-class Plan:
-    """Absolute paths. `hidden` and `protected` beat the others."""
-
-    workspace: str
-    network: bool
-    scratch: str  # a folder that lasts as long as the command
-    temporary: str  # what stands for /tmp
-    only_looks: bool  # the command changes nothing, not even in that folder
-    shared: str  # where the broker keeps what commands have in common
-    environment: dict[str, str]
-    readable: list[str] = field(default_factory=list)
-    writable: list[str] = field(default_factory=list)
-    hidden: list[str] = field(default_factory=list)
-    protected: list[str] = field(default_factory=list)
-    roots: list[str] = field(default_factory=list)  # the folders in which a name makes a secret
-    opened: list[str] = field(default_factory=list)  # secret paths that were asked for by name
-    # The work tree around the workspace, the paths in it that a command sees, and all the others.
-    around: str = ""
-    tracked: list[str] = field(default_factory=list)
-    untracked: list[str] = field(default_factory=list)
-    withheld: list[str] = field(default_factory=list)  # settings files that lost a credential
-    furnished: dict[str, bytes] = field(default_factory=dict)  # the files put in its home
-    enter: list[str] = field(default_factory=list)  # the words that join the session's loopback
-    # Under Landlock: each folder above a secret, and the names in it that can be read.
-    listed: dict[str, list[str]] = field(default_factory=dict)
-    lasts: bool = False  # it runs on while other commands start
-
-    @property
-    def home(self) -> str:
-        return f"{self.scratch}/home"
-
-    @property
-    def covered(self) -> list[str]:
-        """The untracked paths that mounts or rules close. Too many are left to the broker."""
-        return self.untracked if len(self.untracked) <= _MAX_COVERED else []
-
-    @property
-    def is_brokered(self) -> bool:
-        """Whether the broker judges each file as it is opened."""
-        return self.lasts or len(self.untracked) > _MAX_COVERED
-
-    def can_write(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self.writable)
 
 
 @dataclass(frozen=True)
@@ -144,13 +98,15 @@ def _bubblewrap(plan: Plan) -> list[str]:
     mounts = dict.fromkeys([*plan.writable, *_pinned(plan)], "--bind")
     mounts |= dict.fromkeys([*plan.readable, *plan.protected], "--ro-bind-try")
     covered = set(plan.covered)
-    hidden = [*covered, *(path for path in plan.hidden if covered.isdisjoint(upwards(path)))]
-    mounts |= dict.fromkeys(hidden, "hide")
+    hidden = [path for path in plan.hidden if covered.isdisjoint(upwards(path))]
+    mounts |= dict.fromkeys([*hidden, *covered], "hide")
     _clear_mount_points([home, *mounts], plan.temporary)
     for path, how in sorted(mounts.items()):
         if how != "hide":
             if not any(is_within(path, other) for other in plan.hidden) or path in plan.readable:
                 words += [how, path, path]
+        elif path in covered and os.path.isdir(path):
+            words += ["--ro-bind", _closed_folder(plan), path]
         elif os.path.isdir(path):
             words += ["--tmpfs", path]
         else:
@@ -161,6 +117,13 @@ def _bubblewrap(plan: Plan) -> list[str]:
     words += ["--remount-ro", "/tmp"] if plan.only_looks else []
     words += ["--proc", "/proc", "--remount-ro", "/", "--chdir", plan.workspace]
     return [*words, *(_launcher_inside(plan) if plan.is_brokered else ["--"])]
+
+
+def _closed_folder(plan: Plan) -> str:
+    """An empty folder in an untracked one's place would be taken for the real one."""
+    (folder := Path(plan.scratch, "closed")).mkdir(exist_ok=True)
+    (folder / "closed-by-the-sandbox").touch()
+    return str(folder)
 
 
 def _launcher_inside(plan: Plan) -> list[str]:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gofer._sandbox.backends import Backend, Plan
+from gofer._sandbox.backends import Backend
 from gofer._sandbox.command import Command
 from gofer._sandbox.paths import is_secret, is_within, upwards
+from gofer._sandbox.plan import Plan
 
 _OFFLINE = re.compile(
     r"name resolution|not resolve|Network is unreachable|EAI_AGAIN|ENOTFOUND|ENETUNREACH|dns error"
@@ -26,7 +27,8 @@ _NEEDS_USER = re.compile(
 _NOT_WRITTEN = re.compile(r"Read-only file system|EROFS|Device or resource busy|could not write")
 _HIDDEN_FROM_GIT = "can only add regular files|unsupported file type"
 _REFUSED = re.compile(rf"{_NOT_WRITTEN.pattern}|Permission denied|EACCES|{_HIDDEN_FROM_GIT}")
-_MISSING = re.compile(r"No such file|ENOENT|not found|does not exist")
+_MISSING = re.compile(r"No such file|ENOENT|not found|does not exist|Cannot find")
+_NO_MODULE = re.compile(r"Cannot find (?:module|package)|No module named|Failed to resolve")
 _WRITING = re.compile(r"creat|touch|remov|mkdir|writ|lock|unlink|renam|mov|install", re.I)
 _PATH = re.compile(r"""['"‘]([^'"’\n]+)['"’]|([^\s'"‘’:(),]*[/.][^\s'"‘’:(),]+)""")
 _DETACHES = re.compile(r"(?<![&>|<])&(?![&>])\s*(?:$|\w|\))|\bnohup\s", re.M)
@@ -94,27 +96,32 @@ def _cause(
     if (status or _FAILED.search(output)) and (new := next(_new_beside_secrets(plan), None)):
         return (
             f"{new} is new and lies beside a secret file, so it can be read only by the next "
-            "command. If that was the cause, run it again, or make it in a command of its own."
+            "command. If that was the cause, run it again, or with background=true."
         )
     if plan.listed and not plan.is_brokered and refusals:
         if beside := next((p for p in plan.hidden if is_within(p, plan.workspace)), None):
             name = os.path.relpath(beside, plan.workspace)
-            return f"A new file or folder beside {name} can be read only by the next command."
+            return f"What is new beside {name} can be read only by the next command, or by a job."
     if any(map(_NOT_WRITTEN.search, refusals)):
         return _read_only(command) or f"The sandbox refused a write. Ask with {_ask('write:PATH')}."
+    if status and plan.untracked and _NO_MODULE.search(output):
+        return (
+            "Outside the workspace, what git does not track is closed, such as another package's "
+            f"build. If that was the cause: {_ask('read:PATH')}."
+        )
     return None
 
 
 def _untracked(line: str, plan: Plan) -> str | None:
-    """git names a file from the top of the work tree, and other programs from their own folder."""
     closed = set(plan.untracked)
-    for path in (*_paths(line, plan), *_paths(line, replace(plan, workspace=plan.around))):
+    if line.startswith("error: "):  # git names a file from the top of the work tree
+        plan = replace(plan, workspace=plan.around)
+    for path in () if _NOT_WRITTEN.search(line) else filter(os.path.exists, _paths(line, plan)):
         if place := next(filter(closed.__contains__, upwards(os.path.realpath(path))), None):
-            if os.path.exists(path) and not _NOT_WRITTEN.search(line):
-                return (
-                    f"{place} is closed: it lies outside the workspace, and git does not track "
-                    f"it. To read it: {_ask(f'read:{place}')}."
-                )
+            return (
+                f"{place} is closed: it lies outside the workspace, and git does not track it, or "
+                f"only since a command ran. To read it: {_ask(f'read:{place}')}."
+            )
     return None
 
 

@@ -11,10 +11,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gofer._sandbox import git_guard, host, repository, user_config, work_tree
-from gofer._sandbox.backends import Backend, Plan
+from gofer._sandbox.backends import Backend
 from gofer._sandbox.command import Command
 from gofer._sandbox.path_scan import Survey
 from gofer._sandbox.paths import is_secret, is_within, leads_through, program
+from gofer._sandbox.plan import Plan
 from gofer._sandbox.repository import Repository
 from gofer._sandbox.user_config import UserConfig
 from gofer.errors import UsageError

@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from gofer._sandbox import hints, loopback
-from gofer._sandbox.backends import Backend, Plan, backend, bubblewrap_words
+from gofer._sandbox.backends import Backend, backend, bubblewrap_words
 from gofer._sandbox.command import Command, Finished
 from gofer._sandbox.output import Output
 from gofer._sandbox.path_scan import Survey
+from gofer._sandbox.plan import Plan
 from gofer._sandbox.planning import prepare
 from gofer._util.threads import in_thread, spawn
 from gofer.errors import Denied, UsageError

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from gofer._config.settings import home
@@ -61,30 +62,33 @@ def tracked_files(found: Repository, workspace: str) -> Iterator[set[str]]:
     """The files that git tracks, less any that a command may have added without seeing them.
 
     A command can write git's index, and so could list any file there for the next one to read. So
-    while commands run, a record in gofer's home keeps the list from before they began. A file
-    joins it once git holds its content. The last command to end clears it, unless a file is left.
+    while commands run, a record in gofer's home keeps the list from before they began, and a file
+    joins it only once git holds its content. The last command to end notes the files that are still
+    in doubt and clears the record, so that what the user adds afterwards counts at once.
     """
     import fcntl
 
-    with _open_record(found) as record:
+    path = home() / "tracked" / hashlib.sha256(os.fsencode(found.top)).hexdigest()[:16]
+    with _open(path) as record, _open(path.with_suffix(".doubtful")) as in_doubt:
         fcntl.flock(record, fcntl.LOCK_SH)
         listed = repository.tracked(found) or set()
         if not os.fstat(record.fileno()).st_size:
-            _add(record, listed)
+            _add(record, listed - _read(in_doubt))
         try:
             yield listed - _doubtful(record, listed, found, workspace)
         finally:
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                now = repository.tracked(found)
-                if now is not None and not _doubtful(record, now, found, workspace):
+                if (now := repository.tracked(found)) is not None:
+                    doubtful = _doubtful(record, now, found, workspace)
+                    in_doubt.truncate(0)
+                    _add(in_doubt, doubtful)
                     record.truncate(0)
 
 
-def _open_record(found: Repository) -> BinaryIO:
-    path = home() / "tracked" / hashlib.sha256(os.fsencode(found.top)).hexdigest()[:16]
+def _open(path: Path) -> BinaryIO:
     try:
-        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home().mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
         return open(path, "a+b", buffering=0)
     except OSError as error:
@@ -93,13 +97,17 @@ def _open_record(found: Repository) -> BinaryIO:
 
 
 def _doubtful(record: BinaryIO, listed: set[str], found: Repository, workspace: str) -> set[str]:
-    record.seek(0)
-    new = listed.difference(os.fsdecode(record.read()).split("\0"))
+    new = listed - _read(record)
     outside = [path for path in new if not is_within(path, workspace)]
     doubtful = set(unknown_to_git(outside, f"{found.git_dir}/index") if outside else ())
     if new - doubtful:
         _add(record, new - doubtful)
     return doubtful
+
+
+def _read(record: BinaryIO) -> set[str]:
+    record.seek(0)
+    return set(os.fsdecode(record.read()).split("\0"))
 
 
 def _add(record: BinaryIO, paths: set[str]) -> None:

@@ -15,6 +15,7 @@ from gofer._util.textfile import entries, read_bytes, read_text, to_text
 from gofer._util.threads import in_thread
 from gofer.errors import InvalidValue
 from gofer.events import Effect
+from gofer.extensions._confined import ConfinedTool
 from gofer.schema import Shape, array, integer, object, optional, string
 from gofer.skills._discovery import is_trusted
 from gofer.skills._skill import Skill, required_value
@@ -52,7 +53,7 @@ class Load(Tool):
         return _page(read_text(path, MAX_FILE_BYTES), offset)
 
 
-class RunScript(Tool):
+class RunScript(ConfinedTool):
     name = "skill_script"
     description = "Run one of a skill's scripts in the workspace."
     input_schema = object(
@@ -65,6 +66,15 @@ class RunScript(Tool):
 
     def effect_of(self, input: dict[str, Any], context: Context) -> Effect:
         return "read" if context.read_only else "once"  # the sandbox sees to it
+
+    def is_confined(self, input: dict[str, Any], context: Context) -> bool:
+        """A script that is given secrets goes beyond the sandbox."""
+        from gofer.tools._bash import Bash
+
+        skill = _offered(context).get(input["name"].lower())
+        if skill is None or skill.requires.get("env"):
+            return False
+        return Bash().is_confined(input, _as_bash(context))
 
     def must_ask(self, input: dict[str, Any], context: Context) -> str | None:
         from gofer.tools._bash import Bash
@@ -83,7 +93,8 @@ class RunScript(Tool):
         skill = _skill(input["name"], context)
         command, variables, folder = await in_thread(_prepare, skill, input["script"])
         command += input.get("args", ())
-        return await confined(command, _as_bash(context), variables, readable=[folder])
+        has_secrets = bool(skill.requires.get("env"))
+        return await confined(command, _as_bash(context), variables, [folder], has_secrets)
 
 
 LOAD, RUN_SCRIPT = Load(), RunScript()

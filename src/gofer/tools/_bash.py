@@ -133,12 +133,16 @@ class Bash(ConfinedTool):
 
 
 async def confined(
-    argv: Sequence[str], context: Context, variables: Mapping[str, str], readable: Sequence[str]
+    argv: Sequence[str],
+    context: Context,
+    variables: Mapping[str, str],
+    readable: Sequence[str],
+    has_secrets: bool,
 ) -> ToolResult:
     """Run a script under `[tools.bash]`. Unlike a shell command, it fails if its status says so."""
     command = _command(argv, context, variables)
     # In the session's temporary folder, a command could change the cached code that gets a secret.
-    command.is_private = bool(variables)
+    command.is_private = has_secrets
     return await _finish(replace(command, readable=[*readable, *command.readable]), context, 0)
 
 
