@@ -348,8 +348,7 @@ class Session(Handle, Generic[Output]):
             return await self._answer_again(str(key), output)
         finally:
             await subscribers.settle()
-            for subscription in subscriptions:
-                subscribers.remove(subscription)
+            subscribers.remove(*subscriptions)
 
     async def _answer_again(self, key: str, output: Any) -> Result[Any]:
         """A repeated message gets the answer to the first, whatever has been said since."""
