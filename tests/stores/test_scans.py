@@ -121,7 +121,8 @@ async def test_a_listing_puts_sleepers_among_the_other_waiting_sessions_by_time(
         assert [int(info.id) for info in page] == list(range(23, -1, -1))[offset : offset + 3]
 
 
-async def test_a_file_without_the_index_gets_it(tmp_path):
+@pytest.mark.parametrize("pragma", ["query_only = OFF", "query_only = ON", "max_page_count = 1"])
+async def test_a_file_without_the_index_gets_it_or_is_read_without(tmp_path, monkeypatch, pragma):
     store = open_store(f"sqlite:///{tmp_path}/old.db")
     await write(store, "waits", "message question park", 1)
     await store.close()
@@ -129,8 +130,17 @@ async def test_a_file_without_the_index_gets_it(tmp_path):
     for name in "begun", "changed", "deleted":
         db.execute(f"DROP TRIGGER gofer_asking_{name}")
     db.execute("DROP TABLE gofer_asking")
+    db.execute("VACUUM")
     db.close()
+
+    def connect(*arguments, connect=sqlite3.connect, **options):
+        db = connect(*arguments, **options)
+        db.execute(f"PRAGMA {pragma}")  # as on a disk that is read-only, or full
+        return db
+
+    monkeypatch.setattr("sqlite3.connect", connect)
     assert await scanned(store) == ["waits"]
+    assert (await store._scan_page(Scan("asking", 1)) is not None) == pragma.endswith("OFF")
     await store.close()
 
 
