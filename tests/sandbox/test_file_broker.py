@@ -14,7 +14,7 @@ from gofer import Agent, _sandbox
 from gofer._sandbox import backends, jobs, process
 from gofer.testing import ScriptedModel, call
 from tests.sandbox.conftest import start
-from tests.support.tools import put, until
+from tests.support.tools import ends, put, until
 
 SECRET = "hunter2-in-a-file"
 PYTHON = os.path.realpath(sys.executable)
@@ -215,3 +215,10 @@ async def test_a_sandbox_that_cannot_guard_a_job_asks_first(sandbox, monkeypatch
     model = ScriptedModel(call("bash", command="sleep 9", background=True))
     result = await Agent(model, tools=["bash"], config={"sandbox": sandbox}).run("Go.")
     assert "can read a secret file" in result.pending[0].question
+
+
+async def test_a_job_under_a_misspelt_sandbox_fails_with_a_hint():
+    model = ScriptedModel(call("bash", command="sleep 9", background=True), "Done.")
+    agent = Agent(model, tools=["bash"], approval="auto", config={"sandbox": "landlok"})
+    [end] = ends(await agent.run("Go."))
+    assert end.outcome == "failed" and 'Did you mean "landlock"' in end.text

@@ -32,7 +32,8 @@ def divide(
     top: str, workspace: str, tracked: Collection[str], opened: Collection[str]
 ) -> tuple[list[str], list[str]]:
     """The paths below `top` that are shown and those that are closed, each with all below it."""
-    leading = {above for path in (*tracked, *opened) for above in upwards(os.path.dirname(path))}
+    parents = {path.rpartition("/")[0] for path in (*tracked, *opened)}
+    leading = {above for parent in parents for above in upwards(parent)}
     shown, closed, folders = list(opened), [], [top]
     while folders:
         is_above = is_within(workspace, folder := folders.pop())

@@ -75,7 +75,7 @@ class Bash(ConfinedTool):
 
     def must_ask(self, input: dict[str, Any], context: Context) -> str | None:
         chosen = options(self.name, context, BashOptions).sandbox
-        if input.get("background") and not _sandbox.backend(chosen).guards_jobs:
+        if input.get("background") and not _guards_jobs(chosen):
             return "In this sandbox, a background job can read a secret file that you add later."
         if context.read_only or chosen == "none":
             return None
@@ -163,6 +163,13 @@ def stop_jobs(context: Context) -> None:
     """Before an approved change to a protected file, which a job's guard would undo."""
     for job in running_jobs(context):
         job.stop("a protected file was about to change; start it again")
+
+
+def _guards_jobs(sandbox: str) -> bool:
+    try:
+        return _sandbox.backend(sandbox).guards_jobs
+    except GoferError:  # no job will start, and the command says why
+        return True
 
 
 def _needs(input: dict[str, Any], context: Context) -> Needs:
