@@ -88,6 +88,7 @@ async def filled(kind, count):
 async def poll_ms(store, options, user, expected):
     """The first poll of a new server, and its third."""
     headers, times = {"Authorization": "Bearer t", "x-user": user}, []
+    await store.release("none", "nobody")  # reopens a connection that was closed while idle
     gc.collect()
     with bind("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/pending?limit=50"
