@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -133,3 +135,49 @@ async def test_a_program_cannot_do_what_the_policy_refuses(coder, paid):
 )
 async def test_a_model_s_usual_slips_are_understood_or_explained(coder, source, told):
     assert (await coder(source).run("Go.")).text.endswith(told)
+
+
+@pytest.mark.parametrize("sleep", ["time.sleep(3600)", "await asyncio.sleep(3600)"])
+async def test_the_model_is_told_that_a_program_cannot_sleep(coder, sleep):
+    agent = coder(f"import asyncio, time\n{sleep}\n{sleep}\n1")
+    text = (await agent.run("Go.")).text
+    assert text == "[No time has passed: sleep returns at once in a program.]\n1"
+    assert "sleep returns at once" in agent.model.requests[0].system
+
+
+async def test_the_model_learns_what_a_program_did_before_a_message_stopped_it(coder):
+    source = "await shop_refund(order='a')\nawait shop_refund(order='b')"
+    agent = coder(source, approval={"allow": ["shop.refund(a)"]})
+    session = Session(agent)
+    await session.run("Refund both.")
+    await session.run("Wait!")
+    assert agent.model.requests[1].messages[-2].text.endswith("run: shop.refund {'order': 'a'}.")
+
+
+SLOW_HAND_OVER = """
+import asyncio, sys, threading, time, types
+from gofer import Agent
+from gofer.testing import ScriptedModel, call
+
+class Loop(asyncio.SelectorEventLoop):
+    def call_soon_threadsafe(self, *args, **kwargs):
+        handle = super().call_soon_threadsafe(*args, **kwargs)
+        if threading.get_ident() not in [thread.ident for thread in threading.enumerate()]:
+            time.sleep(0.3)  # as if the system had put Monty's thread aside here
+        return handle
+
+class SlowExit:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.5)
+
+sys.modules["slow"] = types.ModuleType("slow")
+sys.modules["slow"].exit = SlowExit()
+agent = Agent(ScriptedModel(call("code", source="1"), "Done."), tools=["code"])
+with asyncio.Runner(loop_factory=Loop) as runner:
+    print(runner.run(agent.run("Go.")))
+"""
+
+
+def test_the_process_ends_cleanly_although_a_thread_of_monty_s_is_late():
+    ended = subprocess.run([sys.executable, "-c", SLOW_HAND_OVER], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (0, "Done.\n"), ended.stderr

@@ -28,7 +28,8 @@ _GIVEN_UP = ToolResult.failure(
 def settled(call: CallState) -> ToolResult | None:
     """The result of a call that need not, or must not, run."""
     if call.declined:
-        if done := [s.request.name for s in call.steps.values() if s.ended and _changed(s)]:
+        steps = (step.request for step in call.steps.values() if step.ended and _changed(step))
+        if done := [f"{step.name} {step.arguments!r:.200}" for step in steps]:
             return _DECLINED.replace(text=f"{_DECLINED.text} Already run: {', '.join(done)}.")
         return _DECLINED
     if call.answers:

@@ -162,9 +162,19 @@ class Context(Generic[Deps]):
         Raises `StepFailed`, `Denied`, or `OutcomeUnknown` if a crash cut a step that runs once.
         """
         run = self._running("call")
-        tool, arguments = run._work.make_step(run, target, args, kwargs)
-        data = step_values.as_data(arguments, f"An argument of {tool.name}")
+        try:
+            tool, arguments = run._work.make_step(run, target, args, kwargs)
+            data = step_values.as_data(arguments, f"An argument of {tool.name}")
+        except UsageError:
+            if any(value is self for value in (*args, *kwargs.values())):
+                raise UsageError(
+                    "Leave the context out of the arguments of context.call. "
+                    "A step with a Context parameter is given one of its own."
+                ) from None
+            raise
         typed = not isinstance(target, str)
+        if typed and data != arguments:
+            step_values.warn_of_lost_types(tool, arguments)
         known_by = step_values.with_sorted_sets(arguments) or data
         end = await self._own_steps().take(tool.name, data, known_by, tool, typed)
         return step_values.value_of(end, tool.returned_type if typed else None)
@@ -250,7 +260,9 @@ class Context(Generic[Deps]):
                 f"{self.tool} cannot {kind}: after a wait its code runs again from the top. "
                 'Make it a @workflow, or mark it @tool(effect="idempotent").'
             )
-        return await self._own_steps().take(kind, arguments, arguments, Wait(kind, **how))
+        steps = self._own_steps()
+        steps.note_task()
+        return await steps.take(kind, arguments, arguments, Wait(kind, **how))
 
     def _own_steps(self) -> "Steps":
         if self._steps is None:

@@ -87,7 +87,8 @@ class FunctionTool(Tool, Generic[P, R]):
         """The arguments of a Python call by name, without the context."""
         names = [*self.input_schema.get("properties", ())]
         if len(args) > len(names):
-            raise UsageError(f"{self.name} takes {len(names)} arguments, not {len(args)}.")
+            takes = "1 argument" if len(names) == 1 else f"{len(names)} arguments"
+            raise UsageError(f"{self.name} takes {takes}, not {len(args)}.")
         named = dict(zip(names, args, strict=False))
         if twice := named.keys() & kwargs.keys():
             raise UsageError(f'{self.name} got "{min(twice)}" twice.')

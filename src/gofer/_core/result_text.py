@@ -111,7 +111,7 @@ class _Writer:
 
     def _simpler(self, value: Any) -> Any:
         """A value that is one step nearer to JSON data."""
-        if isinstance(value, type | ModuleType) or inspect.isroutine(value):
+        if _is_code(value):
             raise InvalidValue(f"{value.__name__} is code, not data. Return what it gives.")
         if _is_a(value, "pydantic", "BaseModel"):
             return self._pydantic_data(value)
@@ -180,10 +180,17 @@ def _contents(value: Any) -> Any:
     if isinstance(value, AsyncIterable):
         raise InvalidValue("it is an async iterator. Return [item async for item in ...].")
     if names := _public_names(value):
-        return _attributes(value, names)
+        attributes = _attributes(value, names)
+        if any(map(_is_code, attributes.values())):  # as in a connection or a client
+            raise InvalidValue(f"a {kind.__name__} holds code. Return text, a list or a dict.")
+        return attributes
     if not re.search(r"^<| at 0x|\.\.\.", text := repr(value)):
         return text
     raise InvalidValue(f"a {kind.__name__} has no public data. Return text, a list or a dict.")
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, type | ModuleType) or inspect.isroutine(value)
 
 
 def _is_a(value: Any, module: str, *classes: str) -> bool:

@@ -1,7 +1,8 @@
 """A step's arguments and result on their way into the log, and back in the same types."""
 
 import contextlib
-from functools import lru_cache, partial
+import logging
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from gofer.errors import Denied, InvalidValue, OutcomeUnknown, StepFailed, Usage
 from gofer.events import ToolEnded
 from gofer.schema import Shape
 
+logger = logging.getLogger("gofer")
 MAX_BYTES = 5_000_000
 _SHOWN = 2000
 _cached_shape = lru_cache(256)(Shape)
@@ -46,8 +48,7 @@ def as_data(value: Any, what: str, limit: int = MAX_BYTES) -> Any:
 def with_sorted_sets(value: Any) -> Any:
     """A value as data that is the same in every process, or None if it cannot be sorted."""
     try:
-        hook = partial(_from_pydantic, mode="python")
-        return loads(msgspec.json.encode(value, enc_hook=hook, order="deterministic"))
+        return loads(_sorted_json(value))
     except (TypeError, ValueError):
         return None
 
@@ -55,7 +56,39 @@ def with_sorted_sets(value: Any) -> Any:
 def _from_pydantic(value: Any, mode: str = "json") -> Any:
     if any(base.__name__ == "BaseModel" for base in type(value).__mro__):
         return value.model_dump(mode=mode, by_alias=True)
-    raise TypeError(f"it holds a {type(value).__name__}")
+    raise TypeError(f"it holds {_named(value)}")
+
+
+_sorted_json = msgspec.json.Encoder(
+    enc_hook=partial(_from_pydantic, mode="python"), order="deterministic"
+).encode
+
+
+def warn_of_lost_types(tool: Tool, arguments: dict[str, Any]) -> None:
+    """An argument reaches its step by way of JSON, so only an annotation can restore its type."""
+    for name, schema in tool.input_schema.get("properties", {}).items():
+        if _takes_anything(schema) and (part := _part_beyond_json(arguments.get(name))):
+            _warn_of_lost_type(tool.name, name, part)
+
+
+def _takes_anything(schema: Any) -> bool:
+    """Whether it is the schema of `Any`, or of a list or a dict of that."""
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("type") == "array" and "prefixItems" not in schema:
+        return _takes_anything(schema.get("items"))
+    if schema.get("type") == "object" and "properties" not in schema:
+        return _takes_anything(schema.get("additionalProperties"))
+    return schema.keys() <= {"description", "default"}
+
+
+@cache
+def _warn_of_lost_type(step: str, parameter: str, part: str) -> None:
+    logger.warning(
+        'The argument "%s" of the step %s holds %s, which arrives as plain JSON data. '
+        "To keep the type, name it in the annotation of that parameter.",
+        *(parameter, step, part),
+    )
 
 
 def stored_form(tool: Tool, result: ToolResult, typed: bool) -> tuple[ToolResult, bool]:
@@ -85,12 +118,16 @@ def _plain_data(result: ToolResult) -> Any:
 
 
 def _typed_data(tool: Tool, result: ToolResult) -> Any:
-    if tool.returned_type is None and result.value is not UNSET and not _is_plain(result.value):
+    untyped = tool.returned_type is None and result.value is not UNSET
+    if untyped and (part := _part_beyond_json(result.value)):
         raise UsageError(
-            f"its result cannot be stored in its own type ({type(result.value).__name__}). Return "
-            "JSON data, or call it from a function with an annotated return type, such as -> UUID."
+            f"its result cannot be stored: it holds {part}. Return JSON data, or annotate a return "
+            "type that can be rebuilt from JSON, such as a dataclass, a pydantic model or UUID."
         )
-    data = result.text if result.value is UNSET else loads(json_text(result.value))
+    try:
+        data = result.text if result.value is UNSET else loads(json_text(result.value))
+    except InvalidValue as error:
+        raise UsageError(str(error).replace("The value", "its result", 1)) from None
     if tool.returned_type is None:
         return data
     shape = shape_of(tool.returned_type)
@@ -104,12 +141,22 @@ def _typed_data(tool: Tool, result: ToolResult) -> Any:
     return data
 
 
-def _is_plain(value: Any) -> bool:
+def _part_beyond_json(value: Any) -> str:
+    """Names the first part of a value that JSON would change; empty if there is none."""
+    if value is None or type(value) in (str, int, float, bool):
+        return ""
     if type(value) is dict:
-        return all(type(key) is str and _is_plain(item) for key, item in value.items())
-    if type(value) in (list, tuple):
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (str, int, float, bool)
+        for key in value:
+            if type(key) is not str:
+                return f"a key of type {type(key).__name__}"
+        value = value.values()
+    elif type(value) not in (list, tuple):
+        return _named(value)
+    return next(filter(None, map(_part_beyond_json, value)), "")
+
+
+def _named(value: Any) -> str:
+    return f"a value of type {type(value).__name__}"
 
 
 def data_of(end: ToolEnded) -> Any:

@@ -12,11 +12,13 @@ import json
 from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from gofer import events as ev
 from gofer._core import call_ends
 from gofer._core.calls import CallState
 from gofer._core.function_tool import FunctionTool
+from gofer._core.lost_timeouts import warn_of_lost_timeouts
 from gofer._core.tool import Tool
 from gofer._core.waits import Wait, wait_events
 from gofer._core.work import RunFailure, Work
@@ -49,6 +51,7 @@ class Steps:
         """`body` is the scope in which the call's own code runs. Expiring it stops that code."""
         self.parked = False
         self.failure: BaseException | None = None
+        self._tasks: WeakSet[asyncio.Task[Any]] = WeakSet()  # see `note_task`
         self._work, self._call, self._body = work, call, body
         self._counts: Counter[str] = Counter()
         self._claims: dict[str, _Claim] = {}  # those without a result yet
@@ -66,6 +69,11 @@ class Steps:
             self._hear, ev.CallAnswered, ev.SignalReceived, deltas=False
         )
         self._supervisor = asyncio.create_task(self._supervise())
+
+    def note_task(self) -> None:
+        """Have the current task checked for a timeout of asyncio's, if the call is parked."""
+        if task := asyncio.current_task():
+            self._tasks.add(task)
 
     async def take(
         self,
@@ -183,6 +191,7 @@ class Steps:
                     return
                 if self._waiting and await self._is_at_rest():
                     self.parked = True
+                    warn_of_lost_timeouts(self._call.request.name, self._body, self._tasks)
                     return
             wake = None if self.failure else self._wake_time
             await self._next_change(None if wake is None else min(wake - clock.now(), 1.0))

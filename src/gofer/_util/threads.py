@@ -82,6 +82,7 @@ class Job(Generic[T]):
             self._report(self.outcome.set_exception, RuntimeError(repr(error)))
         except KeyboardInterrupt:  # on the caller's own thread, and meant for the caller
             if threading.current_thread() is threading.main_thread():
+                self.has_ended = True
                 raise
             self._report(self.outcome.set_exception, RuntimeError("KeyboardInterrupt"))
         except BaseException as error:

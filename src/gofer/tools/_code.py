@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import re
+import sys
 import textwrap
 import time
 from collections.abc import AsyncIterator
@@ -22,7 +23,9 @@ from gofer.tools._common import options
 _MOST_PRINTED = 1_000_000
 _HOW = """\
 In the `code` tool, these async functions are your tools. Call them with `await` and keyword \
-arguments. Prefer one program to many separate calls when you loop, filter or combine results."""
+arguments. Prefer one program to many separate calls when you loop, filter or combine results. \
+A program cannot wait: sleep returns at once, and the clock stands still."""
+_NOT_SLEPT = "[No time has passed: sleep returns at once in a program.]\n"
 
 
 class Limits(Struct, frozen=True):
@@ -72,8 +75,19 @@ class Code(Tool):
 
 @cache
 def _pause_at_exit() -> None:
-    """Monty's threads abort the process if Python ends while they still hand over a result."""
-    atexit.register(time.sleep, 0.05)
+    atexit.register(_let_threads_finish)
+
+
+def _let_threads_finish() -> None:
+    """Monty's threads abort the process if Python ends while they still hand over a result.
+
+    Its bindings cannot be shut down: https://github.com/PyO3/pyo3-async-runtimes/issues/40
+    """
+    for _ in range(40):
+        time.sleep(0.05)  # at least once, since under uvloop such a thread shows no frame
+        doing = {frame.f_code.co_name for frame in sys._current_frames().values()}
+        if not doing & {"call_soon_threadsafe", "_write_to_self"}:
+            return
 
 
 def _without_markdown(source: str) -> str:
@@ -106,6 +120,7 @@ class _Program:
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._finished: asyncio.Queue[int] = asyncio.Queue()
         self._calls = self._length = 0
+        self._has_slept = False
 
     async def run(self, source: str) -> Any:
         import pydantic_monty as monty
@@ -123,7 +138,7 @@ class _Program:
                         state.resume(value=_named(name)) if name in self._tools else state.resume()
                     )
                 elif state.is_os_function:
-                    answer = state.resume({"exception": _refusal(state)})
+                    answer = state.resume(self._answer_for_system(state))
                 else:
                     answer = state.resume(self._begin_call(state))
                 with steps.busy():
@@ -147,7 +162,7 @@ class _Program:
         policy = monty.OSPolicy(
             datetime=datetime.fromtimestamp(self._call.asked_at, UTC),
             random_start={"seed": repr((self._call.request.id, self._call.asked_at))},
-            sleep="zero",
+            sleep="call_host",
         )
         try:
             async with (
@@ -158,6 +173,14 @@ class _Program:
         finally:
             for task in self._tasks.values():
                 task.cancel()
+
+    def _answer_for_system(self, state: Any) -> Any:
+        if state.function_name not in ("time.sleep", "asyncio.sleep"):
+            return {"exception": _refusal(state)}
+        if state.args[0] and not self._has_slept:
+            self._has_slept = True
+            self._print("stdout", _NOT_SLEPT)
+        return {"return_value": None}
 
     def _begin_call(self, state: Any) -> Any:
         name = state.function_name
@@ -202,7 +225,7 @@ class _Program:
         changes = [step.request for step in steps if step.started and step.started.effect != "read"]
         lines = ["".join(self.printed).rstrip(), problem]
         if changes:
-            lines.append(f"These {len(changes)} calls had begun, and their effects stay:")
+            lines.append("These calls had begun, and their effects stay:")
             lines += [f"{call.name} {call.arguments!r:.200}" for call in changes]
         return ToolResult.failure("\n".join(filter(None, lines)))
 
