@@ -269,3 +269,18 @@ async def test_a_secret_split_over_deltas_is_masked(monkeypatch):
         async for event in events:
             shown += event.text if isinstance(event, ev.Delta) else ""
     assert shown == "It is [secret]." * 2
+
+
+def test_an_interrupted_inline_tool_holds_up_no_later_change():
+    @tool(timeout=60)
+    def save(interrupt: bool) -> str:
+        if interrupt:
+            raise KeyboardInterrupt
+        return "Saved."
+
+    calls = call("save", interrupt=True), call("save", interrupt=False)
+    model = ScriptedModel(*calls, lambda request: request.messages[-1].text)
+    session = Session(Agent(model, tools=[save]))
+    with pytest.raises(KeyboardInterrupt):
+        session.run_sync("Save.", inline_tools=True)
+    assert session.run_sync("Again.", inline_tools=True).text == "Saved."

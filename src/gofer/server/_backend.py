@@ -74,6 +74,7 @@ class AppState:
         if digest.is_at_rest and (end := digest.end):
             state.text, state.output, state.reason = end.text, end.output, end.reason
             state.error, state.until = end.error, end.until
+            state.signals = await digest.signals(session)
         if not (state.writable or state.parent) and is_command_run_here(state.meta):
             state.command = shlex.join(["gofer", "resume", *store_flags(session.store), session.id])
         state.grants, state.pending = await digest.grants(session), await session.pending()

@@ -153,6 +153,7 @@ class SessionState(SessionInfo):
     reason: str = ""
     error: Annotated[str, Meta(description="For a failure, the class of its error.")] = ""
     until: Annotated[float | None, Meta(description="When it goes on by itself.")] = None
+    signals: Annotated[dict[str, Any], Meta(description="Those awaited, with their schemas.")] = {}
 
 
 class Match(SessionInfo):

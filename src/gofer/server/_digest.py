@@ -7,6 +7,7 @@ from typing import Any
 
 from gofer import Event, Pending, Session
 from gofer import events as ev
+from gofer._core.state import State
 from gofer.errors import SessionNotFound
 from gofer.extensions._grants import Grant, grants_in
 from gofer.stores import SessionInfo
@@ -26,6 +27,7 @@ class Digest:
         self.end: ev.RunEnded | None = None
         self.is_at_rest = True  # nothing is due, but perhaps a call in the background
         self._grants: list[Grant] | None = []  # None if they may have changed
+        self._signals: dict[str, Any] | None = {}  # likewise
         self._last: Event | None = None
         self._asked_at: dict[str, float] = {}
 
@@ -59,11 +61,17 @@ class Digest:
                 self.start = event
             case ev.RunEnded():
                 self.end, self.is_at_rest = event, True
+                if self._signals:
+                    self._signals = None
             case ev.CallAnswered(always=True) | ev.CallAnswered(grant=str()):
                 self._grants = None
-            case ev.GrantRevoked() | ev.Rewound():
+            case ev.GrantRevoked():
                 self._grants = None
+            case ev.Rewound():
+                self._grants = self._signals = None
             case ev.CallWaiting():
+                if event.signals:
+                    self._signals = None
                 for asked in event.pending:
                     self._asked_at.setdefault(asked.id, event.at)
 
@@ -72,6 +80,13 @@ class Digest:
         if self._grants is None:
             self._grants = grants_in(await session.events())
         return self._grants
+
+    async def signals(self, session: Session[Any]) -> dict[str, Any]:
+        """The signals that the session waits for, each with its schema."""
+        if self._signals is None:
+            waits = State(await session.events()).open.waits()
+            self._signals = {name: kind for wait in waits for name, kind in wait.signals.items()}
+        return self._signals
 
     def is_outdated(self, asked: Pending) -> bool:
         """Whether the file that a call would change has changed since its preview was made."""
