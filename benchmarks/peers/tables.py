@@ -35,6 +35,7 @@ RUNNERS = {
     "agno": Runner("Agno", "agno"),
     "langchain": Runner("LangChain", "langchain"),
     "strands": Runner("Strands", "strands"),
+    "floor_stored": Runner("by hand", "floor"),
     "gofer_stored": Runner("gofer", "gofer"),
     "langgraph_stored": Runner("LangGraph", "langgraph"),
     "dbos_stored": Runner("pydantic-ai on DBOS", "dbos"),
@@ -57,7 +58,7 @@ TABLES = {
         ],
     ),
     "stored": Table(
-        ["floor", "gofer_stored", "langgraph_stored", "dbos_stored"],
+        ["floor", "floor_stored", "gofer_stored", "langgraph_stored", "dbos_stored"],
         [TURN, LONG, Row("its database", "long", "stored_bytes", "kB"), *FANOUT],
     ),
     "large": Table(
