@@ -135,7 +135,7 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def text(self) -> str:
         """The text and the tool results in this message, joined."""
-        return "".join([part.text for part in self.parts if isinstance(part, Text | ToolOutput)])
+        return "".join([part.text for part in self.parts if isinstance(part, (Text, ToolOutput))])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -144,9 +144,9 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
 
 
 def _parts(content: Any) -> tuple[Part, ...]:
-    items = content if isinstance(content, list | tuple) else (content,)
+    items = content if isinstance(content, (list, tuple)) else (content,)
     for item in items:
-        if not isinstance(item, str | _Part):
+        if not isinstance(item, (str, _Part)):
             is_chat = isinstance(item, dict | Message)
             fix = " Give earlier messages as history=[...]." if is_chat else ""
             raise UsageError(f"A message holds text and Media, not {type(item).__name__}.{fix}")

@@ -122,22 +122,29 @@ def listing(provider: str, name: str) -> PriceListing | None:
 
 
 def _rates(model: str, at: float) -> Rates | None:
+    given, like = settings(), None
+    if given.prices or given.models:
+        provider, _, name = model.lower().partition(":")
+        for key, table in given.prices.items():
+            if isinstance(table, dict) and any(isinstance(item, dict) for item in table.values()):
+                raise UsageError(f'[prices]: put the name that begins with "{key}." in quotes.')
+            if key.strip().lower() in (model.lower(), name):
+                price = msgspec.structs.asdict(check(table, _Price, f'[prices."{key}"]'))
+                return {unit: [(-1, value)] for unit, value in price.items() if value is not None}
+        like = model_table(provider, name)[1].get("like")
+    if not (periods := _periods(model, str(like or ""))):
+        return None
+    return next((period for period in reversed(periods) if period.holds(at)), periods[0]).rates
+
+
+@lru_cache(1024)
+def _periods(model: str, like: str) -> list[_Period]:
     provider, _, name = model.lower().partition(":")
-    given = settings()
-    for key, table in given.prices.items():
-        if isinstance(table, dict) and any(isinstance(item, dict) for item in table.values()):
-            raise UsageError(f'[prices]: put the name that begins with "{key}." in quotes.')
-        if key.strip().lower() in (model.lower(), name):
-            price = msgspec.structs.asdict(check(table, _Price, f'[prices."{key}"]'))
-            return {unit: [(-1, value)] for unit, value in price.items() if value is not None}
     on_this_machine = provider == "local" or (provider == "ollama" and not name.endswith("cloud"))
     if on_this_machine or (provider == "openrouter" and name.endswith(":free")):
-        return _FREE
-    like = model_table(provider, name)[1].get("like") if given.models else None
-    if not (row := listing(provider, str(like or name))):
-        return None
-    periods = row.periods
-    return next((period for period in reversed(periods) if period.holds(at)), periods[0]).rates
+        return [_Period(_FREE)]
+    row = listing(provider, like or name)
+    return row.periods if row else []
 
 
 @lru_cache(1024)

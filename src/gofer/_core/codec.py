@@ -67,7 +67,7 @@ def _check_name(event: Event) -> None:
 
 def encode(event: Event) -> bytes:
     _check_name(event)
-    return dumps(event.to_dict() if isinstance(event, UnknownEvent | SubagentEvent) else event)
+    return dumps(event.to_dict() if isinstance(event, (UnknownEvent, SubagentEvent)) else event)
 
 
 def decode(record: bytes | str) -> Event:

@@ -43,6 +43,13 @@ class Context(Generic[Deps]):
     In a test, `Context(deps=shop)` serves to call such a function without an agent.
     """
 
+    _asked_at = 0.0  # when the model made this call, or the call that it is a step of
+    _masker: StreamMasker | None = None
+    _resumable = False
+    _body: asyncio.Timeout | None = None  # set while the tool's own code runs
+    _steps: "Steps | None" = None
+    _key = ""
+
     def __init__(
         self,
         *,
@@ -57,14 +64,8 @@ class Context(Generic[Deps]):
         self.approved = False  # a person has approved this very call
         self.approved_preview = ""  # the command or the diff that they were shown
         self._deps = deps
-        self._asked_at = 0.0  # when the model made this call, or the call that it is a step of
-        self._masker: StreamMasker | None = None
-        self._resumable = False
-        self._body: asyncio.Timeout | None = None  # set while the tool's own code runs
-        self._steps: Steps | None = None
         self._workspace = workspace
         self._config = config
-        self._key = ""
 
     @classmethod
     def of(cls, run: "Run") -> "Context[Any]":

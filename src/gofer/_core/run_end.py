@@ -19,7 +19,7 @@ class RunEnd:
         for review in work.methods("review") if step.status == "done" and state.reply else ():
             await review(work.run)
             await work.journal.flush()
-            if self._next_step() != step:
+            if state.seq != since and self._next_step() != step:
                 return
         if step.status in ("limit", "cancelled"):
             await self._background.close(cancel=step.status == "cancelled")

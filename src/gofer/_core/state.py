@@ -159,7 +159,8 @@ class State:
             return RunTools(ready) if ready else Stop("waiting")
         if self._handoff_due:
             return HandOff()
-        if self.unfinished and not (self.in_workflow and self.history[-1].role == "assistant"):
+        has_answered = self.history and self.history[-1].role == "assistant"
+        if self.unfinished and not (has_answered and self.in_workflow):
             if self.turns < max_turns or self.final:
                 return AskModel()
             return Stop("limit", f"The limit of {max_turns} turns was reached (max_turns).")

@@ -47,7 +47,7 @@ class ToolResult(msgspec.Struct, frozen=True):
         """Text stays text, `Media` is attached, and anything else becomes JSON."""
         if isinstance(content, Media):
             return cls("completed", "", (content, *media))
-        if isinstance(content, list | tuple) and any(isinstance(item, Media) for item in content):
+        if isinstance(content, (list, tuple)) and any(isinstance(item, Media) for item in content):
             text = "\n".join(result_text(item) for item in content if not isinstance(item, Media))
             return cls("completed", text, (*(i for i in content if isinstance(i, Media)), *media))
         if isinstance(content, str):

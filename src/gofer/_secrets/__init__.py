@@ -106,7 +106,7 @@ def mask_all(value: Any) -> Any:
         return mask(value)
     if isinstance(value, dict):
         return {mask(k) if type(k) is str else k: mask_all(item) for k, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [mask_all(item) for item in value]
     return value
 

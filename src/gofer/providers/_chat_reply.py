@@ -115,9 +115,7 @@ class ChatReader(Reader):
 
     def __init__(self, writer: Writer, request: Request) -> None:
         super().__init__(writer, request)
-        self._states_cost = writer.provider == "openrouter"
-        self._tools = () if request.options.get("tool_choice") == "none" else request.tools
-        self._starts_in_thought = writer.facts.think_tag_in_prompt
+        self._writer, self._request = writer, request
         self._thinking: list[str] = []
         self._drafts: list[_Draft] = []
         self._vendor: Json = {}
@@ -179,7 +177,9 @@ class ChatReader(Reader):
 
     def _say(self, text: str, deltas: Deltas) -> None:
         if self._content is None:
-            self._content = TextSorter(self._tools, self._starts_in_thought)
+            may_call = self._request.options.get("tool_choice") != "none"
+            tools = self._request.tools if may_call else ()
+            self._content = TextSorter(tools, self._writer.facts.think_tag_in_prompt)
         if self._vendor:  # the server has taken the thoughts out itself
             self._content.starts_in_thought = False
         self._content.feed(text, deltas)
@@ -243,7 +243,6 @@ class ChatReader(Reader):
         return None if again and _is_whole(draft.arguments) else draft
 
     def reply(self) -> Reply:
-        self.flush()
         parts: list[Part] = []
         if vendor := self._vendor:
             details = vendor.get("reasoning_details", [])
@@ -251,13 +250,14 @@ class ChatReader(Reader):
                 vendor.pop("field", None)
             parts.append(Thinking("".join(self._thinking) or _spelled(details), vendor=vendor))
         if self._content:
+            self.flush()
             parts += self._parts_of(self._content)
         for draft in self._drafts:
             parts.append(self._call(draft.id, draft.name, _joined(draft.arguments), draft.vendor))
         reason = _REASONS.get(self._reason, "other") if self._reason else None
         if reason == "refusal" and not self._refused:
             self._refusal = FILTERED
-        if self._states_cost and self._usage:
+        if self._writer.provider == "openrouter" and self._usage:
             self._cost = _cost(self._usage)
         return self._reply(parts, "refusal" if self._refused else reason, _usage(self._usage))
 

@@ -151,12 +151,15 @@ class Client(Model):
             body = await self._write(request, options, stream)
             reader = self.reader(self._writer, request)
             try:
-                async with await self._ask(request, body, stream) as response:
+                response = await self._ask(request, body, stream)
+                try:
                     if response.content_type == self.stream_type:
                         async for _ in self._events(response, reader):
                             pass
                     else:
                         reader.whole(await _read(response))
+                finally:
+                    response.release()  # `async with` does that twice, in three coroutines
                 return reader.reply()
             except _FAILURES as error:
                 if not await self._gives_way(error, request, options, stream, body):

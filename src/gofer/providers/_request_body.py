@@ -247,12 +247,12 @@ class Writer:
     def tools(self, tools: Sequence[ToolSpec], others: Sequence[Json] = ()) -> Raw:
         """The agent's tools, then the vendor's own."""
         known, encoded = self._tools, []
-        if len(known) > _MOST_TOOLS_KEPT:
-            known.clear()
         for tool in tools:
             schema = tool.input_schema
             key = tool.name, tool.description, id(schema)
             if (found := known.get(key)) is None:
+                if len(known) > _MOST_TOOLS_KEPT:
+                    known.clear()
                 if (name := wire_name(tool.name)) != tool.name:
                     self.real_names[name] = tool.name
                 # The schema is kept so that no other object can take its id.

@@ -236,7 +236,7 @@ class Describer:
         def build_all(value: Any) -> Any:
             value = dict(value)
             for name, build in builds:
-                if name in value:
+                if name in value and type(value[name]) is not build:  # as an int mostly is
                     value[name] = build_part(name, build, value[name])
             for name, make in defaults:
                 if name not in value:
