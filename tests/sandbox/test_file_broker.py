@@ -133,6 +133,8 @@ umask 027; echo a > f; stat -c %a f; echo b >> f; cat f; : > f; wc -c < f
 ln -s nowhere link; echo through > link; cat nowhere; ln f g; mv g h; rm h; cat h
 mkdir d; cat d; echo > d; mv f missing/; rm -d d; (set -C; echo > f)
 echo piped | cat /dev/stdin; cat <(echo substituted); echo error > /dev/stderr
+ln -s /dev/stdin in; ln -s /dev/stdout out; echo linked | cat in > out | tr a-z A-Z; rm in out
+ln -s /proc/self/fd/1 out; (echo linked > out) | tr a-z A-Z; ln -s loop loop; cat loop; echo > loop
 mkfifo fifo; echo queued > fifo & cat fifo; wait
 head -1 /proc/self/status; ln -s /proc/self/comm me; cat me; grep -c ' /proc ' /proc/mounts >&-
 mkdir .env; echo venv > .env/f; cat .env/f; cp /bin/true new-program; ./new-program; echo $?
@@ -156,6 +158,83 @@ async def test_ordinary_work_goes_as_it_does_in_the_foreground(run, sandbox, spa
     command = _sandbox.Command(line, Path("two"), sandbox=sandbox, space=space)
     await asyncio.to_thread((job := jobs.Job(command, space)).start, 60)
     assert job.finished.output == expected.output and expected.status == 0
+
+
+async def test_a_job_can_run_a_program_that_it_has_just_written(meanwhile):
+    """Linux refuses to while any process, the broker included, has the file open for writing."""
+    code = """
+import os
+program = open("/bin/true", "rb").read()
+for name in map(str, range(300)):
+    os.write(file := os.open(name, os.O_CREAT | os.O_WRONLY), program)
+    os.close(file)
+    os.waitpid(os.posix_spawn(name, [name], {}), 0)
+"""
+    assert await meanwhile(":", python(code)) == "the end\n"
+
+
+async def test_a_job_cannot_move_the_workspace_from_under_its_guard(sandbox, space, monkeypatch):
+    put({"group/app/plain": ""})
+    around = Path.cwd()
+    monkeypatch.chdir("group/app")
+    await start("mv ../../group ../../moved", sandbox, space, writable=[around])
+    assert os.listdir(around) == ["group"]
+
+
+@pytest.mark.parametrize("move", ["mv a old; mv -T b a", "rm a/.env; mv b a/.env", "mv b a/.aws"])
+async def test_a_job_cannot_move_a_secret_to_where_one_was_asked_for(meanwhile, move):
+    put({"a/.env": "", "a/.aws/config": "asked for", "b/plain": ""})
+    line = f"cat a/.aws/config; {move}; cat a/.env a/.env/.env a/.aws/b/.env"
+    output = await meanwhile(f"echo {SECRET} > b/.env", line, may_read=["a/.env", "a/.aws"])
+    assert "asked for" in output and SECRET not in output
+
+
+async def test_nor_can_another_command_do_it_for_the_job(meanwhile):
+    put({"a/.env": "", "b/.env": SECRET})
+    assert SECRET not in await meanwhile("mv a old; mv b a", "cat a/.env", may_read=["a/.env"])
+
+
+@pytest.mark.parametrize("network", [False, True])
+async def test_a_job_is_refused_a_listener_of_its_own(meanwhile, network):
+    from gofer._sandbox import seccomp
+
+    code = f"""
+import ctypes, errno
+ctypes.CDLL(None, use_errno=True).syscall({seccomp.numbers()["seccomp"]}, 1, 8, None)
+print(errno.errorcode[ctypes.get_errno()])
+"""
+    assert await meanwhile(":", python(code), network=network) == "EACCES\nthe end\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="seccomp is Linux's")
+def test_a_call_fails_if_no_thread_can_start_and_the_next_is_answered(tmp_path):
+    code = """
+import os, socket, sys, threading
+from gofer._sandbox import broker, launcher, seccomp
+
+def no_thread(*_):
+    raise RuntimeError("can't start new thread")
+
+lists = "roots opened hidden broker_only tracked protected pinned around".split()
+files = dict.fromkeys(lists, ()) | {"judges_all": True}
+settings = {"shared": ".", "rules": [], "writable": [], "files": files}
+ours, theirs = socket.socketpair()
+os.mkfifo("pipe")
+if child := os.fork():
+    listener = socket.recv_fds(ours, 1, 1)[1][0]
+    calls = {number: name for name, number in seccomp.numbers().items()}
+    serve = broker.Broker(listener, calls, settings).serve
+    broker._thread.start_new_thread = no_thread
+    threading.Thread(target=serve, daemon=True).start()
+    os.waitpid(child, 0)
+    os._exit(0)
+launcher._call("prctl", launcher._SET_PDEATHSIG, 9, 0, 0, 0)
+launcher._call("prctl", launcher._SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+socket.send_fds(theirs, [b"."], [seccomp.install(seccomp.on_all_files())])
+os.execvp("sh", ["sh", "-c", "cat pipe || echo answered > file; cat file"])
+"""
+    words = [sys.executable, "-c", code]
+    assert subprocess.check_output(words, cwd=tmp_path, timeout=60) == b"answered\n"
 
 
 async def test_a_job_cannot_reach_into_its_broker(meanwhile):

@@ -102,6 +102,28 @@ async def test_a_new_secret_stops_a_job_that_could_read_it(sandbox, space, monke
     assert Path("..", path).exists() and Path("../web/gofer.toml").exists()
 
 
+async def test_the_env_file_that_the_user_makes_beside_a_job_stays(run, sandbox, space):
+    job = await start(":", sandbox, space)
+    put({".env": SECRET})
+    done = await run("cat .env", space=space)
+    await asyncio.to_thread(job.check)
+    assert SECRET not in done.text and "Taken back" not in done.text + space.take_news()[0]
+    assert Path(".env").read_text() == SECRET
+
+
+@pytest.mark.parametrize("line", ["echo A=1 > .env", "echo A=1 > x; mv x .env", "ln -s x .env"])
+async def test_the_env_file_that_a_command_makes_beside_a_job_does_not(run, sandbox, space, line):
+    await start(":", sandbox, space)
+    assert (await run(line, space=space)).undone == [".env"]
+    assert not os.path.lexists(".env")
+
+
+async def test_nor_does_a_pipe_that_a_job_gives_that_name(sandbox, space):
+    job = await start("mkfifo .env", sandbox, space)
+    await asyncio.to_thread(job.check)
+    assert not os.path.lexists(".env")
+
+
 @pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
 @pytest.mark.parametrize("name", [".env", "gofer.toml"])
 @pytest.mark.parametrize("is_made_again", [False, True])  # perhaps with the same inode number

@@ -60,6 +60,35 @@ async def test_git_adds_everything_but_what_is_closed_or_ignored(in_api, home, i
     assert (await in_api(other)).text == "?? notes.txt"
 
 
+async def test_git_works_on_a_tracked_file_with_a_secrets_name(in_api):
+    put({"conf/.env.test": "PORT=1\n", "../web/.env.test": "PORT=2\n"})
+    sh("git add conf ../web/.env.test && git commit -qm second; touch conf/.env.test ../web/.env.*")
+    put({"a.py": "new\n"})
+    assert (await in_api("git add -A && git status -s")).text == "M  a.py"
+
+
+async def test_a_tracked_secrets_name_opens_no_other_secret(in_api):
+    put({"a/.env": "PORT=1\n"})
+    sh("git add a && git commit -qm second")
+    put({"b/.env": PRIVATE})
+    output = (await in_api("git status -s; mv a old; mv -T b a; cat a/.env")).output
+    assert PRIVATE not in output
+
+
+async def test_a_command_makes_a_secret_file_or_hears_what_to_ask_for(in_api):
+    done = await in_api("cp a.py .env.local")
+    if done.status:
+        top = os.path.abspath("..")
+        assert f'needs=["read:{top}"]' in done.text
+        await in_api("cp a.py .env.local", may_read=[top])
+    assert Path(".env.local").exists()
+
+
+async def test_a_secret_beside_the_workspace_is_called_one(in_api):
+    put({"../.env": PRIVATE})
+    assert "may hold secrets" in (await in_api("cat ../.env")).text
+
+
 async def test_what_tools_look_for_above_their_folder_is_open(in_api):
     names = ["node_modules/x/index.js", ".venv/pyvenv.cfg", ".python-version", "tsconfig.json"]
     put({f"../{name}": "found " for name in names})

@@ -13,7 +13,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gofer._sandbox.paths import is_secret, is_within, upwards
@@ -23,7 +23,6 @@ _RENAME_EXCHANGE, _AT_SYMLINK_FOLLOW, _MAX_LINKS = 2, 0x400, 40
 _CHANGING = os.O_ACCMODE | os.O_TRUNC
 # These would lead to the broker's own descriptors, and not to the caller's.
 _OWN = re.compile(r"/(?:proc/(?:thread-)?self|dev(?=/fd/))(?=/)")
-_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 _OF_A_PROCESS = re.compile(r"/proc/(?:\d+/task/)?(\d+)(/.*)?", re.S)
 _Held = tuple[bytes, str]  # a path that leads to a file whatever is renamed, and its real name
 
@@ -34,12 +33,14 @@ class FileBroker:
     def __init__(self, rules: dict[str, Any]) -> None:
         self._roots: list[str] = rules["roots"]
         self._opened, self._hidden = set(rules["opened"]), set(rules["hidden"])
+        self._opened_folders = set(filter(os.path.isdir, self._opened))
         self._broker_only = set(rules["broker_only"])
         self._around: str = rules["around"]
         self._tracked = set(rules["tracked"])
         self._protected = set(rules["protected"])
-        self._pinned = {above for path in rules["pinned"] for above in upwards(path)}
         self._judges_all: bool = rules["judges_all"]
+        self._hidden_files: set[tuple[int, int]] = set()
+        pinned = list(rules["pinned"])
         self.actions: dict[str, Callable[[SystemCall], int]] = {
             "linkat": self._link,
             "renameat2": self._rename,
@@ -51,13 +52,18 @@ class FileBroker:
                 "truncate": self._truncate,
                 "unlinkat": self._unlink,
             }
+            # Moving a root would open its secrets, as would moving one to an opened file's place.
+            pinned += [*self._roots, *map(os.path.dirname, self._opened)]
+            # Another command can still move such a folder.
+            self._hidden_files.update(_identities(self._hidden))
+        self._pinned = {above for path in pinned for above in upwards(path)}
 
     def _is_hidden(self, path: str, is_folder: bool) -> bool:
         places = list(upwards(path))
         if not self._broker_only.isdisjoint(places):
             return True
         for place in places:
-            if place in self._opened:
+            if place in self._opened_folders or (place == path and path in self._opened):
                 return False
             if place in self._hidden:
                 return True
@@ -67,7 +73,9 @@ class FileBroker:
         return any(map(is_secret, self._names(f"{path}/" if is_folder else path)))
 
     def _names(self, path: str) -> list[str]:
-        """The path from each guarded folder that it lies in."""
+        """The path from each guarded folder that it lies in, unless its folder was opened whole."""
+        if not self._opened_folders.isdisjoint(upwards(path)):
+            return []
         return [path[len(root) :] for root in self._roots if is_within(path, root)]
 
     def _check(self, path: str, changes: bool, is_folder: bool = False) -> None:
@@ -80,22 +88,22 @@ class FileBroker:
         path, flags = call.path(1), call.integer(2) | os.O_NOCTTY
         if flags & os.O_CREAT and flags & os.O_EXCL:
             return self._create(call, path, flags)
-        for _ in range(_MAX_LINKS):
-            try:
-                return self._open_existing(call, path, flags)
-            except FileNotFoundError:
-                if not flags & os.O_CREAT:
-                    raise
-            if not os.path.islink(path):
-                return self._create(call, path, flags)
-            path = os.path.join(os.path.dirname(path), os.readlink(path))
-        raise OSError(errno.ELOOP, "")
+        if not flags & os.O_NOFOLLOW:
+            path = _followed(call, path)
+        try:
+            return self._open_existing(call, path, flags)
+        except FileNotFoundError:
+            if not flags & os.O_CREAT:
+                raise
+        return self._create(call, path, flags)
 
     def _open_existing(self, call: SystemCall, path: str, flags: int) -> int:
         with _held(call, path, flags & os.O_NOFOLLOW) as (same, real):
-            mode = os.stat(same).st_mode
-            self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(mode))
-            if stat.S_ISFIFO(mode) and not call.may_block:
+            status = os.stat(same)
+            self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(status.st_mode))
+            if (status.st_dev, status.st_ino) in self._hidden_files:
+                raise OSError(errno.EACCES, "")
+            if stat.S_ISFIFO(status.st_mode) and not call.may_block:
                 raise WouldBlock
             return Opened(os.open(same, flags & ~os.O_NOFOLLOW))
 
@@ -153,12 +161,36 @@ class FileBroker:
             yield same + entry, os.path.join(real, name)
 
 
+def _identities(paths: Iterable[str]) -> Iterator[tuple[int, int]]:
+    """Each file's device and inode. It stays open, so that no new file is given that inode."""
+    for path in filter(os.path.isfile, paths):
+        with contextlib.suppress(FileNotFoundError):
+            status = os.fstat(os.open(path, os.O_PATH))
+            yield status.st_dev, status.st_ino
+
+
+def _as_callers(call: SystemCall, path: str) -> str:
+    own = _OWN.match(path)
+    return f"/proc/{call.process}{path[own.end() :]}" if own else path
+
+
+def _followed(call: SystemCall, path: str) -> str:
+    """Where the links at the end of the path lead for the caller, as /dev/stdout does.
+
+    Those in /proc are left to the kernel, since they may lead to a file without a name.
+    """
+    for _ in range(_MAX_LINKS):
+        path = _as_callers(call, path)
+        if not os.path.islink(path) or os.lstat(path).st_dev == os.stat("/proc").st_dev:
+            return path
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    raise OSError(errno.ELOOP, "")
+
+
 @contextlib.contextmanager
 def _held(call: SystemCall, path: str, flags: int = 0) -> Iterator[_Held]:
     """The file to which the path leads for the caller."""
-    if own := _OWN.match(path := _STREAMS.get(path, path)):
-        path = f"/proc/{call.process}{path[own.end() :]}"
-    descriptor = os.open(path, os.O_PATH | flags)
+    descriptor = os.open(_as_callers(call, path), os.O_PATH | flags)
     try:
         same = b"/proc/self/fd/%d" % descriptor
         real = os.fsdecode(os.readlink(same)).removesuffix(" (deleted)")

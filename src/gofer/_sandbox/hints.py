@@ -118,6 +118,8 @@ def _untracked(line: str, plan: Plan) -> str | None:
         plan = replace(plan, workspace=plan.around)
     for path in () if _NOT_WRITTEN.search(line) else filter(os.path.exists, _paths(line, plan)):
         if place := next(filter(closed.__contains__, upwards(os.path.realpath(path))), None):
+            if place in plan.hidden:
+                continue  # a secret, which has a note of its own
             return (
                 f"{place} is closed: it lies outside the workspace, and git does not track it, or "
                 f"only since a command ran. To read it: {_ask(f'read:{place}')}."
@@ -131,10 +133,14 @@ def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | 
         is_new_secret = is_secret(name) and not os.path.isdir(path) and plan.can_write(path)
         if plan.lasts and is_new_secret and not os.path.lexists(path):
             return f"A background job cannot make {name}, a secret's name. Use the foreground."
+        if plan.is_brokered and plan.around and is_new_secret and not os.path.lexists(path):
+            ask = _ask(f"read:{plan.around}")
+            return f"To make {name}, a secret's name, in a subfolder of this repository: {ask}."
         if any(is_within(path, secret) for secret in plan.hidden):
             for_git = f" For git, add: -- ':!{name}'" if "git " in command.text else ""
             ask = _ask(f"read:{name}")
-            return f"{name} is hidden, as it may hold secrets. If you must see it: {ask}.{for_git}"
+            advice = f"If the command cannot do without it: {ask}.{for_git}"
+            return f"{name} is hidden, as it may hold secrets. {advice}"
         if any(is_within(path.removesuffix(".lock"), guarded) for guarded in plan.protected):
             ask = _ask(f"write:{name.removesuffix('.lock')}")
             return f"{name} holds settings or code that git or gofer runs. To change it: {ask}."

@@ -81,6 +81,7 @@ class Survey:
         self._secret_names = set(self.secret)
         if index and self.secret:
             self.secret = unknown_to_git(self.secret, index)
+        self.known_to_git = self._secret_names.difference(self.secret)
         self.linked_secrets: list[str] = [
             *(os.path.realpath(path) for path in self.secret if os.path.islink(path)),
             *(earlier.linked_secrets if earlier else ()),

@@ -131,6 +131,8 @@ def _guard(
             plan.readable.append(path)
     plan.roots = [survey.root for survey in surveys]
     plan.opened = [path for path in named if is_secret(path) or not os.path.isdir(path)]
+    if plan.is_brokered:
+        plan.opened += {path for survey in surveys for path in survey.known_to_git} - {*plan.hidden}
     writable = [survey for survey in surveys if plan.can_write(survey.root)]
     plan.protected = [path for survey in writable for path in survey.protected]
     for path in () if chosen.guards_existing else plan.hidden:
@@ -157,7 +159,13 @@ def _surveys(
             roots.add(found.common_dir)
             writable.add(found.common_dir)
 
+    # A job cannot write a .env, so one that appears meanwhile is not its doing, and is left there.
+    absent = {path for root in roots if not os.path.lexists(path := f"{root}/.env")}
+    users_own = absent if plan.lasts and chosen.guards_jobs else set()
+
     def allowed(name: str, path: str) -> bool:
+        if path in users_own and os.path.isfile(path) and not os.path.islink(path):
+            return True
         return command.allowed(name) or any(is_within(need, path) for need in command.may_write)
 
     jobs = command.space.running if command.space else []

@@ -132,21 +132,25 @@ class SystemCall:
     def answer(self, result: int | None) -> None:
         """None hands the call back to the kernel, which then makes it as usual."""
         if not isinstance(result, Opened):
-            self._send(0, _HAND_BACK if result is None else 0)
+            self._send(flags=_HAND_BACK if result is None else 0)
             return
-        flags = self.integer(2) & os.O_CLOEXEC  # both calls that open have their flags there
+        flags = self.integer(2)  # both calls that open have their flags there
+        # No program can be run while it is open for writing, so then this copy is closed first.
+        at_once = 0 if flags & os.O_ACCMODE else _AND_ANSWER
         try:
-            request = struct.pack("QIIII", self._id, _AND_ANSWER, result, 0, flags)
-            fcntl.ioctl(self._listener, _ADD_FD, request)
+            request = struct.pack("QIIII", self._id, at_once, result, 0, flags & os.O_CLOEXEC)
+            number = fcntl.ioctl(self._listener, _ADD_FD, bytearray(request))
         finally:
             os.close(result)
+        if not at_once:
+            self._send(result=number)
 
     def fail(self, error: int) -> None:
         with contextlib.suppress(OSError):  # the caller has ended
-            self._send(error, 0)
+            self._send(error=error)
 
-    def _send(self, error: int, flags: int) -> None:
-        fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, -error, flags))
+    def _send(self, result: int = 0, error: int = 0, flags: int = 0) -> None:
+        fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, result, -error, flags))
 
     def _check_alive(self) -> None:
         """Otherwise its thread's number may by now be another program's."""
