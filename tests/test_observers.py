@@ -2,7 +2,10 @@
 
 import asyncio
 import functools
+import json
 import logging
+import operator
+import sys
 
 import pytest
 
@@ -34,13 +37,21 @@ def note_with_care(use):
 
 class Audit:
     def __init__(self):
-        self.messages = []
+        self.messages, self.calls, self.by_name = [], 0, {}
 
     def __call__(self, request):
         self.add(request)
 
     def add(self, request):
         self.messages.append(request)
+
+    def count(self, use):
+        self.calls += 1
+        self.by_name[use.name] = 1
+
+    def scrub_through_self(self, request):
+        self.messages = request.messages
+        self.messages[-1] = "[x]"
 
     def scrub(self, use, result):
         return result.text.upper()
@@ -90,6 +101,78 @@ def forget(request):
     request.messages.pop()
 
 
+def set_through_alias(request):
+    items = request.messages
+    items[-1] = "[x]"
+
+
+def extend_through_alias(request):
+    items = request.messages
+    items += ["Be brief."]
+
+
+def append_through_alias(request):
+    items = request.messages
+    items.append("Be brief.")
+
+
+def change_arguments(reply):
+    for call in reply.tool_calls:
+        call.arguments["cents"] = 1
+
+
+def change_in_a_comprehension(reply):
+    [call.arguments.clear() for call in reply.tool_calls]
+
+
+def change_in_an_inner_function(request):
+    def inner():
+        request.system = ""
+
+    inner()
+
+
+def change_by_a_library(request):
+    operator.setitem(request.messages, -1, "[x]")
+
+
+def change_by_the_class(request):
+    list.append(request.messages, "Be brief.")
+
+
+def change_by_a_callback(request):
+    asyncio.get_event_loop().call_soon(forget, request)
+
+
+FILTERS = [forget]
+
+
+def apply_filters(request):
+    for each in FILTERS:
+        each(request)
+
+
+def apply_first_filter(request):
+    FILTERS[0](request)
+
+
+def validate(use, result):
+    json.loads(result.text)
+
+
+def ask_the_dependencies(reply, context):
+    context.deps.budget.charge(reply.usage)
+
+
+def leave(reply):
+    if "secret" in reply.text:
+        sys.exit(1)
+
+
+def recurse(request):
+    recurse(request)
+
+
 def closures():
     heard, clean = [], redact
     return lambda *arguments: heard.append(arguments), lambda *arguments: clean(*arguments)
@@ -106,12 +189,22 @@ OBSERVERS = [
     lambda use: logger.info("Called %s", use.name),
     lambda use: queue.put_nowait(use),
     lambda request: audit.add(request),
-    lambda use, run: run.emit(use),
+    lambda request: logger.info([message.text for message in request.messages]),
+    lambda use: logging.getLogger("shop").info(json.dumps(use.arguments)),
+    lambda use: logger.info(use.arguments.get("order", "").strip().upper()),
+    logger.info,
+    audit.count,
 ]
 GUARDS = [
     *(redact, redact_later, refuse, refuse_by_a_helper, insist, audit.scrub, closures()[1]),
     *(set_system, shorten, cool, forget, str, "".join),
+    *(set_through_alias, extend_through_alias, append_through_alias, audit.scrub_through_self),
+    *(change_arguments, change_in_a_comprehension, change_in_an_inner_function),
+    *(change_by_a_library, change_by_the_class, change_by_a_callback),
+    *(apply_filters, apply_first_filter, validate, ask_the_dependencies, leave, recurse),
     functools.partial(redact),
+    lambda use, run: run.emit(use),
+    lambda request: request.options.update(temperature=0),
     lambda *_: "[withheld]",
     lambda use, result: redact(use, result),
     lambda use, result: refuse(use, result),

@@ -86,6 +86,11 @@ def brief(request):
     request.system = "Be brief."
 
 
+def cool(request):
+    offered = request
+    offered.options = {**offered.options, "temperature": 0}
+
+
 def watch(*arguments):
     print(arguments)
 
@@ -104,7 +109,8 @@ async def test_work_goes_on_after_a_restart_without_a_hook_that_only_observes(ki
 
 
 @pytest.mark.parametrize(
-    ("kind", "hook"), [("before_llm", brief), ("after_llm", censor), ("after_tool", redact)]
+    ("kind", "hook"),
+    [("before_llm", brief), ("before_llm", cool), ("after_llm", censor), ("after_tool", redact)],
 )
 async def test_a_hook_that_can_change_something_is_needed_though_it_never_has(kind, hook):
     shop = Shop(approval=False)
@@ -125,7 +131,7 @@ async def test_a_hook_that_can_change_something_is_needed_though_it_never_has(ki
         assert ((await runner.wait(session)).status, shop.paid) == ("done", [5, 7])
 
 
-async def test_each_of_two_guards_is_needed_but_may_be_renamed():
+async def test_each_of_two_guards_is_needed_but_may_be_renamed(caplog):
     shop = Shop(approval=False)
 
     async def restarted(*hooks):
@@ -143,6 +149,20 @@ async def test_each_of_two_guards_is_needed_but_may_be_renamed():
         return "Paid"
 
     assert await restarted(renamed, redact) == "done"
+    assert "takes the place of after_tool (<lambda>)" in caplog.text
+
+
+@pytest.mark.parametrize("logger", [watch, lambda use: print(use.name)])
+async def test_a_logger_does_not_take_the_place_of_a_lost_cap(logger):
+    shop = Shop(approval=False)
+    async with shop.runner() as runner:
+        await runner.run(await capped(runner), "5")
+    async with shop.runner() as runner:
+        session = await runner.session("s")
+        session.add_hook("before_tool", logger)
+        with pytest.raises(UsageError, match=r"before_tool \(<lambda>\)"):
+            await runner.run(session, "500")
+    assert shop.paid == [5]
 
 
 @pytest.mark.parametrize("story", ["created", "rewound"])
@@ -274,3 +294,18 @@ async def test_what_each_request_adds_replaces_what_the_last_one_added():
         await request(runner, 2)
     assert (sorted(seen), shop.paid) == (["x2", "y2"], [500])
     assert shop.model.requests[-1].system == "Be kind.\n\nRequest 2."
+
+
+async def test_a_subclass_gives_a_session_its_guard_again_for_work_that_a_sweep_finds():
+    class Desk(Runner):
+        async def session(self, *args, **options):
+            session = await super().session(*args, **options)
+            session.add_hook("before_tool", lambda use: use.arguments["cents"] <= 100)
+            return session
+
+    shop = Shop(approval=False)
+    await (await Desk(shop.agent, shop.store).session("s", "a")).send("500")
+    async with Desk(shop.agent, shop.store) as restarted:
+        await until(lambda: len(shop.model.requests) == 2)
+        assert (await restarted.wait(await restarted.session("s"))).status == "done"
+    assert shop.paid == []

@@ -24,10 +24,11 @@ class _Hook:
         """How a log names it, such as "after_tool (redact)"; None if it only observes."""
         from gofer._core.observers import only_observes
 
-        if self.kind in MAY_OBSERVE and only_observes(self._function):
+        observes = only_observes(self._function)
+        if observes and self.kind in MAY_OBSERVE:
             return None
         name = getattr(self._function, "__name__", type(self._function).__name__)
-        return f"{self.kind} ({name})"
+        return f"{self.kind} observer ({name})" if observes else f"{self.kind} ({name})"
 
 
 class Additions(Toolbox):

@@ -4,6 +4,7 @@ Hooks are code, so they live in one process only. The log names those that can c
 something (`HooksRequired`), and no run begins without them until they are removed.
 """
 
+import logging
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from gofer.errors import UsageError
 if TYPE_CHECKING:
     from gofer._session import Session
 
+logger = logging.getLogger("gofer")
 MAX_SESSIONS = 10_000
 _SETTLED = ("new", "done", "cancelled")
 
@@ -59,6 +61,9 @@ class KeptAdditions(Extension):
             others = (event for event in journal.imported if type(event) is not ev.HooksRequired)
             journal.imported = [*others, mark]
         elif guards != required:
+            if replaced := [each for each in required if each not in guards and "(" in each]:
+                message = "Session %s: a new hook takes the place of %s, which it no longer has."
+                logger.warning(message, session.id, ", ".join(replaced))
             session.emit(mark)
 
     def restore(self, session: "Session[Any]") -> None:
@@ -127,14 +132,19 @@ def _kind(guard: str) -> str:
     return guard.partition(" ")[0]
 
 
+def _role(guard: str) -> str:
+    """Its kind, and whether it is an observer, which cannot stand for a hook that refuses."""
+    return guard.partition(" (")[0]
+
+
 def _lost(required: Iterable[str], added: Additions) -> list[str]:
-    """The guards that nothing stands for. A new one of the same kind counts as renamed."""
+    """The guards that nothing stands for. A new one in the same role counts as renamed."""
     wanted, present = Counter(required), Counter(added.guards)
-    new = Counter(map(_kind, (present - wanted).elements()))
+    new = Counter(map(_role, (present - wanted).elements()))
     lost = []
     for guard in (wanted - present).elements():
-        if new[_kind(guard)]:
-            new[_kind(guard)] -= 1
+        if new[_role(guard)]:
+            new[_role(guard)] -= 1
         elif guard not in added.kinds:  # a bare kind is content with any hook of that kind
             lost.append(guard)
     return lost

@@ -1,156 +1,173 @@
 """Tells a hook that only observes from one that can change or withhold something, by its code.
 
-Running it would not tell: a redaction may return None until the day that it meets a secret. Where
-the code leaves doubt, the hook counts as a guard.
+Running it would not tell: a redaction may return None until the day that it meets a secret. So
+this lists what an observer may do, and any hook that does something else counts as a guard.
 """
 
 import dis
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from types import CodeType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
+Function = FunctionType | MethodType
 # An expression's instructions, less those of its arguments: `a.b(c)` has the loads of `a` and `b`,
 # and the call. They are the ones that begin at the same place in the source.
 Expression = list[dis.Instruction]
 
-_DEPTH = 4  # of the calls that are followed
-_CHANGE_IN_PLACE = {"append", "extend", "insert", "remove", "pop", "clear", "update", "setdefault"}
-_BUILT_INS_WITHOUT_RESULT = {"print", "append", "extend", "add", "update", "put", "write"}
-_REQUEST_FIELDS = {"messages", "system", "tools", "options", "output_schema", "model"}
-_REFUSALS = {"Denied", "LimitReached"}
-_LOADS_BY_NAME = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_ATTR", "LOAD_METHOD")
+_DEPTH = 4  # of the hook and the functions below it that are read
+# What may be called unread. `_COLLECT` only on the program's own objects, never on an argument.
+_READ = {
+    *("len", "str", "repr", "type", "isinstance", "list", "tuple", "dict", "sorted", "sum"),
+    *("round", "min", "max", "get", "keys", "values", "items", "join", "format", "split"),
+    *("strip", "lower", "upper", "replace", "dumps", "open", "getLogger", "sleep", "time"),
+    *("monotonic", "perf_counter", "now", "isoformat"),
+}
+_REPORT = {"print", "debug", "info", "warning", "error", "exception", "write", "flush"}
+_COLLECT = {"append", "extend", "add", "update", "set", "put", "put_nowait"}
+
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_NAMES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", *_ATTRIBUTES)
 _STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
+_FILLERS = ("PUSH_NULL", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "NOP", "RESUME")
 
 
 def only_observes(hook: object) -> bool:
-    """Whether it returns nothing, raises nothing and leaves the request as it is."""
-    function = _function_of(hook)
-    if not _returns_nothing(hook, _DEPTH):
+    """Whether it returns nothing, raises nothing and leaves its arguments as they are."""
+    return _is_harmless(hook, "", _DEPTH) and _returns_nothing(hook, "")
+
+
+def _is_harmless(callee: Any, method: str, depth: int) -> bool:
+    """`callee` is None for a method of an unknown object, such as an argument."""
+    if (function := _readable(callee)) is None:
+        name = _name(callee, method)
+        return name in _READ or name in _REPORT or (name in _COLLECT and inspect.isroutine(callee))
+    if not depth:
         return False
-    return function is None or not any(
-        _refuses_or_changes(each, is_own=_package(each) == _package(function))
-        for each in _with_callees(function)
-    )
+    for expression in _expressions(function.__code__):
+        last = expression[-1]
+        if last.opname == "RAISE_VARARGS":
+            return False
+        if last.opname in _CALLS and not _is_harmless(*_callee(function, expression), depth - 1):
+            return False
+        changes = last.opname in _STORES or (last.opname == "BINARY_OP" and "=" in last.argrepr)
+        if changes and not _is_own_record(function, expression):
+            return False
+    return True
 
 
-def _function_of(callee: Any) -> FunctionType | MethodType | None:
-    """The Python function that a call of this runs."""
-    while isinstance(callee, functools.partial):
-        callee = callee.func
-    if isinstance(method := inspect.getattr_static(type(callee), "__call__", None), FunctionType):
-        return MethodType(method, callee)
-    inner = callee.__func__ if isinstance(callee, MethodType) else callee
-    return callee if isinstance(inner, FunctionType) else None
-
-
-def _returns_nothing(callee: Any, depth: int) -> bool:
-    if (function := _function_of(callee)) is None:
-        return inspect.isbuiltin(callee) and callee.__name__ in _BUILT_INS_WITHOUT_RESULT
-    instructions, expressions = _read(function.__code__)
-    for last, instruction in pairwise(instructions):
+def _returns_nothing(callee: Any, method: str) -> bool:
+    """Only for what `_is_harmless` has passed, whose calls come to an end."""
+    if (function := _readable(callee)) is None:
+        return _name(callee, method) in _REPORT | _COLLECT
+    for last, instruction in pairwise(dis.get_instructions(function.__code__)):
         if instruction.opname == "RETURN_CONST" and instruction.argval is not None:
             return False
         if instruction.opname != "RETURN_VALUE":
             continue
         if instruction.is_jump_target:  # its value may come from either branch
             return False
-        if last.opname.startswith("CALL") and depth:
-            call = expressions.get(_start(last), [])
-            is_emit = _names(call)[1:] == ["emit"]
-            if not (is_emit or _returns_nothing(_resolve(function, call), depth - 1)):
-                return False
-        elif not (last.opname.startswith("LOAD") and last.argrepr == "None"):
+        if _is_none(last):
+            continue
+        call = next((each for each in _expressions(function.__code__) if each[-1] == last), None)
+        if not (call and last.opname in _CALLS and _returns_nothing(*_callee(function, call))):
             return False
     return True
 
 
-def _with_callees(function: FunctionType | MethodType) -> Iterator[FunctionType | MethodType]:
-    level, seen = [function], {function.__code__}
-    for _ in range(_DEPTH):
-        yield from level
-        named = [
-            _function_of(_resolve(each, expression))
-            for each in level
-            for expression in _read(each.__code__)[1].values()
-        ]
-        level = [*{f.__code__: f for f in named if f and f.__code__ not in seen}.values()]
-        seen.update(each.__code__ for each in level)
+def _is_own_record(function: Function, expression: Expression) -> bool:
+    """Whether it assigns to something like `counts[name]`, `self.calls` or `self.counts[name]`."""
+    names = _dotted_name(expression)
+    owner = _resolve(function, names)
+    return owner is not None and (len(names) == 1 or isinstance(owner, dict))
 
 
-def _refuses_or_changes(function: FunctionType | MethodType, is_own: bool) -> bool:
-    """Libraries raise for their own reasons, so in those only gofer's refusals count."""
-    code = function.__code__
-    if _REFUSALS & {*code.co_names, *code.co_freevars}:
-        return True
-    instructions, expressions = _read(code)
-    return is_own and (
-        any(instruction.opname == "RAISE_VARARGS" for instruction in instructions)
-        or any(map(_changes_request, expressions.values()))
-    )
-
-
-def _changes_request(expression: Expression) -> bool:
-    names = [each.argval for each in expression if isinstance(each.argval, str)]
-    if expression[0].opname == "LOAD_GLOBAL" or names[:1] == ["self"]:
-        return False
-    stores = any(each.opname in _STORES for each in expression)
-    return bool(_REQUEST_FIELDS & {*names} and (stores or _CHANGE_IN_PLACE & {*names}))
-
-
-def _resolve(function: FunctionType | MethodType, expression: Expression) -> Any:
-    """What a dotted name in a function stands for now, or None. No code of the user's runs."""
-    if not (names := _names(expression)):
+def _readable(callee: Any) -> Function | None:
+    """The Python function that a call of this runs, unless it is of the standard library."""
+    while isinstance(callee, functools.partial):
+        callee = callee.func
+    if isinstance(method := inspect.getattr_static(type(callee), "__call__", None), FunctionType):
+        callee = MethodType(method, callee)
+    plain = callee.__func__ if isinstance(callee, MethodType) else callee
+    if not isinstance(plain, FunctionType):
         return None
-    value = _variable(function, names[0])
+    package = plain.__globals__.get("__name__", "").partition(".")[0]
+    return None if package in sys.stdlib_module_names else callee
+
+
+def _name(callee: Any, method: str) -> str:
+    return getattr(callee, "__name__", "") if callable(callee) else method
+
+
+def _callee(function: Function, call: Expression) -> tuple[Any, str]:
+    """What is called, if that is known, and the name of the method, if it is one."""
+    names = _dotted_name(call)
+    attributes = [each for each in call if each.opname in _ATTRIBUTES]
+    is_plain = not any(each.opname in (*_ATTRIBUTES, *_CALLS) for each in call[len(names) : -1])
+    method = attributes[-1].argval if attributes else ""
+    return _resolve(function, names) if is_plain else None, method
+
+
+def _dotted_name(expression: Expression) -> Expression:
+    return [*takewhile(lambda each: each.opname.startswith(_NAMES), expression)]
+
+
+def _resolve(function: Function, names: Expression) -> Any:
+    """What a dotted name stands for now; None for an argument or a local variable."""
+    value = _variable(function, names[0]) if names else None
     for name in names[1:]:
-        owner, value = value, inspect.getattr_static(value, name, None)
+        owner, value = value, inspect.getattr_static(value, str(name.argval), None)
         is_method = isinstance(value, FunctionType | MethodDescriptorType)
-        if is_method and value is inspect.getattr_static(type(owner), name, None):
+        if is_method and value is inspect.getattr_static(type(owner), name.argval, None):
             value = value.__get__(owner)
-    return value
+    return None if isinstance(value, MethodDescriptorType) else value  # as in list.append(x, y)
 
 
-def _variable(function: FunctionType | MethodType, name: str) -> Any:
+def _variable(function: Function, load: dis.Instruction) -> Any:
     plain: Any = function.__func__ if isinstance(function, MethodType) else function
-    code = plain.__code__
-    if isinstance(function, MethodType) and code.co_varnames[:1] == (name,):
-        return function.__self__
-    if name in code.co_freevars:
+    code, name = plain.__code__, load.argval
+    if load.opname == "LOAD_GLOBAL":
+        return plain.__globals__.get(name, plain.__builtins__.get(name))
+    if load.opname == "LOAD_DEREF" and name in code.co_freevars:
         try:
             return plain.__closure__[code.co_freevars.index(name)].cell_contents
         except ValueError:  # it has no value yet
             return None
-    if name in code.co_varnames or name in code.co_cellvars:
-        return None
-    return plain.__globals__.get(name, plain.__builtins__.get(name))
-
-
-def _names(expression: Expression) -> list[str]:
-    """The dotted name with which an expression begins."""
-    loads = takewhile(lambda each: each.opname.startswith(_LOADS_BY_NAME), expression)
-    names = [str(each.argval) for each in loads]
-    return [] if names and expression[0].opname in ("LOAD_ATTR", "LOAD_METHOD") else names
+    is_first = code.co_varnames[:1] == (name,) and load.opname not in _ATTRIBUTES
+    return function.__self__ if is_first and isinstance(function, MethodType) else None
 
 
 @functools.lru_cache(1024)
-def _read(code: CodeType) -> tuple[list[dis.Instruction], dict[object, Expression]]:
-    instructions = [*dis.get_instructions(code)]
-    expressions: dict[object, Expression] = {}
-    for instruction in instructions:
-        if instruction.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME"):
-            expressions.setdefault(_start(instruction), []).append(instruction)
-    return instructions, expressions
+def _expressions(code: CodeType) -> list[Expression]:
+    """Each raise, call, assignment and operation in the code, with what leads up to it."""
+    found: list[Expression] = []
+    begun: dict[object, Expression] = {}
+    for instruction in _written_instructions(code):
+        place = instruction.positions or dis.Positions()
+        start = instruction.offset if place.col_offset is None else (place.lineno, place.col_offset)
+        begun.setdefault(start, []).append(instruction)
+        if instruction.opname in ("RAISE_VARARGS", "BINARY_OP", *_CALLS, *_STORES):
+            found.append([*begun[start]])
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            found += _expressions(inner)
+    return found
 
 
-def _start(instruction: dis.Instruction) -> object:
-    place = instruction.positions
-    if place is None or place.col_offset is None:
-        return instruction.offset
-    return place.lineno, place.col_offset
+def _written_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Without the calls that Python adds for a comprehension and for a `with`."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in _FILLERS]
+    for index, each in enumerate(instructions):
+        if each.opname == "CALL":
+            before = instructions[max(index - 3, 0) : index]
+            if before[-1].opname in ("GET_ITER", "LOAD_SPECIAL") or all(map(_is_none, before)):
+                continue
+        yield each
 
 
-def _package(function: FunctionType | MethodType) -> str:
-    return (function.__module__ or "").partition(".")[0]
+def _is_none(instruction: dis.Instruction) -> bool:
+    return instruction.opname.startswith("LOAD") and instruction.argrepr == "None"
