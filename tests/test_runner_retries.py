@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from itertools import pairwise
 
@@ -226,3 +227,29 @@ async def test_a_retry_whose_agent_nobody_has_ends_in_a_final_failure(caplog):
         async with Runner([], store, sweep_seconds=0.01, retry_for=0):
             await until(lambda: "given up" in caplog.text)
     assert (await session.status(), session.state.ended.until) == ("failed", None)
+
+
+async def test_the_log_says_whether_a_failure_is_final(caplog):
+    async with Runner(agent_with(Overloaded("Down"), AuthError("Bad key"))) as runner:
+        await ask(runner, "one")
+        await ask(runner, "two")
+    assert re.search(r"Session one \(next try in [012] s\): Down", caplog.text)
+    assert "Session two (final): Bad key" in caplog.text
+    assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize("place", ["hook", "deps"])
+async def test_a_bug_in_the_programs_code_is_logged_with_its_traceback(caplog, monkeypatch, place):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "tok4Zq81LmmPa02KkdjW")
+    keys = ["plan", secret]
+
+    def look_up_plan(_):
+        return {}[keys.pop(0)]
+
+    hooks = {"before_llm": look_up_plan} if place == "hook" else {}
+    agent = Agent(ScriptedModel("Hello"), name="a", hooks=hooks)
+    async with Runner(agent, deps=look_up_plan if place == "deps" else None) as runner:
+        await ask(runner, "one")
+        assert "in look_up_plan" in caplog.text
+        await ask(runner, "two")
+    assert ("[secret]" in caplog.text, secret in caplog.text) == (True, False)

@@ -12,7 +12,7 @@ from gofer._core import inputs, lease, recovery
 from gofer._core.alarms import Alarm, Alarms
 from gofer._core.driver import wait_for_holder
 from gofer._core.extension import Extension
-from gofer._core.host import Host
+from gofer._core.host import DepsFailed, Host
 from gofer._core.journal import Journal
 from gofer._core.kept_additions import KeptAdditions
 from gofer._core.options import StoreLike
@@ -329,7 +329,7 @@ class Runner:
                 await session.resume(retry=False)
         except GoferError as error:
             if not self._run_queue.closed:
-                logger.warning("Session %s: %s", session.id, error)
+                _log_failure(session, error)
             return session._journal.state.ended is not ended
         return True
 
@@ -448,6 +448,16 @@ def _by_name(agents: Any) -> Mapping[str, Agent[Any]]:
         if found.setdefault(agent.name, agent) is not agent:
             raise UsageError(f'Two agents are named "{agent.name}". Give each a name of its own.')
     return found
+
+
+def _log_failure(session: Session[Any], error: GoferError) -> None:
+    """With the time of the next try, and with the traceback of a bug in the program's code."""
+    state, outlook = session._journal.state, ""
+    if state.status == "failed":
+        wait = max(state.wakes_at - clock.now(), 0) if state.wakes_at else None
+        outlook = " (final)" if wait is None else f" (next try in {wait:.0f} s)"
+    bug = error.__cause__ if type(error) in (GoferError, DepsFailed) else None
+    logger.warning("Session %s%s: %s", session.id, outlook, error, exc_info=bug)
 
 
 async def _send(session: Session[Any], prompt: Task) -> int:
