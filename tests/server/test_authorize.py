@@ -3,7 +3,7 @@
 import pytest
 
 from gofer import Agent, Runner
-from gofer.errors import UsageError
+from gofer.errors import StoreError, UsageError
 from gofer.testing import ScriptedModel, call
 
 
@@ -92,3 +92,15 @@ async def test_meta_filters_listings_and_keeps_tenants_and_their_usage_apart(ser
     for one, count in (ann, 2), (cy, 1), (root, 3):
         assert [row["calls"] for row in await one.get("/api/usage")] == [count]
         assert len(await one.get("/api/search?search=hi")) == count
+
+
+@pytest.mark.parametrize("has_users", [True, False])
+async def test_only_the_owner_learns_why_the_store_fails(serve, echo, caplog, has_users):
+    async def sessions(**filters):
+        raise StoreError("db.internal refused the connection.")
+
+    api = await (serve(echo, user=lambda request: "cleo") if has_users else serve(echo))
+    api.runner.store.sessions = sessions
+    status, data = await api.ask("GET", "/api/sessions")
+    assert (status, "db.internal" in data["error"]["message"]) == (503, not has_users)
+    assert ("A request failed: db.internal" in caplog.text) == has_users

@@ -25,7 +25,7 @@ from gofer.server import _ag_ui, _ai_sdk, _api, _listings, _openai, _openapi
 from gofer.server._access import Authorize
 from gofer.server._backend import AppState, Endpoint, Visit
 from gofer.server._gate import Gate, identify
-from gofer.server._wire import Refusal, read_body, read_query, refuse, respond
+from gofer.server._wire import Refusal, read_body, read_query, refuse, refuse_user, respond
 
 MAX_BODY = 10_000_000
 _ENDPOINTS = [
@@ -167,7 +167,7 @@ class _Site:
             try:
                 return await self._handle(request, methods.get(request.method) or methods["GET"])
             except GoferError as error:
-                return refuse(error)
+                return refuse_user(error) if self._user else refuse(error)
 
         return Route(path, handle, methods=list(methods))
 

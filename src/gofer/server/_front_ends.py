@@ -11,7 +11,7 @@ from gofer.server import _ag_ui, _ai_sdk
 from gofer.server._access import Authorize
 from gofer.server._app import MAX_BODY
 from gofer.server._backend import AppState, Visit
-from gofer.server._wire import read_body, refuse, respond
+from gofer.server._wire import read_body, refuse_user, respond
 
 
 class FrontEnds:
@@ -80,4 +80,4 @@ class FrontEnds:
         try:
             return await handle(Visit(self._backend, request, user))
         except GoferError as error:
-            return refuse(error)
+            return refuse_user(error)

@@ -1,5 +1,6 @@
 """Reads requests and writes responses. Whatever is refused gets JSON that names the cause."""
 
+import logging
 from collections.abc import AsyncGenerator, Mapping
 from http import HTTPStatus
 from itertools import islice
@@ -51,6 +52,14 @@ def refuse(error: GoferError) -> Response:
     elif isinstance(error, StoreError):
         status = 503
     return respond(error_body(status, str(error)), status, headers)
+
+
+def refuse_user(error: GoferError) -> Response:
+    """For an app's users, who must not learn where its database is or what is wrong with it."""
+    if isinstance(error, StoreError):
+        logging.getLogger("gofer").warning("A request failed: %s", error)
+        error = StoreError("The store cannot be used just now. The server's log has the cause.")
+    return refuse(error)
 
 
 def read_query(request: Request, kind: type[T]) -> T:
