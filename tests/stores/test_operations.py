@@ -95,6 +95,18 @@ async def test_the_command_leaves_no_trace_of_an_erased_user_in_sqlite():
     assert not [path for path in Path("data").iterdir() if b"zebulon" in path.read_bytes()]
 
 
+@pytest.mark.parametrize("args", [("erase-user", "ann"), ("prune", "--older-than", "90d")])
+async def test_a_mistyped_file_does_not_pass_for_a_store_with_nothing_to_delete(args):
+    said = await command("sessions", *args, "--store", "sqlite:///shpo.db", status=2)
+    assert ("There is no file" in said, Path("shpo.db").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("args", [("sessions", "erase-user", "ann"), ("usage",)])
+async def test_a_command_that_finds_nothing_names_the_store(args):
+    result = await asyncio.to_thread(CliRunner().invoke, main, args)
+    assert (result.exit_code, str(home() / "sessions.db") in result.stderr) == (0, True)
+
+
 @pytest.mark.parametrize("nobody", [None, "", 7])
 async def test_erasing_nobody_is_refused(nobody):
     with pytest.raises(UsageError, match="a user's id"):

@@ -31,6 +31,14 @@ def command_store(url: str | None = None) -> "Store":
     return open_store(url or default_url())
 
 
+def store_name(url: str | None) -> str:
+    """The URL of `command_store`, without its password."""
+    from gofer._secrets import mask_url
+    from gofer.stores._command import default_url
+
+    return plain(mask_url(url or default_url()))
+
+
 def print_rows(rows: Sequence[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
     """A listing: whole rows as JSON, or some columns as a table."""
     if as_json:

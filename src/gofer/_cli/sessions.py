@@ -16,7 +16,14 @@ from gofer import Event, Media, Session, Store, run_sync
 from gofer import events as ev
 from gofer._cli._session_filters import age, meta_option
 from gofer._cli._trace import brief, call_text, dollars, moment
-from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
+from gofer._cli.common import (
+    command_store,
+    json_option,
+    print_rows,
+    store_name,
+    store_option,
+    trust_option,
+)
 from gofer._config.prices import cost_of
 from gofer._config.settings import settings
 from gofer._core import codec
@@ -41,6 +48,16 @@ def _subcommand(name: str) -> Callable[[Callable[..., None]], click.Command]:
 def _open(trust: bool, store: str | None) -> Store:
     enter(trust)
     return command_store(store)
+
+
+def _open_existing(trust: bool, store: str | None) -> Store:
+    """A mistyped path must not pass for a store in which there is nothing to delete."""
+    from gofer.stores._sqlite import SQLiteStore
+
+    opened = _open(trust, store)
+    if store and isinstance(opened, SQLiteStore) and not opened.path.exists():
+        raise UsageError(f"There is no file {opened.path}. Check the path in --store.")
+    return opened
 
 
 def _load(id: str, trust: bool, store: str | None) -> Session[Any]:
@@ -211,7 +228,9 @@ def _scrub_whole(store: Store) -> None:
 def prune(older_than: str, as_json: bool, trust: bool, store: str | None, **options: Any) -> None:
     """Delete old sessions, with their sub-agents' sessions and their undo data."""
     oldest = age(older_than, "--older-than")
-    rows = [asdict(info) for info in run_sync(_open(trust, store).prune(oldest, **options))]
+    rows = [
+        asdict(info) for info in run_sync(_open_existing(trust, store).prune(oldest, **options))
+    ]
     if as_json or options["dry_run"]:
         print_rows(rows, ["id", "agent", "user", "status", "title"], as_json)
     verb = "Would delete" if options["dry_run"] else "Deleted"
@@ -222,13 +241,12 @@ def prune(older_than: str, as_json: bool, trust: bool, store: str | None, **opti
 @click.argument("user")
 def erase_user(user: str, **place: Any) -> None:
     """Erase a user's sessions, memories, reminders, credentials and undo data."""
-    store = _open(**place)
+    store = _open_existing(**place)
     erased = run_sync(store.erase_user(user))
     _scrub_whole(store)
     counts = ", ".join(f"{kind}: {count:,}" for kind, count in erased.items())
-    click.echo(
-        f"Erased {counts}." if any(erased.values()) else "The store has no such user.", err=True
-    )
+    nobody = f"The store has no such user. It is {store_name(place['store'])}."
+    click.echo(f"Erased {counts}." if any(erased.values()) else nobody, err=True)
 
 
 @_subcommand("schema")

@@ -8,7 +8,14 @@ from msgspec.structs import asdict
 from gofer import run_sync
 from gofer._cli._session_filters import meta_option, moment
 from gofer._cli._trace import dollars
-from gofer._cli.common import command_store, json_option, print_rows, store_option, trust_option
+from gofer._cli.common import (
+    command_store,
+    json_option,
+    print_rows,
+    store_name,
+    store_option,
+    trust_option,
+)
 from gofer._config.zones import zone
 from gofer._core.store_usage import groupings
 from gofer._project.trust import enter
@@ -53,4 +60,5 @@ def usage(by: list[str], as_json: bool, store: str | None, trust: bool, **filter
     total = dollars(sum(row.cost or 0.0 for row in found))
     if unpriced := sum(row.unpriced for row in found):
         total += f", without {unpriced:,} of the calls, whose model has no price. See [prices]"
-    click.echo(f"Total: {total}." if found else "No model calls were found.", err=True)
+    nothing = f"No model calls were found. The store is {store_name(store)}."
+    click.echo(f"Total: {total}." if found else nothing, err=True)
