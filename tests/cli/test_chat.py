@@ -186,3 +186,15 @@ def test_an_mcp_servers_prompt_is_a_command(vendors, terminal):
     chat.type("/all:args-prompt Lyon\r")
     chat.see("Sunny.")
     assert "Lyon" in vendors.requests[0].prompt
+
+
+def test_a_warning_during_a_turn_has_a_line_of_its_own(vendors, terminal):
+    warns = "import logging" + WAITS.replace('"went"', 'logging.getLogger("gofer").warning("Mind")')
+    put({"agents/bot/instructions.md": "Help.", "agents/bot/tools/slow.py": warns})
+    vendors.script(call("slow"), "Done.")
+    chat = terminal("chat", "bot", "Go", "--trust")
+    chat.see("[act] slow")
+    chat.see("Esc stops")
+    Path("go").touch()
+    chat.see("Done.")
+    assert "gofer: Mind" in chat.text.splitlines()

@@ -29,7 +29,8 @@ _WIDTH = 200
 def say(text: str) -> None:
     """A line on standard error, which nobody may be reading any more."""
     with contextlib.suppress(OSError):
-        click.echo(text, err=True)
+        # Left to find the stream itself, click would write past the spinner of the chat.
+        click.echo(text, sys.stderr, err=True)
 
 
 def brief(text: str) -> str:
