@@ -189,9 +189,11 @@ async def test_a_job_cannot_move_a_secret_to_where_one_was_asked_for(meanwhile, 
     assert "asked for" in output and SECRET not in output
 
 
-async def test_nor_can_another_command_do_it_for_the_job(meanwhile):
+@pytest.mark.parametrize("line", ["cat a/.env", "mv a/.env plain", "ln a/.env plain"])
+async def test_nor_can_another_command_do_it_for_the_job(meanwhile, line):
     put({"a/.env": "", "b/.env": SECRET})
-    assert SECRET not in await meanwhile("mv a old; mv b a", "cat a/.env", may_read=["a/.env"])
+    assert SECRET not in await meanwhile("mv a old; mv b a", line, may_read=["a/.env"])
+    assert not Path("plain").exists()
 
 
 @pytest.mark.parametrize("network", [False, True])

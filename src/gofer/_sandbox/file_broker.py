@@ -84,6 +84,10 @@ class FileBroker:
         if changes and (path in self._pinned or not self._protected.isdisjoint(upwards(path))):
             raise OSError(errno.EACCES, "")
 
+    def _check_inode(self, status: os.stat_result) -> None:
+        if (status.st_dev, status.st_ino) in self._hidden_files:
+            raise OSError(errno.EACCES, "")
+
     def _open(self, call: SystemCall) -> int:
         path, flags = call.path(1), call.integer(2) | os.O_NOCTTY
         if flags & os.O_CREAT and flags & os.O_EXCL:
@@ -101,8 +105,7 @@ class FileBroker:
         with _held(call, path, flags & os.O_NOFOLLOW) as (same, real):
             status = os.stat(same)
             self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(status.st_mode))
-            if (status.st_dev, status.st_ino) in self._hidden_files:
-                raise OSError(errno.EACCES, "")
+            self._check_inode(status)
             if stat.S_ISFIFO(status.st_mode) and not call.may_block:
                 raise WouldBlock
             return Opened(os.open(same, flags & ~os.O_NOFOLLOW))
@@ -133,6 +136,7 @@ class FileBroker:
         follow = 0 if call.integer(4) & _AT_SYMLINK_FOLLOW else os.O_NOFOLLOW
         with _held(call, call.path(1), follow) as (old, real):
             self._check(real, changes=True)
+            self._check_inode(os.stat(old))
             with self._entry(call, call.path(3), self._judges_all) as (new, _):
                 return checked(libc.linkat(-1, old, -1, new, _AT_SYMLINK_FOLLOW))
 
@@ -158,6 +162,8 @@ class FileBroker:
             else:
                 self._check(real, changes=False, is_folder=True)
             entry = os.fsencode(f"/{name}/" if path.endswith("/") else f"/{name}")
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                self._check_inode(os.lstat(same + entry))
             yield same + entry, os.path.join(real, name)
 
 
