@@ -160,6 +160,13 @@ def validate(use, result):
     json.loads(result.text)
 
 
+ALLOWED = {"search": True}
+
+
+def allow_listed(use):
+    ALLOWED[use.name]
+
+
 def ask_the_dependencies(reply, context):
     context.deps.budget.charge(reply.usage)
 
@@ -202,6 +209,7 @@ GUARDS = [
     *(change_arguments, change_in_a_comprehension, change_in_an_inner_function),
     *(change_by_a_library, change_by_the_class, change_by_a_callback),
     *(apply_filters, apply_first_filter, validate, ask_the_dependencies, leave, recurse),
+    allow_listed,
     functools.partial(redact),
     lambda use, run: run.emit(use),
     lambda request: request.options.update(temperature=0),

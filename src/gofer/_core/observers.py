@@ -46,7 +46,7 @@ def _is_harmless(callee: Any, method: str, depth: int) -> bool:
     if (function := _readable(callee)) is None:
         name = _name(callee, method)
         return name in _READ or name in _REPORT or (name in _COLLECT and inspect.isroutine(callee))
-    if not depth:
+    if not depth or _looks_up_for_the_error(function.__code__):
         return False
     for expression in _expressions(function.__code__):
         last = expression[-1]
@@ -77,6 +77,14 @@ def _returns_nothing(callee: Any, method: str) -> bool:
         if not (call and last.opname in _CALLS and _returns_nothing(*_callee(function, call))):
             return False
     return True
+
+
+def _looks_up_for_the_error(code: CodeType) -> bool:
+    """A line such as `ALLOWED[name]` can have no purpose but to raise."""
+    return any(
+        (lookup.opname == "BINARY_SUBSCR" or lookup.argrepr == "[]") and then.opname == "POP_TOP"
+        for lookup, then in pairwise(dis.get_instructions(code))
+    )
 
 
 def _is_own_record(function: Function, expression: Expression) -> bool:
