@@ -9,6 +9,7 @@ import gc
 import logging
 from collections.abc import Iterable
 from functools import cache, partial
+from itertools import pairwise
 from types import CoroutineType, MethodType
 from typing import Any
 
@@ -53,8 +54,10 @@ def _has_timeout(coroutine: Any) -> bool:
     if coroutine.cr_code in _TAKE_A_TIMEOUT:
         return coroutine.cr_frame.f_locals.get("timeout") is not None
     # `async with` keeps the `__aexit__` of its manager until the block ends.
-    methods = (held for held in gc.get_referents(coroutine) if type(held) is MethodType)
-    scopes = (method.__self__ for method in methods)
+    held = gc.get_referents(coroutine)
+    scopes = [each.__self__ for each in held if type(each) is MethodType]
+    # From Python 3.14 on, that is no bound method, but the function and then the manager.
+    scopes += [manager for each, manager in pairwise(held) if each is asyncio.Timeout.__aexit__]
     return any(type(scope) is asyncio.Timeout and scope.when() is not None for scope in scopes)
 
 
