@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gofer.extensions._output import TypedOutput
 
 
-_path = lru_cache(1)(Path)  # parsing one costs a tenth of all that a run needs to begin
+_path = lru_cache(1)(Path)  # most runs have the same folder, which is then parsed once
 
 
 def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:

@@ -17,8 +17,7 @@ class Meter:
         self._charge: Spent | None = None
 
     def count(self, reply: Reply, model: str) -> Reply:
-        if self._charge:
-            self.log_as_spent()
+        self.log_as_spent()
         self._charge = charge_for(reply, model, self._source)
         return reply
 

@@ -72,6 +72,10 @@ class OpenCalls:
     def waits(self) -> list[ev.CallWaiting]:
         return [call.wait for call in self.by_id.values() if call.wait]
 
+    def awaited_signals(self) -> dict[str, Any]:
+        """Each with its schema."""
+        return {name: schema for wait in self.waits() for name, schema in wait.signals.items()}
+
     def wake_time(self) -> float | None:
         if not self.by_id:
             return None

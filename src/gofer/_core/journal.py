@@ -174,10 +174,6 @@ class Journal:
             self.soon(lambda: spawn(self._quietly(self.flush)))
         return _Flush(self)
 
-    @property
-    def has_unstored(self) -> bool:
-        return bool(self._outbox)
-
     async def flush(self) -> None:
         if self._outbox:
             await self.append(())

@@ -33,11 +33,10 @@ class ModelStep:
 
     async def ask(self) -> None:
         work, run = self._work, self._work.run
-        if work.parent or work.journal.has_unstored:
-            await work.flush()
+        await work.flush()
         if self._guard:
             await self._guard.check_new_messages()
-        work.seen = len(work.state.events)
+        work.seen = work.state.seq
         messages, tools, options = work.state.messages(), [*run.tools.values()], run.agent.options
         if "tool_choice" in options:
             options = self._forced_once(options)

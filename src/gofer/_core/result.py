@@ -50,7 +50,7 @@ class Result(Generic[Output]):
         self.agent = state.handoffs[-1] if state.handoffs else last_start(state.events).agent
         self.pending: list[Pending] = state.pending
         self.until = ended.until
-        self.signals = {k: v for wait in state.open.waits() for k, v in wait.signals.items()}
+        self.signals = state.open.awaited_signals()
         self.events: list[Event] = state.events[max(state.ended_run_start - 1, 0) : ended.seq]
         typed = output is not None and ended.output is not None
         self.output: Output = shape_of(output).parse(ended.output) if typed else ended.output

@@ -8,7 +8,7 @@ from time import monotonic
 from gofer._secrets.guess import holds_secret, looks_secret, passwords_in
 from gofer._secrets.known import Known
 
-_PAUSE = 0.001  # seconds between full readings, for each variable: they take 0.2% of a busy host
+_PAUSE = 0.001  # seconds between full readings, for each variable that there is
 
 
 class Variables:

@@ -27,7 +27,7 @@ _tasks: set[asyncio.Future[Any]] = set()
 _Jobs = SimpleQueue[Callable[[], None] | None]
 Starter = Callable[[Callable[[], None]], None]
 # What starts users' blocking functions, if not a new thread: the caller of `run_sync(inline=True)`,
-# or a `SpareThread`.
+# or `SpareThreads`.
 _starter: contextvars.ContextVar[Starter | None] = contextvars.ContextVar("starter", default=None)
 # A thread cannot be stopped. Set this to learn of those that a cancelled call leaves running.
 left_running: contextvars.ContextVar[list["Job[Any]"]] = contextvars.ContextVar("left_running")
@@ -61,7 +61,7 @@ async def _run_elsewhere(start: Starter, function: Callable[[], T]) -> T:
 
 
 class Job(Generic[T]):
-    """A call on another thread. `concurrent.futures` would do, at three times the cost."""
+    """A call on another thread. `concurrent.futures` would do, with more locks and callbacks."""
 
     def __init__(self, function: Callable[[], T]) -> None:
         self.outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -118,7 +118,7 @@ def start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
 
 
 class SpareThreads:
-    """Keeps each thread a moment for the next job, since a new one costs half as much as a step.
+    """Keeps each thread a moment for the next job, which is cheaper than starting one.
 
     Jobs then share thread-local data, so one instance must serve only one call's steps.
     """

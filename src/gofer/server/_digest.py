@@ -84,8 +84,7 @@ class Digest:
     async def signals(self, session: Session[Any]) -> dict[str, Any]:
         """The signals that the session waits for, each with its schema."""
         if self._signals is None:
-            waits = State(await session.events()).open.waits()
-            self._signals = {name: kind for wait in waits for name, kind in wait.signals.items()}
+            self._signals = State(await session.events()).open.awaited_signals()
         return self._signals
 
     def is_outdated(self, asked: Pending) -> bool:
