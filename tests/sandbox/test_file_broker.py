@@ -303,3 +303,30 @@ async def test_a_job_under_a_misspelt_sandbox_fails_with_a_hint():
     agent = Agent(model, tools=["bash"], approval="auto", config={"sandbox": "landlok"})
     [end] = ends(await agent.run("Go."))
     assert end.outcome == "failed" and 'Did you mean "landlock"' in end.text
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)  # no mount covers the file
+async def test_a_job_cannot_empty_a_secret_by_way_of_another_name(meanwhile):
+    put({"a/.env": SECRET})
+    await meanwhile("ln a/.env plain", python("import os; os.truncate('plain', 0)"))
+    assert Path("a/.env").read_text() == SECRET
+
+
+async def test_a_job_makes_a_pipe_only_under_a_plain_name(meanwhile):
+    put({".git/hooks/keep": ""})
+    line = "mkfifo .env.local .git/hooks/pre-push; umask 027; mkfifo plain; stat -c %A plain"
+    assert "prw-r-----" in await meanwhile(":", line)
+    assert not os.path.lexists(".env.local") and os.listdir(".git/hooks") == ["keep"]
+
+
+async def test_an_open_that_creates_is_judged_even_if_it_asks_for_a_folder(meanwhile):
+    """Before Linux 6.4, these flags made a regular file."""
+    code = "import os; os.open('.env.local', os.O_CREAT | os.O_DIRECTORY)"
+    assert "PermissionError" in await meanwhile(":", python(code))
+
+
+async def test_a_protected_name_is_guarded_in_any_letter_case(meanwhile):
+    """Some disks take these for the same files."""
+    put({"api/gofer.toml": "# mine", "x/keep": ""})
+    output = await meanwhile(":", "echo bad > api/GOFER.toml; mv x API")
+    assert output.count("Permission denied") == 2

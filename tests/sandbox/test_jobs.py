@@ -118,8 +118,9 @@ async def test_the_env_file_that_a_command_makes_beside_a_job_does_not(run, sand
     assert not os.path.lexists(".env")
 
 
-async def test_nor_does_a_pipe_that_a_job_gives_that_name(sandbox, space):
-    job = await start("mkfifo .env", sandbox, space)
+async def test_nor_does_a_socket_that_a_job_gives_that_name(sandbox, space):
+    job = await start("python3 -c \"import socket; socket.socket(1).bind('.env')\"", sandbox, space)
+    assert Path(".env").is_socket()
     await asyncio.to_thread(job.check)
     assert not os.path.lexists(".env")
 

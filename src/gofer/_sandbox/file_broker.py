@@ -37,7 +37,7 @@ class FileBroker:
         self._broker_only = set(rules["broker_only"])
         self._around: str = rules["around"]
         self._tracked = set(rules["tracked"])
-        self._protected = set(rules["protected"])
+        self._protected = {path.lower() for path in rules["protected"]}  # as some disks compare
         self._judges_all: bool = rules["judges_all"]
         self._hidden_files: set[tuple[int, int]] = set()
         pinned = list(rules["pinned"])
@@ -47,6 +47,7 @@ class FileBroker:
         }
         if self._judges_all:
             self.actions |= {
+                "mknodat": self._make_node,
                 "openat": self._open,
                 "symlinkat": self._symlink,
                 "truncate": self._truncate,
@@ -56,7 +57,7 @@ class FileBroker:
             pinned += [*self._roots, *map(os.path.dirname, self._opened)]
             # Another command can still move such a folder.
             self._hidden_files.update(_identities(self._hidden))
-        self._pinned = {above for path in pinned for above in upwards(path)}
+        self._pinned = {above for path in pinned for above in upwards(path.lower())}
 
     def _is_hidden(self, path: str, is_folder: bool) -> bool:
         places = list(upwards(path))
@@ -81,8 +82,11 @@ class FileBroker:
     def _check(self, path: str, changes: bool, is_folder: bool = False) -> None:
         if self._is_hidden(path, is_folder):
             raise OSError(errno.EACCES, "")
-        if changes and (path in self._pinned or not self._protected.isdisjoint(upwards(path))):
+        if changes and (path.lower() in self._pinned or self._is_protected(path)):
             raise OSError(errno.EACCES, "")
+
+    def _is_protected(self, path: str) -> bool:
+        return not self._protected.isdisjoint(upwards(path.lower()))
 
     def _check_inode(self, status: os.stat_result) -> None:
         if (status.st_dev, status.st_ino) in self._hidden_files:
@@ -117,7 +121,13 @@ class FileBroker:
     def _truncate(self, call: SystemCall) -> int:
         with _held(call, call.path(1)) as (same, real):
             self._check(real, changes=True)
+            self._check_inode(os.stat(same))
             os.truncate(same, call.arguments[2])
+        return 0
+
+    def _make_node(self, call: SystemCall) -> int:
+        with self._entry(call, call.path(1)) as (same, _):
+            os.mknod(same, call.integer(2) & ~call.umask, call.integer(3))
         return 0
 
     def _rename(self, call: SystemCall) -> int:

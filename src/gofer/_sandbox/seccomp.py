@@ -33,6 +33,8 @@ _CALLS = {
     "symlinkat": (266, 36),
     "unlink": (87, None),
     "unlinkat": (263, 35),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
     "mount": (165, 40),
     "open_tree": (428, 428),
     "open_tree_attr": (467, 467),
@@ -155,11 +157,18 @@ def for_looking() -> Checks:
 def on_all_files() -> Checks:
     """Each call by which a command could read, change or remove a file."""
     checks = _on_names()
-    for name in ("creat", "truncate", "symlink", "symlinkat", "unlink", "unlinkat"):
+    on_entries = "creat", "mknod", "mknodat", "symlink", "symlinkat", "unlink", "unlinkat"
+    for name in (*on_entries, "truncate"):
         checks[name] = [_ASK_BROKER]
-    for name, flags in _OPEN_FLAGS.items():  # with those two flags, no file's content is reached
-        is_harmless = _IF_ANY_BIT, 0, 1, os.O_PATH | os.O_DIRECTORY
-        checks[name] = [_argument(flags), is_harmless, _ALLOW, _ASK_BROKER]
+    for name, flags in _OPEN_FLAGS.items():  # O_PATH and O_DIRECTORY reach no file's content
+        checks[name] = [
+            _argument(flags),
+            (_IF_ANY_BIT, 2, 0, os.O_PATH),
+            (_IF_ANY_BIT, 2, 0, os.O_CREAT),  # before Linux 6.4, it beats O_DIRECTORY
+            (_IF_ANY_BIT, 0, 1, os.O_DIRECTORY),
+            _ALLOW,
+            _ASK_BROKER,
+        ]
     return checks | {"openat2": [_DISOWN]}  # programs then use openat, as on an older kernel
 
 

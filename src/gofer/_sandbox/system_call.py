@@ -50,6 +50,8 @@ def _in_newest_form(name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[
             return "unlinkat", [_CWD, a, 0]
         case "truncate":
             return "truncate", [_CWD, a, b]
+        case "mknod":
+            return "mknodat", [_CWD, a, b, c]
     return name, [a, b, c, d, e]
 
 
