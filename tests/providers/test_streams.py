@@ -13,10 +13,9 @@ from gofer.messages import Thinking
 from gofer.providers._sse import Events
 from gofer.testing import call
 from tests.support import vendors_replies
+from tests.support.damage import damaged
 from tests.support.vendors import MODELS, Raw
 from tests.support.vendors_rules import Asked
-
-JUNK = [None, 0, -1, 1.5, "", "x", True, [], {}, [None], [[]], {"a": 1}, "\ud83d", 10**30]
 
 
 def sse(*deltas):
@@ -100,14 +99,6 @@ def test_events_are_those_of_the_standard_under_any_split(body, size):
     for start in range(0, len(body), size):
         found += events.feed(body[start : start + size]) + events.feed(b"")
     assert found + events.close() == by_the_standard(body)
-
-
-def damaged(value, rng):
-    if rng.random() < 0.02:
-        return rng.choice(JUNK)
-    if isinstance(value, dict):
-        return {key: damaged(item, rng) for key, item in value.items() if rng.random() > 0.02}
-    return [damaged(item, rng) for item in value] if isinstance(value, list) else value
 
 
 async def test_a_damaged_reply_is_an_error_or_can_be_stored(vendors, protocol, rounds=150):

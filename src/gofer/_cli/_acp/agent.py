@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -80,7 +81,7 @@ class EditorAgent:
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
         with _as_protocol_error():
-            if cursor and not cursor.isdecimal():
+            if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
                 raise UsageError("This cursor is not one that gofer gave.")
             store, offset = self._enter(cwd or os.getcwd()), int(cursor or 0)
             rows = await store.sessions(limit=_PAGE, offset=offset)
