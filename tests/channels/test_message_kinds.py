@@ -232,8 +232,7 @@ def forward(**fields):
     return {"message_reference": reference, "message_snapshots": [{"message": snapshot | fields}]}
 
 
-@only("discord")
-async def test_discords_kinds_of_message(platform, serve, model):
+def discords_kinds(platform):
     def reply(above):
         reference = {"channel_id": platform.dm, "message_id": "2"}
         return {"type": 19, "message_reference": reference, "referenced_message": above}
@@ -247,7 +246,7 @@ async def test_discords_kinds_of_message(platform, serve, model):
     poll |= {"expiry": WHEN, "allow_multiselect": False, "layout_type": 1}
     url = f"{platform.url}/attachments/{platform._keep(('a.txt', 'text/plain', b'inside'))}"
     file = {"id": "1", "filename": "a.txt", "size": 6, "url": url, "proxy_url": url}
-    kinds = [
+    return [
         (
             "Why?",
             reply(platform._message("2", platform.dm, ME, "No")),
@@ -263,8 +262,12 @@ async def test_discords_kinds_of_message(platform, serve, model):
         ("", {"sticker_items": [{"id": "1", "name": "Wave", "format_type": 1}]}, "[Sticker: Wave]"),
         ("", {"poll": poll}, "[Poll: Tea?]\n- Y"),
     ]
+
+
+@only("discord")
+async def test_discords_kinds_of_message(platform, serve, model):
     async with serve(model=model):
-        await check_all(platform, model, kinds)
+        await check_all(platform, model, discords_kinds(platform))
 
 
 @only("discord")
@@ -442,6 +445,12 @@ async def test_a_missed_message_that_cannot_be_parsed_does_not_cost_the_others(
         await ask(platform, "before")
     platform.say("missed")
     platform.say("", poll={"question": {"text": "Tea?"}, "answers": [], "expiry": None})
+    for _ in range(100):  # more than a page of history
+        platform.say("", type=6)
+    platform.say("", embeds=[{"fields": 1}])
+    platform.say("also missed")
     platform.lose_events()
     async with serve(model=model):
-        await until(lambda: model.requests[-1].messages[-1].text.endswith("missed"))
+        await until(lambda: model.requests[-1].messages[-1].text.endswith("also missed"))
+    said = [unstamped(m) for m in model.requests[-1].messages if m.role == "user"]
+    assert said == ["before", "missed", "also missed"]

@@ -6,6 +6,7 @@ from typing import Any
 
 # Where blocks and their elements keep what they show, in reading order.
 _SHOWN = ("title", "label", "text", "description", "details", "output", "fields", "elements")
+_DEEPEST_LIST = 20
 
 
 def message_text(message: dict[str, Any]) -> str:
@@ -58,7 +59,8 @@ def _shown(node: Any) -> str:
 
 
 def _list(node: dict[str, Any]) -> str:
-    indent, ordered = "  " * node.get("indent", 0), node.get("style") == "ordered"
+    indent = "  " * min(node.get("indent", 0), _DEEPEST_LIST)
+    ordered = node.get("style") == "ordered"
     items = enumerate(node.get("elements") or (), node.get("offset", 0) + 1)
     return _lines(f"{indent}{f'{n}.' if ordered else '•'} {_shown(item)}" for n, item in items)
 

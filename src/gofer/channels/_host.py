@@ -21,7 +21,7 @@ from gofer.channels._claim import describe
 from gofer.channels._conversation import Conversation, listed
 from gofer.channels._inbox import MessageInbox
 from gofer.channels._outbox import Outbox
-from gofer.channels._platform import CatchingUp, Platform
+from gofer.channels._platform import CatchingUp, Platform, storable
 from gofer.channels._preferences import CHOSEN_MODEL
 from gofer.channels._records import Address, Bookmark
 from gofer.errors import StoreError, UsageError
@@ -94,7 +94,7 @@ class ChannelHost:
         """
         if not text.strip():
             raise UsageError(f"The message to {address} is empty.")
-        text = mask(text).encode(errors="replace").decode()
+        text = storable(mask(text))
         return await self._outbox.post(self._checked(address), text, key, outside=True)
 
     async def attach(self, session: Session[Any], address: str) -> None:
@@ -165,9 +165,9 @@ class ChannelHost:
             chat=str(message.chat),
             user=str(message.user),
             id=str(message.id),
-            text=_storable(message.text),
-            unquoted=message.unquoted and _storable(message.unquoted),
-            user_name=_storable(message.user_name),
+            text=storable(message.text),
+            unquoted=message.unquoted and storable(message.unquoted),
+            user_name=storable(message.user_name),
         )
         if message.group and not message.mentioned and channel.groups != "always":
             return
@@ -210,10 +210,6 @@ class ChannelHost:
             channel.name,
             f", or {message.chat!r} to chats for the whole group" if message.group else "",
         )
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 async def _end(tasks: list[asyncio.Task[None]]) -> None:

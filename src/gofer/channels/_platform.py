@@ -6,18 +6,22 @@ import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, convert
+from msgspec.structs import asdict
 
 from gofer import credentials
 from gofer._secrets import remember
 from gofer._util.hints import missing_extra
-from gofer.channels._channel import Attachment, Channel
+from gofer.channels._channel import Attachment, Channel, IncomingMessage
+from gofer.channels._claim import describe
 from gofer.channels._records import Bookmark
 from gofer.errors import StoreError, UsageError
 
 logger = logging.getLogger("gofer.channels")
+_LONGEST_ID = 200
 
 
 class Platform(Channel):
@@ -29,7 +33,30 @@ class Platform(Channel):
     async def _download(self, reference: str, media_type: str) -> bytes: ...
 
     def _attachment(self, name: str, media_type: str, size: int, reference: str) -> Attachment:
-        return Attachment(name, media_type, Download(self, reference, media_type), size)
+        name, media_type, reference = map(storable, (name, media_type, reference))
+        read = Download(self, reference, media_type)
+        return Attachment(name, media_type, read, convert(size, int))
+
+    def _read(
+        self, parse: Callable[..., IncomingMessage | None], *update: Any
+    ) -> IncomingMessage | None:
+        """The message in an update, if it has one that can be stored."""
+        with self._skipping_unreadable():
+            if message := parse(*update):
+                convert(asdict(message) | {"files": ()}, IncomingMessage)  # checks the types
+                for id in message.chat, message.thread, message.user, message.id:
+                    if len(id) > _LONGEST_ID or not id.isprintable():
+                        raise ValueError(f"{id!r:.80} is no id")
+                return message
+        return None
+
+    @contextmanager
+    def _skipping_unreadable(self) -> Iterator[None]:
+        """One malformed update must not hold up the others, or cost the connection."""
+        try:
+            yield
+        except Exception as error:
+            logger.error("Cannot read an update from %s. %.300s", self.name, describe(error))
 
 
 class Download(Struct, frozen=True):
@@ -47,6 +74,11 @@ class CatchingUp(Platform):
     """Its platform keeps nothing for a bot that is away, so the host tells it where to read on."""
 
     _bookmarks: Callable[[], Awaitable[list[Bookmark] | None]] | None = None
+
+
+def storable(text: str) -> str:
+    """Without lone surrogates, which JSON can carry and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
 
 
 async def until_stored(store: Callable[[], Awaitable[None]]) -> None:

@@ -118,7 +118,7 @@ def _formatted(text: str, entities: list[Json]) -> str:
         marks[start] += opening
         marks[end] = closing + marks[end]
         if entity["type"] in _QUOTES:
-            for position in range(start + 1, end):
+            for position in range(max(start, 0) + 1, min(end, len(units))):
                 if units[2 * position - 2 : 2 * position] == b"\n\0":
                     marks[position] += opening
     for position, mark in sorted(marks.items(), reverse=True):

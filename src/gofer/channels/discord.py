@@ -44,6 +44,7 @@ __all__ = ["Discord"]
 logger = logging.getLogger("gofer.channels")
 _API, _GATEWAY = Route.BASE, DiscordWebSocket.DEFAULT_GATEWAY
 _MOST_MISSED, _OLDEST_MISSED = 500, timedelta(days=1)
+_PAGE = 100  # the most messages that Discord gives at once
 _PRESS_SECONDS = 2.2  # of the 3 after which a press without a response is void
 _REFUSED_PAUSE = 3600.0  # Discord resets the token at 1,000 attempts to identify in a day
 _REFUSALS = (4004, 4010, 4011, 4012, 4013)  # the close codes that forbid reconnecting
@@ -117,6 +118,10 @@ class Discord(CatchingUp):
             connector=connector(),
             proxy=proxy_for(self._base_url),
         )
+        # discord.py gives up the connection over an event that it cannot parse.
+        parsers = client._connection.parsers
+        for event in "MESSAGE_CREATE", "MESSAGE_UPDATE", "INTERACTION_CREATE":
+            parsers[event] = self._skipping_unreadable()(parsers[event])
         try:
             await client.login(self._token)
             own = self._base_url != _API
@@ -157,7 +162,7 @@ class Discord(CatchingUp):
                 for mark in (self._bookmarks and await self._bookmarks()) or ():
                     where = {"chat": mark.chat, "thread": mark.thread, "group": mark.group}
                     for message in await self._missed(mark):
-                        await take(self._incoming(message, client, where))
+                        await take(self._read(self._incoming, message, client, where))
 
         async def take_in_turn(message: IncomingMessage | None) -> None:
             async with catching_up:
@@ -166,19 +171,17 @@ class Discord(CatchingUp):
 
         @client.event
         async def on_message(message: discord.Message) -> None:
-            await take_in_turn(self._incoming(message, client, {}))
+            await take_in_turn(self._read(self._incoming, message, client, {}))
 
         @client.event
         async def on_raw_message_edit(edit: discord.RawMessageUpdateEvent) -> None:
-            await take_in_turn(_as_edit(self._incoming(edit.message, client, {}), edit.message))
+            incoming = self._read(self._incoming, edit.message, client, {})
+            await take_in_turn(self._read(_as_edit, incoming, edit.message))
 
         @client.event
         async def on_interaction(press: discord.Interaction) -> None:
-            if press.type is discord.InteractionType.component and press.channel and press.data:
-                where = _where(press.channel, press.user, press.guild_id)
-                text, id = str(press.data.get("custom_id")), str(press.id)
-                taking = take(IncomingMessage(**where, text=text, id=id, mentioned=True))
-                await _acknowledge(press, asyncio.create_task(taking))
+            if press.type is discord.InteractionType.component:
+                await _acknowledge(press, asyncio.create_task(take(self._read(_pressed, press))))
 
         with _translated():
             try:
@@ -236,14 +239,20 @@ class Discord(CatchingUp):
 
     async def _missed(self, mark: Bookmark) -> list[discord.Message]:
         oldest = discord.utils.time_snowflake(datetime.now(UTC) - _OLDEST_MISSED)
-        after = discord.Object(max(int(mark.id), oldest))
-        missed = []
+        after, missed = max(int(mark.id), oldest), []
         try:
             with _translated():
                 place = await self._place(mark.chat, mark.thread)
-                async for message in place.history(limit=_MOST_MISSED, after=after):
-                    missed.append(message)
-        except Exception as error:  # one message that discord.py cannot parse must not cost all
+                # `place.history` would end at the first message that it cannot parse.
+                for _ in range(_MOST_MISSED // _PAGE):
+                    page = await place._state.http.logs_from(place.id, _PAGE, after=after)
+                    for data in reversed(page):
+                        with self._skipping_unreadable():
+                            missed.append(place._state.create_message(channel=place, data=data))
+                    if len(page) < _PAGE:
+                        break
+                    after = int(page[0]["id"])
+        except Exception as error:  # the other chats can still be read
             where = f"{self.name}:{mark.chat}"
             logger.warning("Cannot read what was missed in %s. %s", where, describe(error))
         return missed
@@ -286,6 +295,11 @@ class Discord(CatchingUp):
 
 def _may_read_content(flags: discord.ApplicationFlags) -> bool:
     return flags.gateway_message_content or flags.gateway_message_content_limited
+
+
+def _pressed(press: Any) -> IncomingMessage:
+    where = _where(press.channel, press.user, press.guild_id)
+    return IncomingMessage(**where, text=press.data["custom_id"], id=str(press.id), mentioned=True)
 
 
 async def _acknowledge(press: discord.Interaction, taking: asyncio.Task[None]) -> None:

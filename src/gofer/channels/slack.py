@@ -111,7 +111,7 @@ class Slack(Platform):
         self, handler: Handler, me: str, socket: Any, request: SocketModeRequest
     ) -> None:
         try:
-            if message := self._incoming(request.payload, me):
+            if message := self._read(self._incoming, request.payload, me):
                 await handler(message)
         except StoreError as error:  # without an acknowledgement, Slack sends it again
             logger.warning("Cannot store a message from Slack yet: %s", error)

@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 from msgspec.structs import replace
@@ -28,16 +27,17 @@ with needs_extra("telegram"):
     from aiogram import Bot, exceptions, types
     from aiogram.client.session.aiohttp import AiohttpSession
     from aiogram.client.telegram import TelegramAPIServer
+    from aiogram.methods import GetUpdates
     from telegramify_markdown import convert, utf16_len
 
 __all__ = ["Telegram"]
 
-logger = logging.getLogger("gofer.channels")
 Json = dict[str, Any]
 _POLL_SECONDS = 25
 _ALBUM_SECONDS = 1.0  # the longest gap between the parts of an album
 _MOST_ENTITIES = 100  # Telegram drops the formatting after these
 _HANDLE = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]{2,}")
+_DEEPLY_NESTED = re.compile(r"^(?:[ \t]*(?:>|[-*+][ \t]|[0-9]+[.)][ \t])){50}", re.M)
 _MENU = {"new": "Start a new conversation", "stop": "Stop the work", "status": "What is going on"}
 _MENU |= {"model": "Change the model", "compact": "Shorten the conversation"}
 
@@ -99,7 +99,7 @@ class Telegram(Platform):
     async def _next_updates(self) -> list[Json]:
         """Each part of an album is an update of its own, so ask again until no more come."""
         updates = new = await self._poll(_POLL_SECONDS)
-        while any("media_group_id" in update.get("message", ()) for update in new):
+        while any(map(_album_of, new)):
             await asyncio.sleep(_ALBUM_SECONDS)
             known = {update["update_id"] for update in updates}
             new = [update for update in await self._poll(0) if update["update_id"] not in known]
@@ -107,35 +107,21 @@ class Telegram(Platform):
         return updates
 
     async def _poll(self, seconds: int) -> list[Json]:
+        kinds = ["message", "edited_message", "callback_query"]
+        poll = _GetRawUpdates(offset=self._offset, timeout=seconds, allowed_updates=kinds)
         with _translated():
-            try:
-                updates = await self._bot.get_updates(
-                    offset=self._offset,
-                    timeout=seconds,
-                    allowed_updates=["message", "edited_message", "callback_query"],
-                    request_timeout=seconds + 15,
-                )
-            except exceptions.ClientDecodeError as error:
-                if not (isinstance(error.data, dict) and error.data.get("ok")):
-                    raise
-                return list(error.data["result"])  # it holds something that is new to aiogram
-        return [u.model_dump(mode="json", by_alias=True, exclude_unset=True) for u in updates]
+            return cast(list[Json], await self._bot(poll, request_timeout=seconds + 15))
 
     async def _take(self, updates: list[Json], me: types.User, handler: Handler) -> None:
         """Take one update, or those of one album."""
-        try:
-            incoming = self._incoming(updates, me)
-        except (LookupError, TypeError, AttributeError) as error:  # it must not block all others
-            logger.error("Cannot read an update from Telegram: %r", error)
-            return
-        if incoming:
+        if incoming := self._read(self._incoming, updates, me):
             await handler(incoming)
         if press := updates[0].get("callback_query"):
-            with contextlib.suppress(exceptions.AiogramError):  # too late, after a restart
+            with contextlib.suppress(Exception):  # it is malformed, or too late after a restart
                 await self._bot.answer_callback_query(press["id"])
 
     def _incoming(self, updates: list[Json], me: types.User) -> IncomingMessage | None:
-        if (press := updates[0].get("callback_query")) and "message" in press:
+        if press := updates[0].get("callback_query"):
             where = _where(press["message"], press["from"])
             return IncomingMessage(
                 **where, text=press.get("data", ""), id=press["id"], mentioned=True
@@ -223,6 +209,12 @@ class Telegram(Platform):
         return longest <= self.max_length and len(rendered["entities"]) <= _MOST_ENTITIES
 
 
+class _GetRawUpdates(GetUpdates):
+    """aiogram's types refuse new kinds of message, and take exponential time over nested ones."""
+
+    __returning__ = list[Json]
+
+
 class _Session(AiohttpSession):
     async def create_session(self) -> aiohttp.ClientSession:
         # aiogram's own ignores the environment's proxy and certificates.
@@ -233,19 +225,24 @@ class _Session(AiohttpSession):
         return self._session
 
 
+def _album_of(update: Json) -> tuple[int, str] | None:
+    match update:
+        case {"message": {"chat": {"id": int(chat)}, "media_group_id": str(album)}}:
+            return chat, album
+    return None
+
+
 def _albums_together(updates: list[Json]) -> list[list[Json]]:
     batches: dict[object, list[Json]] = {}
     for update in updates:
-        message = update.get("message", {})
-        album = "media_group_id" in message and (message["chat"]["id"], message["media_group_id"])
-        batches.setdefault(album or update["update_id"], []).append(update)
+        batches.setdefault(_album_of(update) or update["update_id"], []).append(update)
     return list(batches.values())
 
 
 def _where(message: Json, sender: Json) -> Json:
     return {
         "chat": str(message["chat"]["id"]),
-        "thread": str(message["message_thread_id"]) if message.get("is_topic_message") else "",
+        "thread": f"{message['message_thread_id']:d}" if message.get("is_topic_message") else "",
         "group": message["chat"]["type"] != "private",
         "user": str(sender["id"]),
         "user_name": _telegram_content.name_of(sender),
@@ -257,6 +254,8 @@ def _topic(thread: str) -> dict[str, Any]:
 
 
 def _render(markdown: str) -> dict[str, Any]:
+    if _DEEPLY_NESTED.search(markdown):  # the converter would take seconds
+        return {"text": _plain(markdown), "entities": []}
     # The converter drops what looks like HTML, and takes a shell's `a || b || c` for a spoiler.
     text, found = convert(re.sub(r"<(?!https?://)", "\ue000", markdown).replace("||", "\ue001" * 2))
     text = text.replace("\ue000", "<").replace("\ue001", "|")
