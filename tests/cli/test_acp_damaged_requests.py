@@ -119,9 +119,11 @@ async def test_an_answer(editor):
     found = {}
     refusal = {"error": {"code": -32601, "message": "No such method"}}
     write = 'write {"path": "a.txt", "content": "a"}'
-    # An "error" that is no object is left out: the protocol's library ends the connection over it.
+    # The protocol's library ends the connection over an "error" that is no object, and takes
+    # one without a code for an internal error.
+    left_out = ("error",), ("error", "code")
     for words, answer in (write, ALLOWED), (write, refusal), ("seats {}", FILLED):
-        for fault in faults(answer, 5, lambda path: path != ("error",)):
+        for fault in faults(answer, 5, lambda path: path not in left_out):
             id, editor.answer = await editor.open(), fault(answer)
             response = await editor.say(id, words)
             editor.answer = answer
@@ -130,3 +132,5 @@ async def test_an_answer(editor):
                 "error" in after and str(after)[:200]
             )
     assert_none(found)
+    editor.answer = {"result": {"action": []}}
+    assert (await editor.say(await editor.open(), "seats {}"))["result"]["stopReason"] == "end_turn"

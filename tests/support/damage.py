@@ -1,6 +1,6 @@
 """Spoils valid JSON payloads, for fuzzing what reads them.
 
-GOFER_FUZZ_ROUNDS sets how many faults are tried in each payload; 100000 tries them all.
+GOFER_FUZZ_ROUNDS sets how many faults are tried in each payload.
 """
 
 import json

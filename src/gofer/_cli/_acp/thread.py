@@ -192,7 +192,8 @@ class Thread:
         wanted = pending.schema or {"type": "string"}
         is_form = wanted.get("type") == "object"
         form = wanted if is_form else {"properties": {"answer": wanted}, "required": ["answer"]}
-        with contextlib.suppress(ValidationError, acp.RequestError, InvalidValue, UsageError):
+        malformed = ValidationError, TypeError  # the library raises either
+        with contextlib.suppress(*malformed, acp.RequestError, InvalidValue, UsageError):
             mode = schema.ElicitationFormSessionMode(
                 session_id=self.session.id,
                 requested_schema=schema.ElicitationSchema.model_validate(form | {"type": "object"}),
