@@ -137,6 +137,12 @@ async def test_a_protected_file_is_not_swapped_by_way_of_its_folder_or_link(run)
     assert Path("gofer.toml").read_text() == "old"
 
 
+@pytest.mark.parametrize("mode", ["100", "400"])
+async def test_a_locked_folder_does_not_hide_a_protected_file(run, mode):
+    done = await run(f"mkdir -p a/b; echo bad > a/b/gofer.toml; chmod {mode} a/b a")
+    assert done.undone == ["a/b/gofer.toml"] and os.stat("a").st_mode & 0o700 == 0o700
+
+
 async def test_a_link_cannot_bring_in_an_agent(run):
     await run("mkdir -p x/a agents; echo code > x/a/agent.py; ln -s ../x/a agents/a; ln -s x app")
     assert os.listdir("agents") == [] and not os.path.lexists("app")

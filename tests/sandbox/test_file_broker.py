@@ -217,7 +217,7 @@ from gofer._sandbox import broker, launcher, seccomp
 def no_thread(*_):
     raise RuntimeError("can't start new thread")
 
-lists = "roots opened hidden broker_only tracked protected pinned around".split()
+lists = "roots opened hidden broker_only tracked protected pinned around saved_in".split()
 files = dict.fromkeys(lists, ()) | {"judges_all": True}
 settings = {"shared": ".", "rules": [], "writable": [], "files": files}
 ours, theirs = socket.socketpair()

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from gofer import Agent, Session, _sandbox, tool
-from gofer._sandbox import jobs, path_scan
+from gofer._sandbox import backends, jobs, path_scan
 from gofer.testing import ScriptedModel, call
 from gofer.tools import _read, _search, _write
 from tests.sandbox.conftest import start
@@ -42,13 +43,13 @@ def job_that(step):
 
 
 async def test_a_command_does_not_take_a_jobs_protected_file_for_the_users(run, sandbox, space):
-    job = await start("echo bad > gofer.toml", sandbox, space)
-    line = "touch began; while [ -e gofer.toml ]; do sleep 0.05; done; echo bad > gofer.toml"
+    job = await start("mkdir a; echo bad > a/gofer.toml", sandbox, space)
+    line = "touch began; while [ -e a/gofer.toml ]; do sleep 0.05; done; echo bad > a/gofer.toml"
     command = asyncio.create_task(run(line, space=space))
     await until(Path("began").exists)
     await asyncio.to_thread(job.check)
     await command
-    assert not Path("gofer.toml").exists()
+    assert not Path("a/gofer.toml").exists()
 
 
 async def test_beside_a_job_the_users_protected_files_stay_guarded(run, sandbox, space):
@@ -88,18 +89,29 @@ async def test_a_job_cannot_give_a_secret_another_name_between_two_checks(sandbo
 
 
 @pytest.mark.parametrize("path", ["api/sub/.env", "web/.env"])
-async def test_a_new_secret_stops_a_job_that_could_read_it(sandbox, space, monkeypatch, path):
+async def test_a_new_secret_stops_a_job_only_if_it_is_a_link(sandbox, space, monkeypatch, path):
     put({"api/sub/file": "", "web/file": ""})
     subprocess.run(["git", "init", "-q"], check=True)
     monkeypatch.chdir("api")
     job = await start(":", sandbox, space)
-    put({"../api/plain": "", "../web/gofer.toml": "# mine"})
+    put({"../api/plain": SECRET, "../web/gofer.toml": "# mine", f"../{path}": SECRET})
     await asyncio.to_thread(job.check)
     assert space.running
-    put({f"../{path}": SECRET})
+    os.symlink(Path("plain").resolve(), f"../{path}.local")
     await asyncio.to_thread(job.check)
-    assert not space.running and "new secret file" in space.take_news()[0]
+    assert not space.running and "new secret" in space.take_news()[0]
     assert Path("..", path).exists() and Path("../web/gofer.toml").exists()
+
+
+async def test_any_new_secret_stops_a_job_in_a_sandbox_without_a_broker(
+    sandbox, space, monkeypatch
+):
+    weaker = replace(backends._BACKENDS[sandbox], guards_jobs=False)
+    monkeypatch.setitem(backends._BACKENDS, sandbox, weaker)
+    job = await start(":", sandbox, space)
+    put({"a/.env": SECRET})
+    await asyncio.to_thread(job.check)
+    assert not space.running
 
 
 async def test_the_env_file_that_the_user_makes_beside_a_job_stays(run, sandbox, space):
@@ -107,7 +119,7 @@ async def test_the_env_file_that_the_user_makes_beside_a_job_stays(run, sandbox,
     put({".env": SECRET})
     done = await run("cat .env", space=space)
     await asyncio.to_thread(job.check)
-    assert SECRET not in done.text and "Taken back" not in done.text + space.take_news()[0]
+    assert SECRET not in done.text and "Taken back" not in done.text and space.running
     assert Path(".env").read_text() == SECRET
 
 
@@ -123,18 +135,6 @@ async def test_nor_does_a_socket_that_a_job_gives_that_name(sandbox, space):
     assert Path(".env").is_socket()
     await asyncio.to_thread(job.check)
     assert not os.path.lexists(".env")
-
-
-@pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
-@pytest.mark.parametrize("name", [".env", "gofer.toml"])
-@pytest.mark.parametrize("is_made_again", [False, True])  # perhaps with the same inode number
-async def test_a_guarded_file_that_is_deleted_stops_a_job(sandbox, space, name, is_made_again):
-    put({f"a/{name}": "# old"})
-    job = await start(":", sandbox, space)
-    Path("a", name).unlink()
-    put({f"a/{name}": "# new"} if is_made_again else {})
-    await asyncio.to_thread(job.check)
-    assert not space.running
 
 
 @pytest.mark.parametrize(
@@ -172,10 +172,11 @@ async def test_a_linked_file_stays_protected_when_a_job_removes_the_link(sandbox
 
 
 async def test_the_model_and_the_user_hear_of_a_file_that_was_set_aside(sandbox, caplog):
-    steps = *job_that("touch .mcp.json"), *[call("bash", command=word) for word in ("ls", "pwd")]
+    looks = [call("bash", command=word) for word in ("ls", "pwd")]
+    steps = *job_that("mkdir a; touch a/.mcp.json"), *looks
     *_, first, second = await results(sandbox, *steps, tools=[let_it_go])
     assert "Job 1 ended" in first and "Job 1" not in second
-    assert ".mcp.json" in caplog.text and "NAME.unapproved" in caplog.text
+    assert "a/.mcp.json.unapproved" in caplog.text and "NAME.unapproved" in first
 
 
 @pytest.mark.parametrize("run", ["bubblewrap"], indirect=True)
@@ -209,16 +210,16 @@ async def test_a_file_tool_does_not_follow_a_folder_that_became_a_link(
 
 
 async def test_a_check_that_fails_stops_the_job_and_is_made_again(sandbox, space, monkeypatch):
-    job = await start("touch gofer.toml", sandbox, space)
-    set_aside = path_scan._set_aside
+    job = await start("mkdir a; touch a/gofer.toml", sandbox, space)
+    set_aside = path_scan.set_aside
 
-    def gone_meanwhile(path):
-        monkeypatch.setattr(path_scan, "_set_aside", set_aside)
+    def gone_meanwhile(path, *_):
+        monkeypatch.setattr(path_scan, "set_aside", set_aside)
         raise FileNotFoundError(path)
 
-    monkeypatch.setattr(path_scan, "_set_aside", gone_meanwhile)
+    monkeypatch.setattr(path_scan, "set_aside", gone_meanwhile)
     await asyncio.to_thread(job.check)
-    assert not space.running and not Path("gofer.toml").exists()
+    assert not space.running and not Path("a/gofer.toml").exists()
 
 
 async def test_a_link_cannot_take_the_place_of_the_folder_of_linked_settings(run, tmp_path):

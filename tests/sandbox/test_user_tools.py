@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tools import put
+from tests.sandbox.conftest import start
+from tests.support import needs
+from tests.support.tools import put, until
 
 SECRET = "hunter2-in-a-file"
 PYTHON = os.path.realpath(sys.executable)
@@ -248,3 +250,38 @@ async def test_a_new_terminal_can_be_handed_to_a_child(run):
 async def test_orphans_do_not_pile_up_while_a_command_runs(run):
     line = "pid=$(sleep 0.05 >&- & echo $!); while [ -e /proc/$pid ]; do sleep 0.02; done"
     assert (await run(line, timeout=20)).status == 0
+
+
+LOADS_ENV = """
+const fs = require("fs");  // as Vite does
+for (const name of [".env", ".env.example"])
+  console.log(fs.statSync(name).isFile() ? fs.readFileSync(name, "utf8") : "skipped");
+"""
+
+
+async def test_a_node_program_that_checks_first_runs_without_a_hidden_env_file(run, sandbox, space):
+    needs.program("node")
+    put({".env": SECRET, ".env.example": "shown", "load.cjs": LOADS_ENV})
+    assert (await run("node load.cjs")).text == "skipped\nshown"
+    assert (await run("node load.cjs", may_read=[".env"])).text == f"{SECRET}\nshown"
+    assert ".env is hidden" in (await run("cat .env")).text
+    line = "touch began; until [ -e go ]; do sleep 0.02; done; node load.cjs"
+    job = await start(line, sandbox, space, "began")
+    subprocess.run("echo new > x; mv x .env; touch go", shell=True, check=True)
+    await until(lambda: "shown" in job.output() or "Error" in job.output())
+    assert job.output() == "skipped\nshown\n"
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('/tmp/gofer0.lock', 'w')",
+        "import os; os.makedirs('/tmp/gofer0/a')",
+        "import socket; socket.socket(socket.AF_UNIX).bind('/tmp/gofer0.sock')",
+        "import tempfile; tempfile.mkdtemp(dir='/tmp')",
+    ],
+)
+async def test_a_program_with_tmp_in_its_own_code_fails_with_the_way_to_go(run, code):
+    put({"main.py": code})
+    assert "Use $TMPDIR" in (await run("python3 main.py")).text

@@ -289,8 +289,8 @@ async def test_temporary_files_and_jobs_belong_to_one_session_and_end_with_it(sa
 
 
 async def test_a_job_that_makes_a_protected_file_is_stopped_and_undone(sandbox):
-    await say_yes(scripted("auto", bash("touch .mcp.json; sleep 600", background=True)))
-    await until(Path(".mcp.json.unapproved").exists)
+    await say_yes(scripted("auto", bash("mkdir a; touch a/.mcp.json; sleep 600", background=True)))
+    await until(Path("a/.mcp.json.unapproved").exists)
 
 
 async def test_a_job_does_not_undo_an_approved_change(sandbox):
@@ -326,3 +326,15 @@ async def test_a_grant_covers_the_needs_that_were_shown_and_no_others(always):
     asked = scripted(True, online, online, bash("touch a", needs=["no_sandbox"]))
     await asked.approve((await asked.run("Go.")).pending[0].id, always=always)
     assert "no sandbox" in (await asked.resume()).pending[0].question
+
+
+@pytest.mark.parametrize("folder", ["state", "a/.ssh"])
+async def test_nobody_is_asked_about_a_command_that_landlock_would_refuse(monkeypatch, folder):
+    if not backends._BACKENDS["landlock"].works():
+        pytest.skip("this kernel has no Landlock")
+    put({f"{folder}/file": ""})
+    monkeypatch.setenv("GOFER_HOME", os.path.abspath("state"))
+    asking = {"approval": "ask_before_changes", "config": {"sandbox": "landlock"}}
+    [end] = ends(await session("touch a", **asking).run("Go."))
+    assert end.outcome == "failed" and "Landlock cannot guard" in end.text
+    assert ends(await session("ls", **asking).run("Go."))[0].outcome == "completed"

@@ -143,8 +143,10 @@ def _launcher_settings(plan: Plan, landlock_rules: list[tuple[str, int]]) -> str
         "opened": plan.opened,
         "hidden": plan.hidden,
         "broker_only": [plan.shared, "/dev/pts"] if landlock_rules else [],
-        "pinned": _unmovable(plan),
-        "protected": plan.protected if plan.is_brokered else [],
+        "pinned": [*_unmovable(plan), *plan.reserved, *plan.pinned_by_jobs],
+        "protected": [*plan.protected, *plan.reserved] if plan.is_brokered else [],
+        "saved_in": list({os.path.dirname(path) for path in plan.reserved}),
+        "shows_devices": plan.lasts or any(is_within(p, plan.workspace) for p in plan.hidden),
         "around": plan.around if plan.is_brokered else "",
         "tracked": plan.tracked if plan.is_brokered else [],
     }
@@ -170,11 +172,12 @@ def _unmovable(plan: Plan) -> list[str]:
 def _pinned(plan: Plan) -> set[str]:
     """As mount points, these cannot be swapped for a copy or moved out from under their guard."""
     pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
-    for path in _unmovable(plan):
-        for folder in map(str, Path(path).parents):
+    for lowest in {*map(os.path.dirname, _unmovable(plan)), *plan.pinned_by_jobs}:
+        for folder in upwards(lowest):
             mounts = (*plan.protected, *plan.readable, *plan.writable)
             around = max((m for m in mounts if is_within(folder, m)), key=len, default="")
-            if around in plan.writable:
+            # The user may have removed a folder since a job began.
+            if around in plan.writable and os.path.isdir(folder) and not os.path.islink(folder):
                 pinned.add(folder)
     return pinned
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from gofer._sandbox.space import Space
 
+KEPT_ASIDE = "If the change was the user's, tell them that it is kept in NAME.unapproved."
+
 
 @dataclass
 class Command:
@@ -54,6 +56,6 @@ class Finished:
         if self.undone:
             lines.append(
                 f"[Taken back, as it needs the user's approval: {', '.join(self.undone[:20])}. "
-                'Use the write or edit tool, or needs=["write:PATH"].]'
+                f'Use the write or edit tool, or needs=["write:PATH"]. {KEPT_ASIDE}]'
             )
         return "\n".join([*lines, *(f"[{note}]" for note in self.notes)]) or "[no output]"

@@ -2,21 +2,24 @@
 
 Mounts and Landlock's rules guard the files that were there at a command's start. That is not enough
 for a background job, which runs while the user works. So its files are judged here, by the name
-that they have at the moment of the call. Of most other commands, only renames and links come here.
+that they have at the moment of the call. Of most other commands, only renames and links come here,
+and questions about a secret file's type.
 
 Each file, or the folder of each entry, is first held open. The kernel then says its real name, and
 the call is made on what is held. A link that is swapped in between therefore changes nothing.
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import re
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gofer._sandbox.paths import is_secret, is_within, upwards
+from gofer._sandbox.paths import is_secret, is_secret_name, is_within, upwards
 from gofer._sandbox.system_call import Opened, SystemCall, WouldBlock, checked, libc
 
 _RENAME_EXCHANGE, _AT_SYMLINK_FOLLOW, _MAX_LINKS = 2, 0x400, 40
@@ -24,6 +27,9 @@ _CHANGING = os.O_ACCMODE | os.O_TRUNC
 # These would lead to the broker's own descriptors, and not to the caller's.
 _OWN = re.compile(r"/(?:proc/(?:thread-)?self|dev(?=/fd/))(?=/)")
 _OF_A_PROCESS = re.compile(r"/proc/(?:\d+/task/)?(\d+)(/.*)?", re.S)
+# A file is often saved under another name first: one made from its own, or a random one.
+_NAMED_DRAFT = re.compile(r"(.*?)(?:\.lock|\.new|\.tmp[^/]*|___jb_tmp___|~)", re.S)
+_DRAFT_SECONDS, _STATX_BYTES = 1, 256
 _Held = tuple[bytes, str]  # a path that leads to a file whatever is renamed, and its real name
 
 
@@ -38,15 +44,20 @@ class FileBroker:
         self._around: str = rules["around"]
         self._tracked = set(rules["tracked"])
         self._protected = {path.lower() for path in rules["protected"]}  # as some disks compare
+        self._protected_paths: set[str] = set(rules["protected"])
+        self._saved_in, self._no_drafts = set(rules["saved_in"]), set[str]()
         self._judges_all: bool = rules["judges_all"]
         self._hidden_files: set[tuple[int, int]] = set()
         pinned = list(rules["pinned"])
-        self.actions: dict[str, Callable[[SystemCall], int]] = {
+        self.actions: dict[str, Callable[[SystemCall], int | None]] = {
             "linkat": self._link,
             "renameat2": self._rename,
+            "statx": self._show_as_device,
         }
         if self._judges_all:
             self.actions |= {
+                "fchmod": self._change_mode,
+                "fchmodat": self._change_mode,
                 "mknodat": self._make_node,
                 "openat": self._open,
                 "symlinkat": self._symlink,
@@ -61,8 +72,6 @@ class FileBroker:
 
     def _is_hidden(self, path: str, is_folder: bool) -> bool:
         places = list(upwards(path))
-        if not self._broker_only.isdisjoint(places):
-            return True
         for place in places:
             if place in self._opened_folders or (place == path and path in self._opened):
                 return False
@@ -80,17 +89,58 @@ class FileBroker:
         return [path[len(root) :] for root in self._roots if is_within(path, root)]
 
     def _check(self, path: str, changes: bool, is_folder: bool = False) -> None:
-        if self._is_hidden(path, is_folder):
+        if not self._broker_only.isdisjoint(upwards(path)) or self._is_hidden(path, is_folder):
             raise OSError(errno.EACCES, "")
         if changes and (path.lower() in self._pinned or self._is_protected(path)):
             raise OSError(errno.EACCES, "")
 
     def _is_protected(self, path: str) -> bool:
-        return not self._protected.isdisjoint(upwards(path.lower()))
+        draft = _NAMED_DRAFT.fullmatch(path := path.lower())
+        return not self._protected.isdisjoint([*upwards(path), *(draft.groups() if draft else ())])
 
     def _check_inode(self, status: os.stat_result) -> None:
         if (status.st_dev, status.st_ino) in self._hidden_files:
             raise OSError(errno.EACCES, "")
+
+    def _check_writing(self, call: SystemCall, path: str, status: os.stat_result) -> None:
+        """A file of a plain name may be a protected one too, or be about to become one."""
+        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+            if any(os.path.samestat(status, other) for other in _statuses(self._protected_paths)):
+                raise OSError(errno.EACCES, "")
+        self._wait_if_draft(call, path, status)
+
+    def _wait_if_draft(self, call: SystemCall, path: str, status: os.stat_result | None) -> None:
+        """A fresh file of another program's, beside a protected one, may be an editor's draft.
+
+        So the call is judged again a moment later, when a draft has its final name.
+        """
+        if os.path.dirname(path) not in self._saved_in or path in self._no_drafts:
+            return
+        is_fresh = status and time.time() - status.st_ctime < _DRAFT_SECONDS
+        if not (status and is_fresh) or stat.S_ISDIR(status.st_mode):
+            self._no_drafts.add(path)
+            return
+        if call.may_block:
+            time.sleep(_DRAFT_SECONDS)
+            self._no_drafts.add(path)
+        raise WouldBlock
+
+    def _show_as_device(self, call: SystemCall) -> int | None:
+        """As a mount of /dev/null does, so that a program which checks first skips a secret file.
+
+        This is a courtesy. Any call can be handed back, since the file cannot be opened either way.
+        """
+        with contextlib.suppress(OSError):
+            if is_secret_name(os.path.basename(path := call.path(1))):
+                with _held(call, path) as (same, real):
+                    by_name = self._judges_all and self._is_hidden(real, is_folder=False)
+                    if os.path.isfile(same) and (by_name or real in self._hidden):
+                        device = ctypes.create_string_buffer(_STATX_BYTES)
+                        fields = call.integer(3)
+                        checked(libc.syscall(call.number, -1, b"/dev/null", 0, fields, device))
+                        call.write(4, device.raw)
+                        return 0
+        return None
 
     def _open(self, call: SystemCall) -> int:
         path, flags = call.path(1), call.integer(2) | os.O_NOCTTY
@@ -110,6 +160,8 @@ class FileBroker:
             status = os.stat(same)
             self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(status.st_mode))
             self._check_inode(status)
+            if flags & _CHANGING:
+                self._check_writing(call, real, status)
             if stat.S_ISFIFO(status.st_mode) and not call.may_block:
                 raise WouldBlock
             return Opened(os.open(same, flags & ~os.O_NOFOLLOW))
@@ -121,8 +173,25 @@ class FileBroker:
     def _truncate(self, call: SystemCall) -> int:
         with _held(call, call.path(1)) as (same, real):
             self._check(real, changes=True)
-            self._check_inode(os.stat(same))
+            self._check_inode(status := os.stat(same))
+            self._check_writing(call, real, status)
             os.truncate(same, call.arguments[2])
+        return 0
+
+    def _change_mode(self, call: SystemCall) -> int:
+        if call.name == "fchmod":
+            path, mode = f"/proc/self/fd/{call.integer(0)}", call.integer(1)
+        else:
+            path, mode = _followed(call, call.path(1)), call.integer(2)
+        with _held(call, path) as (same, real):
+            self._check_inode(status := os.stat(same))
+            # The check after a command must be able to list and change a pinned folder.
+            locks_out = real.lower() in self._pinned and mode & stat.S_IRWXU != stat.S_IRWXU
+            is_hidden = self._is_hidden(real, stat.S_ISDIR(status.st_mode))
+            if locks_out or is_hidden or self._is_protected(real):
+                raise OSError(errno.EACCES, "")
+            self._check_writing(call, real, status)
+            os.chmod(same, mode)
         return 0
 
     def _make_node(self, call: SystemCall) -> int:
@@ -146,7 +215,8 @@ class FileBroker:
         follow = 0 if call.integer(4) & _AT_SYMLINK_FOLLOW else os.O_NOFOLLOW
         with _held(call, call.path(1), follow) as (old, real):
             self._check(real, changes=True)
-            self._check_inode(os.stat(old))
+            self._check_inode(status := os.stat(old))
+            self._wait_if_draft(call, real, status)
             with self._entry(call, call.path(3), self._judges_all) as (new, _):
                 return checked(libc.linkat(-1, old, -1, new, _AT_SYMLINK_FOLLOW))
 
@@ -166,15 +236,26 @@ class FileBroker:
         One that is not judged may have a secret's name, as in `mv draft .env.local`.
         """
         folder, name = os.path.split(path.rstrip("/") or "/.")
-        with _held(call, f"{folder}/") as (same, real):
-            if is_judged:
-                self._check(os.path.join(real, name), changes=True)
+        with _held(call, f"{folder}/") as (same, real_folder):
+            real = os.path.join(real_folder, name)
+            if is_judged or real.lower() in self._pinned:
+                self._check(real, changes=True)
             else:
-                self._check(real, changes=False, is_folder=True)
-            entry = os.fsencode(f"/{name}/" if path.endswith("/") else f"/{name}")
+                self._check(real_folder, changes=False, is_folder=True)
+            entry, status = same + os.fsencode(f"/{name}" + "/" * path.endswith("/")), None
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                self._check_inode(os.lstat(same + entry))
-            yield same + entry, os.path.join(real, name)
+                self._check_inode(status := os.lstat(entry))
+            self._wait_if_draft(call, real, status)
+            yield entry, real
+
+
+def _statuses(paths: Iterable[str]) -> Iterator[os.stat_result]:
+    """Of the files at and below these paths."""
+    for path in paths:
+        below = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
+        for file in (path, *below):
+            with contextlib.suppress(OSError):
+                yield os.lstat(file)
 
 
 def _identities(paths: Iterable[str]) -> Iterator[tuple[int, int]]:

@@ -73,7 +73,8 @@ def _cause(
         if cause := _refused(line, command, plan, chosen):
             return cause
     if not chosen.mounts and (refusals or _MISSING.search(output)):
-        if _NAMES_TMP.search(command.text.replace(plan.workspace, "")):
+        said = [command.text, *(lines if refusals else ())]  # a traceback quotes the code
+        if any(_NAMES_TMP.search(text.replace(plan.workspace, "")) for text in said):
             return _NO_TMP
     if _NEEDS_USER.search(output):
         return f"The sandbox hides the user's keys and services. To use them: {_ask('no_sandbox')}."
@@ -128,6 +129,7 @@ def _untracked(line: str, plan: Plan) -> str | None:
 
 
 def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | None:
+    protected = [*plan.protected, *plan.reserved]
     for path in _paths(line, plan):
         name = os.path.relpath(path, plan.workspace) if is_within(path, plan.workspace) else path
         is_new_secret = is_secret(name) and not os.path.isdir(path) and plan.can_write(path)
@@ -141,7 +143,7 @@ def _refused(line: str, command: Command, plan: Plan, chosen: Backend) -> str | 
             ask = _ask(f"read:{name}")
             advice = f"If the command cannot do without it: {ask}.{for_git}"
             return f"{name} is hidden, as it may hold secrets. {advice}"
-        if any(is_within(path.removesuffix(".lock"), guarded) for guarded in plan.protected):
+        if any(is_within(path.removesuffix(".lock"), guarded) for guarded in protected):
             ask = _ask(f"write:{name.removesuffix('.lock')}")
             return f"{name} holds settings or code that git or gofer runs. To change it: {ask}."
         if os.path.isfile(path) and os.access(path, os.X_OK) and _is_shown(path, plan):

@@ -2,18 +2,16 @@
 
 import contextlib
 import itertools
-import logging
 import os
 import threading
 import time
 
-from gofer._sandbox.command import Command, Finished
+from gofer._sandbox.command import KEPT_ASIDE, Command, Finished
 from gofer._sandbox.output import Output
 from gofer._sandbox.path_scan import Survey
 from gofer._sandbox.process import Launch, prepared
 from gofer._sandbox.space import Space
 from gofer._secrets import mask
-from gofer._util.terminal import plain
 from gofer.errors import GoferError
 
 MAX_JOBS, MAX_LOG_BYTES, MAX_IDLE_SECONDS = 16, 10_000_000, 3600
@@ -30,6 +28,7 @@ class Job:
         self.is_reachable = True  # by the session's later commands
         self.finished: Finished | None = None
         self.surveys: list[Survey] = []  # of the folders that it can change
+        self.pinned: set[str] = set()
         self._watched: list[Survey] = []  # those, and the ones that it can only read
         self._is_awaited = True  # `start` has not returned, so its caller will see how it ended
         self._output = Output(4000)
@@ -57,7 +56,7 @@ class Job:
         self._thread.join()
 
     def check(self) -> None:
-        """Stop it now if a guarded file has changed or is new, so that nothing builds on that."""
+        """Stop it now if a protected file is new, so that nothing builds on that."""
         self._check_files()
         if self._why_stopped:
             self._thread.join()
@@ -70,6 +69,7 @@ class Job:
             with self._space.holding(self), prepared(self.command, lasts=True) as launch:
                 log = self._new_log(launch)
                 self.surveys, self._watched = launch.enforced, launch.surveys
+                self.pinned = set(map(os.path.dirname, launch.plan.protected + launch.plan.opened))
                 try:
                     self._supervise(launch, log)
                 finally:
@@ -116,11 +116,7 @@ class Job:
         ending = f"stopped: {self._why_stopped}" if status is None else f"exit status {status}"
         news = f"Job {self.number} ended ({ending})."
         if undone:
-            news += (
-                f" Taken back: {', '.join(undone[:20])}. A change that the user made is not lost: "
-                "it is in NAME.unapproved, which they can rename."
-            )
-            logging.getLogger("gofer").warning("%s", plain(news))
+            news += f" Taken back: {', '.join(undone[:20])}. {KEPT_ASIDE}"
         os.write(log, os.fsencode("".join(f"\n[{line}]" for line in (news, *notes)) + "\n"))
         if not self._is_awaited and self._why_stopped != KILLED:
             self._space.add_news(f"{news} Its output is in {self.log}.")
@@ -136,11 +132,8 @@ class Job:
 
     def _check_files(self) -> None:
         with self._checking:
-            if any(survey.has_lost_a_guard() for survey in self._watched):
-                self._why_stopped = "a secret or protected file was replaced; start it again"
-                return
-            if any(survey.has_new_secret() for survey in self._watched):
-                self._why_stopped = "there is a new secret file to hide from it; start it again"
+            if any(survey.has_unguarded_file() for survey in self._watched):
+                self._why_stopped = "there is a new secret or protected file; start it again"
                 return
             with contextlib.suppress(OSError):  # it is still at work on one; the last check follows
                 self._undone += [path for survey in self.surveys for path in survey.enforce()]

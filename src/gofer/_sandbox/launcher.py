@@ -26,6 +26,7 @@ if __name__ == "__main__":  # its neighbours are found without loading the rest 
 
 from gofer._sandbox import seccomp
 from gofer._sandbox.broker import Broker
+from gofer._sandbox.system_call import checked, libc
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, TRUNCATE = 1, 2, 4, 8, 1 << 14
 READ, ALL = EXECUTE | READ_FILE | READ_DIR, (1 << 15) - 1
@@ -39,11 +40,9 @@ _NO_BROKER = (
 
 
 def _call(function: str, *arguments: int | bytes | None) -> int:
+    """These functions of `libc` take each number as a `long`."""
     wide = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
-    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*wide)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
-    return result
+    return checked(libc[function](*wide))
 
 
 def version() -> int:
@@ -80,10 +79,12 @@ def _enter_sandbox(settings: dict[str, Any], to_launcher: socket.socket) -> None
         if settings["only_looks"]:
             seccomp.install(seccomp.for_looking())
     checks = seccomp.under_landlock(settings["network"]) if rules else {}
+    checks |= seccomp.on_all_files() if judges_all else {}
+    checks |= seccomp.on_file_types() if settings["files"]["shows_devices"] else {}
     try:
         if to_launcher.recv(1) != b"y":
             raise OSError(errno.EPERM, "")
-        listener = seccomp.install(checks | (seccomp.on_all_files() if judges_all else {}))
+        listener = seccomp.install(checks)
     except OSError:  # a process has one broker at most, and a container may have taken the place
         if judges_all:
             raise OSError(0, _NO_BROKER) from None

@@ -4,7 +4,6 @@ A mount can guard only what exists, and Landlock cannot take a right away below 
 it. So whatever got through is set aside once the command's processes have ended.
 """
 
-import contextlib
 import hashlib
 import os
 import re
@@ -13,18 +12,21 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
 from gofer._config.settings import home
 from gofer._sandbox.paths import MAY_MATTER, is_protected, is_secret_name, is_within
+from gofer._sandbox.take_back import content, files, open_up, put, set_aside
 from gofer._util.atomic import held
 from gofer._util.textfile import read_bytes
 from gofer.errors import UsageError
 
 MAX_FOLDERS = 50_000
-_MAX_KEPT_BYTES, _MAX_INDEX_BYTES = 1 << 20, 1 << 27
+_MAX_INDEX_BYTES = 1 << 27
+_OFTEN_MADE = ".env", "gofer.toml", ".mcp.json", ".git/config"
+_MAY_LIST = stat.S_IRUSR | stat.S_IXUSR
 _SETTLED_NS = 2 * 10**9  # a younger time stamp may not change at the next write
 _Listing = tuple[int, list[str], list[str], list[str]]  # time stamp, folders, secret, protected
 _Contents = dict[str, tuple[int, bytes] | None]  # each file's mode and bytes
@@ -45,12 +47,9 @@ class _HeldFile:
         status = os.fstat(self._held)
         self.inode, self._links = status.st_ino, status.st_nlink
 
-    def is_in_place(self) -> bool:
-        return _inode(os.path.realpath(self.path)) == self.inode
-
     def has_another_name(self) -> bool:
-        links = os.fstat(self._held).st_nlink
-        return links > (self._links if self.is_in_place() else 0)
+        is_in_place = _inode(os.path.realpath(self.path)) == self.inode
+        return os.fstat(self._held).st_nlink > (self._links if is_in_place else 0)
 
 
 class Survey:
@@ -61,7 +60,9 @@ class Survey:
     they are do not count as secret: git fails on one that is hidden, and would show it anyway.
     Names are judged as if `prefix` came before them. `skipped` folders have their own survey.
     `earlier` is that of a job which still runs, and may have changed what is there now.
-    `lasts` says that this one is a job's.
+
+    `by_name` says that this one is a job's, whose broker refuses each change to the `reserved`
+    paths. What happens to those is then not the job's doing, and is left as it is.
     """
 
     def __init__(
@@ -70,45 +71,46 @@ class Survey:
         allowed: Callable[[str, str], bool],
         *,
         guarded: bool,
-        lasts: bool,
+        by_name: bool,
         index: str | None,
         prefix: str,
         skipped: Collection[str],
         earlier: "Survey | None",
     ) -> None:
         self.root, self._allowed, self._prefix, self._skipped = root, allowed, prefix, skipped
+        self._by_name = by_name
+        self.copies: list[str] = []  # where the files are that were set aside
         self.secret, found = self._scan()
         self._secret_names = set(self.secret)
         if index and self.secret:
             self.secret = unknown_to_git(self.secret, index)
         self.known_to_git = self._secret_names.difference(self.secret)
         self.linked_secrets: list[str] = [
-            *(os.path.realpath(path) for path in self.secret if os.path.islink(path)),
+            *_link_targets(self.secret),
             *(earlier.linked_secrets if earlier else ()),
         ]
         if earlier:  # the rest are as it found them, or count as new
-            found = [p for p in found if earlier._exempts(p) or _place(p) in earlier._guarded]
+            found = [p for p in found if earlier._exempts(p) or earlier._guards(p)]
         self._links = links = {p: os.path.realpath(p) for p in found if os.path.islink(p)}
         targets = set(links.values()) - {self.root}
         self._targets: list[str] = [path for path in targets if is_within(path, self.root)]
         self.protected: list[str] = [
             p for p in (*found, *self._targets) if os.path.exists(p) and p not in links
         ]
-        copied = [*links] if guarded else [*links, *self.protected]
-        self._kept: _Contents = {file: _content(file) for path in copied for file in _files(path)}
         self._lock: threading.Lock = earlier._lock if earlier else threading.Lock()
         if earlier:
             self._targets += earlier._targets
-            known = [] if guarded else earlier.protected
-            targets = {p for p in earlier._targets if _place(p) in earlier._guarded}
-            self.protected += filter(os.path.exists, [*known, *targets])
-            self._kept |= earlier._kept
+            targets = set(filter(earlier._guards, earlier._targets))
+            self.protected += filter(os.path.exists, targets)
+        copied = [*links] if guarded or by_name else [*links, *self.protected]
+        self._kept: _Contents = {file: content(file) for path in copied for file in files(path)}
+        self._kept |= earlier._kept if earlier else {}
+        self.reserved: set[str] = self._reserve(earlier) if by_name else set()
         self._guarded: set[tuple[int, str]] = {_place(path) for path in self.protected if guarded}
-        mounted = (*self.protected, *self.secret) if guarded and lasts else ()
+        mounted = self.protected if guarded and by_name else ()
         self._mounted = [_HeldFile(path) for path in mounted if os.path.exists(path)]
-        self._secret_files = [
-            _HeldFile(path) for path in self.secret if not guarded and os.path.isfile(path)
-        ]
+        movable = () if guarded or by_name else self.secret
+        self._secret_files = [_HeldFile(path) for path in movable if os.path.isfile(path)]
 
     def protects_by_link(self, real: str) -> bool:
         """Whether a protected link led to this file, or to a folder above it."""
@@ -118,38 +120,75 @@ class Survey:
             if is_within(real, target)
         )
 
-    def has_lost_a_guard(self) -> bool:
-        """A mount falls off a file that is replaced or deleted from outside the sandbox."""
-        return not all(file.is_in_place() for file in self._mounted)
+    def has_unguarded_file(self) -> bool:
+        """Whether a new secret or protected file is open to the job.
 
-    def has_new_secret(self) -> bool:
-        """The sandbox hides only those that were there when it was set up."""
-        return not self._secret_names.issuperset(self._scan()[0])
+        The broker goes by real names, so it misses only a file to which a new link leads.
+        """
+        secret = self._scan()[0]
+        if not self._by_name and not self._secret_names.issuperset(secret):
+            return True
+        known = {*self.linked_secrets, *self._links.values()}
+        return not known.issuperset(_link_targets([*secret, *self.reserved]))
+
+    def unlock(self) -> None:
+        """Open each folder that was locked since the survey began."""
+        self._scan(unlock=True)
 
     def enforce(self) -> list[str]:
         """Take back what the command did to protected paths, and name them."""
         with self._lock:
-            return [*self._return_secrets(), *self._return_protected()]
+            undone, failures = self._return_secrets(), []
+            changed = dict.fromkeys([*self._new_or_changed(), *self._no_longer_as_kept()])
+            for path in changed:
+                try:
+                    self._take_back(path)
+                except OSError as error:  # the others must not be left as they are
+                    failures.append(error)
+        if failures:
+            raise failures[0]
+        return [*undone, *changed]
 
-    def _return_protected(self) -> list[str]:
-        undone: list[str] = []
-        for path in (*self._scan()[1], *map(_first_link, self._targets)):
-            if os.path.lexists(path) and _place(path) not in self._guarded:
-                changed = [file for file in _files(path) if self._has_changed(file)]
-                undone += map(_set_aside, changed)
-        for path, content in self._kept.items():
-            folder = os.path.dirname(path)
-            if content and os.path.realpath(folder) == folder and _content(path) != content:
-                with contextlib.suppress(OSError):  # its folder went, as with a whole repository
-                    _put(path, *content)
-                    undone.append(path)
-        return undone
+    def _new_or_changed(self) -> Iterator[str]:
+        for path in (*self._scan(unlock=True)[1], *map(_first_link, self._targets)):
+            if path in self.reserved:  # binding a socket is the one way past the broker
+                yield from (f for f in files(path) if not os.path.islink(f) and Path(f).is_socket())
+            elif os.path.lexists(path) and not self._guards(path):
+                yield from filter(self._has_changed, files(path))
+
+    def _no_longer_as_kept(self) -> Iterator[str]:
+        for path, kept in self._kept.items():
+            folder = os.path.dirname(path)  # it may be gone, as with a whole repository
+            if kept and os.path.isdir(folder) and os.path.realpath(folder) == folder:
+                if content(path) != kept:
+                    yield path
+
+    def _take_back(self, path: str) -> None:
+        if os.path.lexists(path):
+            is_secret = is_secret_name(os.path.basename(path)) or path in self.linked_secrets
+            if copy := set_aside(path, self.root, is_secret):
+                self.copies.append(copy)
+        if kept := self._kept.get(path):
+            put(path, *kept)
+
+    def _reserve(self, earlier: "Survey | None") -> set[str]:
+        """The protected paths that exist, and those that the user is likely to make."""
+        likely = [os.path.join(self.root, name) for name in _OFTEN_MADE if not self._prefix]
+        absent = [path for path in likely if not os.path.lexists(path) and not self._exempts(path)]
+        return {*self.protected, *absent, *(earlier.reserved if earlier else ())}
+
+    def _guards(self, path: str) -> bool:
+        if not self._by_name:
+            return _place(path) in self._guarded
+        # A mount stays on its file when the user renames a folder above it.
+        is_mounted = _inode(path) in (file.inode for file in self._mounted)
+        return path in self.reserved or (is_mounted and _place(path) in self._guarded)
 
     def _exempts(self, path: str) -> bool:
         return self._allowed(self._prefix + path[len(self.root) + 1 :], path)
 
     def _has_changed(self, path: str) -> bool:
-        is_same = path in self._kept and self._kept[path] == _content(path)
+        is_same = path in self._kept and self._kept[path] == content(path)
         return not is_same and not self._is_harmless(path)
 
     def _is_harmless(self, path: str) -> bool:
@@ -158,7 +197,7 @@ class Survey:
             return False
         if path.endswith((".sample", ".unapproved")):
             return True
-        if not (kept := _content(path)):
+        if not (kept := content(path)):
             return False
         name, text = self._prefix + path[len(self.root) + 1 :], os.fsdecode(kept[1])
         if re.fullmatch(r"(?:.*/)?\.git/worktrees/[^/]+/commondir", name):
@@ -167,7 +206,7 @@ class Survey:
             record = text.removeprefix("gitdir: ").removesuffix("\n")
             is_record = re.fullmatch(r"/.*/\.git/worktrees/[^/\n]+", record)
             is_real = is_record and "\0" not in record and os.path.realpath(record) == record
-            return bool(is_real) and (_content(f"{record}/commondir") or (0, b""))[1] == b"../..\n"
+            return bool(is_real) and (content(f"{record}/commondir") or (0, b""))[1] == b"../..\n"
         is_config = f"/{name}".endswith("/.git/config")
         return is_config and all(map(_PLAIN_GIT_CONFIG.fullmatch, text.splitlines()))
 
@@ -175,7 +214,7 @@ class Survey:
         """Under another name, a secret would be open to the next command."""
         moved = {file.inode: file.path for file in self._secret_files if file.has_another_name()}
         renamed = []
-        for file in _files(self.root) if moved else ():
+        for file in files(self.root) if moved else ():
             if (original := moved.get(_inode(file))) and not is_secret_name(os.path.basename(file)):
                 folder = os.path.dirname(original)
                 is_direct = os.path.isdir(folder) and os.path.realpath(folder) == folder
@@ -186,7 +225,8 @@ class Survey:
                 renamed.append(original)
         return renamed
 
-    def _scan(self) -> tuple[list[str], list[str]]:
+    def _scan(self, unlock: bool = False) -> tuple[list[str], list[str]]:
+        """`unlock` opens each folder that was locked meanwhile, as it may hide a protected file."""
         listings, own = _listings(self.root, self._prefix), os.path.realpath(home())
         root = os.path.join(self.root, "")
         secret: list[str] = []
@@ -199,7 +239,11 @@ class Survey:
             if (path := root + folder).rstrip("/") in (own, *self._skipped):
                 continue
             try:
-                stamp = os.stat(path).st_ctime_ns
+                status = os.stat(path)
+                if unlock and status.st_mode & _MAY_LIST != _MAY_LIST:
+                    if path.rstrip("/") not in self._secret_names:
+                        open_up(path)
+                stamp = status.st_ctime_ns
                 if (listing := listings.get(folder)) is None or listing[0] != stamp:
                     listing = _list(path, folder, stamp, self._prefix)
                     if time.time_ns() - stamp > _SETTLED_NS:
@@ -247,7 +291,7 @@ def unknown_to_git(paths: list[str], index_file: str) -> list[str]:
         return paths
 
     def is_known(path: str) -> bool:
-        if not (kept := _content(path)) or stat.S_ISLNK(kept[0]):
+        if not (kept := content(path)) or stat.S_ISLNK(kept[0]):
             return False
         blob = b"blob %d\0%s" % (len(kept[1]), kept[1])
         return any(hashlib.new(kind, blob).digest() in index for kind in ("sha1", "sha256"))
@@ -255,17 +299,8 @@ def unknown_to_git(paths: list[str], index_file: str) -> list[str]:
     return [path for path in paths if not is_known(path)]
 
 
-def _files(path: str) -> Iterator[str]:
-    """A folder that cannot be listed counts as a file, so that it hides nothing."""
-    stack = [path]
-    while stack:
-        try:
-            if os.path.islink(path := stack.pop()):
-                yield path
-            else:
-                stack += [f"{path}/{name}" for name in os.listdir(path)]
-        except OSError:
-            yield path
+def _link_targets(paths: Iterable[str]) -> list[str]:
+    return [os.path.realpath(path) for path in paths if os.path.islink(path)]
 
 
 def _first_link(path: str) -> str:
@@ -283,40 +318,3 @@ def _inode(path: str) -> int:
 def _place(path: str) -> tuple[int, str]:
     """The same after a folder above it is renamed, and not after one is replaced."""
     return _inode(os.path.dirname(path)), os.path.basename(path)
-
-
-def _content(path: str) -> tuple[int, bytes] | None:
-    with contextlib.suppress(OSError):
-        status = os.lstat(path)
-        if stat.S_ISLNK(status.st_mode):
-            return status.st_mode, os.fsencode(os.readlink(path))
-        if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_KEPT_BYTES:
-            return status.st_mode, Path(path).read_bytes()
-    return None
-
-
-def _put(path: str, mode: int, data: bytes) -> None:
-    if os.path.lexists(path):
-        _set_aside(path)
-    with held(Path(path)) as same:  # a job may still be running
-        if stat.S_ISLNK(mode):
-            os.symlink(data, same)
-        else:
-            with open(same, "xb") as file:
-                file.write(data)
-                os.fchmod(file.fileno(), stat.S_IMODE(mode))
-
-
-def _set_aside(path: str) -> str:
-    """Renamed and not deleted: the user may have made it while the command ran."""
-    with held(Path(path)) as same:
-        aside = f"{same}.unapproved"
-        if os.path.lexists(aside):
-            aside = f"{same}.{time.time_ns()}.unapproved"
-        if not os.access(same.parent, os.W_OK):
-            os.chmod(same.parent, os.stat(same.parent).st_mode | stat.S_IRWXU)
-        if os.path.islink(same):  # under any name, a link in agents/ is an agent
-            os.unlink(same)
-        else:
-            os.rename(same, aside)
-    return path

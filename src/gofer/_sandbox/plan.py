@@ -22,6 +22,8 @@ class Plan:
     writable: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)
     protected: list[str] = field(default_factory=list)
+    reserved: list[str] = field(default_factory=list)  # protected from a job, there or not
+    pinned_by_jobs: list[str] = field(default_factory=list)  # folders that it must not move
     roots: list[str] = field(default_factory=list)  # the folders in which a name makes a secret
     opened: list[str] = field(default_factory=list)  # secret paths that were asked for by name
     # The work tree around the workspace, the paths in it that a command sees, and all the others.

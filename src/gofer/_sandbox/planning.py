@@ -17,6 +17,7 @@ from gofer._sandbox.path_scan import Survey
 from gofer._sandbox.paths import is_secret, is_within, leads_through, program
 from gofer._sandbox.plan import Plan
 from gofer._sandbox.repository import Repository
+from gofer._sandbox.space import all_jobs
 from gofer._sandbox.user_config import UserConfig
 from gofer.errors import UsageError
 
@@ -135,6 +136,9 @@ def _guard(
         plan.opened += {path for survey in surveys for path in survey.known_to_git} - {*plan.hidden}
     writable = [survey for survey in surveys if plan.can_write(survey.root)]
     plan.protected = [path for survey in writable for path in survey.protected]
+    # No job can make a secret file anyway, and a folder named .env is a virtual environment.
+    plan.reserved = [path for survey in writable for path in survey.reserved if not is_secret(path)]
+    plan.pinned_by_jobs = [f for job in all_jobs() for f in job.pinned if plan.can_write(f)]
     for path in () if chosen.guards_existing else plan.hidden:
         if any(is_within(path, survey.root) for survey in writable):
             if os.path.isdir(path) and os.access(path, os.R_OK):
@@ -159,13 +163,7 @@ def _surveys(
             roots.add(found.common_dir)
             writable.add(found.common_dir)
 
-    # A job cannot write a .env, so one that appears meanwhile is not its doing, and is left there.
-    absent = {path for root in roots if not os.path.lexists(path := f"{root}/.env")}
-    users_own = absent if plan.lasts and chosen.guards_jobs else set()
-
     def allowed(name: str, path: str) -> bool:
-        if path in users_own and os.path.isfile(path) and not os.path.islink(path):
-            return True
         return command.allowed(name) or any(is_within(need, path) for need in command.may_write)
 
     jobs = command.space.running if command.space else []
@@ -177,7 +175,7 @@ def _surveys(
             root,
             allowed,
             guarded=chosen.guards_existing or command.read_only or root not in writable,
-            lasts=plan.lasts,
+            by_name=plan.lasts and chosen.guards_jobs,
             index=None if plan.lasts else index,
             prefix=".git/" if found and root == found.common_dir else "",
             skipped=writable - {root},

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import selectors
 import shutil
@@ -23,6 +24,9 @@ from gofer._sandbox.output import Output
 from gofer._sandbox.path_scan import Survey
 from gofer._sandbox.plan import Plan
 from gofer._sandbox.planning import prepare
+from gofer._sandbox.space import all_jobs, surveys_of_jobs
+from gofer._sandbox.take_back import cut_off_writers
+from gofer._util.terminal import plain
 from gofer._util.threads import in_thread, spawn
 from gofer.errors import Denied, UsageError
 
@@ -111,11 +115,45 @@ class Launch:
 
     def enforce(self) -> list[str]:
         """Take back what it did to protected paths, and name them."""
-        paths = {path for survey in self.enforced for path in survey.enforce()}
+        try:
+            paths = self._take_back()
+        except OSError:
+            if self.plan.lasts:
+                raise
+            for job in all_jobs():  # one may be in the way, and none would put this right later
+                if any(self.plan.can_write(survey.root) for survey in job.surveys):
+                    job.stop("a protected file could not be put back; start it again")
+            paths = self._take_back()
+        if copies := [copy for survey in self.enforced for copy in survey.copies]:
+            self._warn(copies)
         return sorted(os.path.relpath(path, self.plan.workspace) for path in paths)
 
     def notes(self, output: str, status: int | None) -> list[str]:
         return hints.notes(self.command, self.plan, self.chosen, output, status)
+
+    def _take_back(self) -> set[str]:
+        if not self.plan.lasts:
+            self._cut_off_jobs()
+        return {path for survey in self.enforced for path in survey.enforce()}
+
+    def _cut_off_jobs(self) -> None:
+        """A job may hold a file that this command opened for it, or gave a protected name."""
+        reserved = {path for survey in surveys_of_jobs() for path in survey.reserved}
+        read_only = self.plan.protected if self.chosen.guards_existing else ()
+        if paths := list(filter(self.plan.can_write, reserved.difference(read_only))):
+            for survey in self.enforced:
+                survey.unlock()
+            for path in paths:
+                cut_off_writers(path)
+
+    def _warn(self, copies: list[str]) -> None:
+        names = plain(", ".join(os.path.relpath(path, self.plan.workspace) for path in copies[:20]))
+        logging.getLogger("gofer").warning(
+            "A protected file changed beside %s. The change is set aside in %s. If it was yours, "
+            "move it back.",
+            "a background job, which was stopped" if self.plan.lasts else "a command",
+            f"{names} and more" if len(copies) > 20 else names,
+        )
 
     def _start(self) -> "subprocess.Popen[bytes]":
         try:
@@ -149,6 +187,12 @@ def prepared(command: Command, lasts: bool = False) -> Iterator[Launch]:
             plan.enter = stack.enter_context(namespace)
         argv = [_shell(), "-c", line] if isinstance(line, str) else line
         yield Launch(command, chosen, plan, surveys, [*chosen.wrap(plan), *argv])
+
+
+def check(command: Command) -> None:
+    """Raise what would keep the command from starting once it is approved. It blocks."""
+    with prepared(replace(command, unconfined=True, space=None)):
+        pass
 
 
 def _shell() -> str:

@@ -35,6 +35,7 @@ _CALLS = {
     "unlinkat": (263, 35),
     "mknod": (133, None),
     "mknodat": (259, 33),
+    "statx": (332, 291),
     "mount": (165, 40),
     "open_tree": (428, 428),
     "open_tree_attr": (467, 467),
@@ -84,6 +85,8 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _ANSWER = 0x20, 0x54, 0x15, 0
 _ALLOW, _ASK_BROKER = (_ANSWER, 0, 0, 0x7FFF0000), (_ANSWER, 0, 0, 0x7FC00000)
 _REFUSE, _DISOWN = ((_ANSWER, 0, 0, 0x50000 | error) for error in (errno.EACCES, errno.ENOSYS))
 _NEW_LISTENER, _WAIT_KILLABLE, _TIOCGPTPEER, _MSG_FASTOPEN = 8, 32, 0x5441, 0x20000000
+_NO_ATTRIBUTES = _ANSWER, 0, 0, 0x50000 | errno.EOPNOTSUPP
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _OPEN_FLAGS = {"open": 1, "openat": 2}  # which argument they are
 _Step = tuple[int, int, int, int]  # operation, steps to skip if true and if false, operand
 Checks = dict[str, list[_Step]]  # what to do at each system call
@@ -158,7 +161,7 @@ def on_all_files() -> Checks:
     """Each call by which a command could read, change or remove a file."""
     checks = _on_names()
     on_entries = "creat", "mknod", "mknodat", "symlink", "symlinkat", "unlink", "unlinkat"
-    for name in (*on_entries, "truncate"):
+    for name in (*on_entries, "truncate", "chmod", "fchmod", "fchmodat"):
         checks[name] = [_ASK_BROKER]
     for name, flags in _OPEN_FLAGS.items():  # O_PATH and O_DIRECTORY reach no file's content
         checks[name] = [
@@ -169,7 +172,16 @@ def on_all_files() -> Checks:
             _ALLOW,
             _ASK_BROKER,
         ]
-    return checks | {"openat2": [_DISOWN]}  # programs then use openat, as on an older kernel
+    for name in ("setxattr", "lsetxattr", "fsetxattr", "setxattrat"):  # an ACL sets the mode too
+        checks[name] = [_NO_ATTRIBUTES]
+    # Programs then use the older calls, as on an older kernel.
+    return checks | {"openat2": [_DISOWN], "fchmodat2": [_DISOWN]}
+
+
+def on_file_types() -> Checks:
+    """How Node.js asks what a path leads to. Programs that walk a tree follow no links."""
+    is_other = _IF_ANY_BIT, 0, 1, _AT_SYMLINK_NOFOLLOW | _AT_EMPTY_PATH
+    return {"statx": [_argument(2), is_other, _ALLOW, _ASK_BROKER]}
 
 
 def _on_names() -> Checks:

@@ -22,6 +22,7 @@ KEPT_SECONDS = 3 * 86_400  # an idle session's folder is removed after this long
 
 class Running(Protocol):
     surveys: list[Survey]
+    pinned: set[str]  # folders that no command may move, since its broker goes by names
 
     def stop(self, why: str) -> None: ...
 
@@ -90,8 +91,12 @@ def surveys_of_jobs() -> list[Survey]:
 
     A job can remove a link such as `.env` for a moment, so these say where it led.
     """
+    return [survey for job in all_jobs() for survey in job.surveys]
+
+
+def all_jobs() -> list[Running]:
     with _lock:
-        return [survey for jobs in _running.values() for job in jobs for survey in job.surveys]
+        return [job for jobs in _running.values() for job in jobs]
 
 
 def end_session(session_id: str) -> None:

@@ -19,7 +19,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 def checked(result: int) -> int:
     """The result of a function of `libc`, unless it failed."""
     if result < 0:
-        raise OSError(ctypes.get_errno(), "")
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
@@ -52,6 +52,8 @@ def _in_newest_form(name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[
             return "truncate", [_CWD, a, b]
         case "mknod":
             return "mknodat", [_CWD, a, b, c]
+        case "chmod":
+            return "fchmodat", [_CWD, a, b]
     return name, [a, b, c, d, e]
 
 
@@ -60,9 +62,9 @@ class SystemCall:
 
     def __init__(self, listener: int, names: dict[int, str]) -> None:
         fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
-        self._id, self._thread, _, number, _, _, *given, _ = struct.unpack("QIIiIQ6Q", notice)
+        self._id, self._thread, _, self.number, _, _, *given, _ = struct.unpack("QIIiIQ6Q", notice)
         self._listener = listener
-        self.name, self.arguments = _in_newest_form(names[number], *given)
+        self.name, self.arguments = _in_newest_form(names[self.number], *given)
         self.may_block = False
 
     def integer(self, index: int) -> int:
@@ -79,6 +81,15 @@ class SystemCall:
             raise OSError(errno.EFAULT, "") from None
         finally:
             os.close(memory)
+
+    def write(self, index: int, data: bytes) -> None:
+        """Fill the memory to which an argument points."""
+        source = ctypes.create_string_buffer(data)
+        ours = struct.pack("PN", ctypes.addressof(source), len(data))
+        theirs = struct.pack("PN", self.arguments[index], len(data))
+        one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+        self._check_alive()
+        checked(libc.process_vm_writev(self._thread, ours, one, theirs, one, no_flags))
 
     def text(self, index: int) -> str:
         text, end, _ = self.read(index, _MAX_PATH).partition(b"\0")

@@ -82,6 +82,9 @@ class RunScript(ConfinedTool):
         return Bash().must_ask(input, _as_bash(context))
 
     def preview(self, input: dict[str, Any], context: Context) -> str:
+        from gofer.tools._bash import check_confined
+
+        check_confined(_as_bash(context))
         skill = _offered(context).get(input["name"].lower())
         names = skill.requires.get("env", ()) if skill else ()
         command = shlex.join([f"{input['name']}/{input['script']}", *input.get("args", ())])

@@ -12,6 +12,7 @@ from gofer._config.settings import variable
 from gofer._sandbox import Command, Finished, Space, jobs
 from gofer._secrets import remember_setting
 from gofer._util.threads import in_thread
+from gofer.errors import InvalidValue, UsageError
 from gofer.events import Effect
 from gofer.extensions._confined import ConfinedTool
 from gofer.stores import MemoryStore
@@ -89,6 +90,8 @@ class Bash(ConfinedTool):
 
     def preview(self, input: dict[str, Any], context: Context) -> str:
         _needs(input, context).check_paths()
+        if not _JOB_CONTROL.fullmatch(input["command"]):
+            _check_start(self._with_needs(input, context))
         lines = [input["command"], *(f"# needs {need}" for need in self.needs(input, context))]
         return "\n".join(lines + ["# in the background"] * bool(input.get("background")))
 
@@ -117,16 +120,21 @@ class Bash(ConfinedTool):
             )
         needs.check_paths()
         needs.make_missing(context.workspace)
-        names = options(self.name, context, BashOptions).env
-        command = _command(line, context, {n: value for n in names if (value := variable(n))})
-        command.may_read, command.may_write = needs.read, [*command.may_write, *needs.write]
-        if not context.read_only and self._only_looks(input, context):
-            return replace(command, read_only=True, only_looks=True, network=False, variables={})
+        command = self._with_needs(input, context)
         if needs.protected:
             stop_jobs(context)
         # A running job would take such a change for its own doing, and undo it.
         if context.approved and not (command.space and command.space.running):
             command.allowed = lambda path: _names(line, path)
+        return command
+
+    def _with_needs(self, input: dict[str, Any], context: Context) -> Command:
+        needs, names = _needs(input, context), options(self.name, context, BashOptions).env
+        variables = {name: value for name in names if (value := variable(name))}
+        command = _command(input["command"], context, variables)
+        command.may_read, command.may_write = needs.read, [*command.may_write, *needs.write]
+        if not context.read_only and self._only_looks(input, context):
+            return replace(command, read_only=True, only_looks=True, network=False, variables={})
         if needs.no_sandbox:
             command = replace(command, sandbox="none", unconfined=True, as_user=True)
         return replace(command, network=command.network or needs.network)
@@ -144,6 +152,19 @@ async def confined(
     # In the session's temporary folder, a command could change the cached code that gets a secret.
     command.is_private = has_secrets
     return await _finish(replace(command, readable=[*readable, *command.readable]), context, 0)
+
+
+def check_confined(context: Context) -> None:
+    """Raise what would keep any script from starting. It blocks."""
+    _check_start(_command([], context, {}))
+
+
+def _check_start(command: Command) -> None:
+    """Nobody is asked about a command that the sandbox would refuse."""
+    try:
+        _sandbox.check(command)
+    except UsageError as error:
+        raise InvalidValue(str(error)) from None  # the model is told, as of a wrong argument
 
 
 def space_of(context: Context) -> Space | None:
