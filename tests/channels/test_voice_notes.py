@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import random
 import subprocess
 import wave
 from pathlib import Path
@@ -80,6 +81,39 @@ async def test_whisper_says_what_is_wrong_with_a_recording(data, problem):
     Path("other.wav").write_bytes(silence(1))
     with pytest.raises(UsageError, match=problem):
         await gofer.model(WHISPER).transcribe(Media("audio/ogg", data))
+
+
+def quiet_mp3(rate, seconds=1):
+    import av
+
+    wav, data = io.BytesIO(silence(seconds)), io.BytesIO()
+    no_headers = {"id3v2_version": "0", "write_xing": "0"}
+    with av.open(wav) as source, av.open(data, "w", "mp3", no_headers) as target:
+        stream = target.add_stream("libmp3lame", rate=rate)
+        for frame in [*source.decode(audio=0), None]:
+            target.mux(stream.encode(frame))
+    return data.getvalue()
+
+
+async def test_whisper_reads_joined_recordings_and_tags_that_are_not_utf8():
+    needs.module("ctranslate2")
+    tag = b"TAG" + "Café".encode("latin-1").ljust(125, b"\0")
+    whisper = gofer.model(WHISPER)
+    for data in quiet_mp3(16_000, 3) + tag, quiet_mp3(16_000) + quiet_mp3(22_050):
+        assert await whisper.transcribe(Media("audio/mpeg", data)) == ""
+
+
+async def test_a_damaged_recording_is_decoded_or_refused_in_words():
+    needs.module("ctranslate2")
+    rng, whisper, outcomes = random.Random(0), gofer.model("local:./whisper"), set()
+    for sound in [quiet_mp3(16_000), silence(1)] * 100:
+        data = bytearray(sound)
+        for _ in range(3):
+            data[rng.randrange(len(data) // 10)] = rng.randrange(256)
+        with pytest.raises(UsageError) as raised:  # the model is looked for after decoding
+            await whisper.transcribe(Media("audio/mpeg", bytes(data)))
+        outcomes.add(str(raised.value)[:13])
+    assert outcomes == {"It is damaged", "There is no f"}
 
 
 class Transcriptions(ChatServer):

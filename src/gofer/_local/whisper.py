@@ -5,8 +5,10 @@ import threading
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,19 +86,28 @@ class _Engine:
 
 def _decode(data: bytes) -> Samples:
     av = import_module("av")
-    resampler = av.AudioResampler("flt", "mono", _RATE)
     pieces, length = [np.zeros(0, np.float32)], 0
+    options = {"format_whitelist": _FORMATS}
     try:
-        with av.open(io.BytesIO(data), container_options={"format_whitelist": _FORMATS}) as file:
-            for frame in chain(file.decode(audio=0), [None]):  # None flushes the resampler
-                for resampled in resampler.resample(frame):
-                    pieces.append(resampled.to_ndarray()[0])
-                    length += resampled.samples
+        with av.open(io.BytesIO(data), container_options=options, metadata_errors="ignore") as file:
+            for frame in _resampled(file.decode(audio=0)):
+                pieces.append(frame.to_ndarray()[0])
+                length += frame.samples
                 if length > _LONGEST_MINUTES * 60 * _RATE:
                     raise UsageError(f"It is longer than the limit of {_LONGEST_MINUTES} minutes.")
     except (av.FFmpegError, IndexError):
-        raise UsageError("It holds no sound that can be read. Try Ogg, MP3, M4A or WAV.") from None
-    return np.concatenate(pieces)
+        problem = "It is damaged, or holds no sound that can be read. Try Ogg, MP3, M4A or WAV."
+        raise UsageError(problem) from None
+    # One wild sample in a file of floats would turn its whole window into nonsense.
+    return np.nan_to_num(np.concatenate(pieces)).clip(-1, 1)
+
+
+def _resampled(frames: Iterator[Any]) -> Iterator[Any]:
+    """Recordings that were joined may differ in format, and a resampler takes only one."""
+    for _, alike in groupby(frames, attrgetter("format.name", "layout.name", "sample_rate")):
+        resampler = import_module("av").AudioResampler("flt", "mono", _RATE)
+        for frame in chain(alike, [None]):  # None flushes the resampler
+            yield from resampler.resample(frame)
 
 
 def _windows(samples: Samples) -> Iterator[Samples]:
