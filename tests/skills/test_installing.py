@@ -70,3 +70,19 @@ def test_a_bad_source_installs_nothing(source, told):
     done = gofer("skill", "install", source)
     assert done.returncode == 2 and told in done.stderr
     assert not os.path.exists(Path(os.environ["GOFER_HOME"], "skills"))
+
+
+def test_a_twin_and_submodules_are_named_and_a_loop_of_links_is_passed_over():
+    put({"all/a/SKILL.md": SKILL, "all/.claude/skills/a/SKILL.md": f"{SKILL}Otherwise."})
+    put({"all/.gitmodules": ""})
+    os.symlink("loop.md", "all/loop.md")
+    done = gofer("skill", "install", repository("all"))
+    assert done.returncode == 0 and "Installed a" in done.stdout
+    assert 'is called "a"' in done.stderr and "submodules" in done.stderr
+
+
+def test_a_folder_called_objects_is_no_repository_and_a_skill_never_replaces_itself():
+    put({"all/cubes/SKILL.md": SKILL, "all/cubes/objects/a.obj": "", "all/cubes/.git/HEAD": ""})
+    assert gofer("skill", "install", "all/cubes").returncode == 0
+    done = gofer("skill", "install", "all", "--path", "all", "--force")
+    assert "is the source itself" in done.stderr and Path("all/cubes/.git/HEAD").exists()

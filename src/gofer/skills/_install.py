@@ -33,13 +33,16 @@ def install(source: str, into: Path, names: Sequence[str], replace: bool) -> lis
             return [Skill.load(_copy(files, place)) for place, files in plans]
     except OSError as error:
         raise UsageError(f"Cannot install {error.filename or source}: {error.strerror}.") from None
+    except RecursionError:
+        raise UsageError(f"Cannot install {source}: its folders are nested too deep.") from None
 
 
 @contextmanager
 def _opened(source: str) -> Iterator[tuple[Path, Path]]:
     """The folder that no link may leave, and where in it to look."""
-    local = Path(os.path.expanduser(source)).resolve()
-    if not _URL.match(source) and not (local / "objects").is_dir():
+    local = _real(os.path.expanduser(source))
+    is_bare_repository = (local / "objects").is_dir() and (local / "HEAD").is_file()
+    if not _URL.match(source) and not is_bare_repository:
         if not local.exists():
             raise UsageError(f"{source} is neither a folder nor a git URL, such as https://...")
         yield (local.parent if local.is_file() else local), local
@@ -50,7 +53,14 @@ def _opened(source: str) -> Iterator[tuple[Path, Path]]:
         # A skill at the top that states no name is called after its repository.
         name = re.split("[/:]", url.rstrip("/").removesuffix(".git"))[-1].strip(".") or "skill"
         _clone(url if _URL.match(url) else str(local), branch, root := Path(scratch, name))
+        if (root / ".gitmodules").exists():
+            warn("Left out its submodules. If a skill needs them, install from a full checkout.")
         yield root.resolve(), root / inside
+
+
+def _real(path: str | Path) -> Path:
+    """Before Python 3.13, `Path.resolve` raises RuntimeError for a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _clone(url: str, branch: str, folder: Path) -> None:
@@ -71,7 +81,7 @@ def _skills_in(start: Path, root: Path) -> dict[str, Skill]:
     found: dict[str, Skill] = {}
     for folder in (start, *(start / place for place in PLACES)):
         for file in skill_files(folder):
-            if not file.resolve().is_relative_to(root):
+            if not _real(file).is_relative_to(root):
                 warn(f"Skipped {file.name} in {file.parent.name}: it links out of the source.")
                 continue
             try:
@@ -80,7 +90,8 @@ def _skills_in(start: Path, root: Path) -> dict[str, Skill]:
                 if file.name.lower() == "skill.md" or file == start:  # not just any Markdown
                     warn(f"Skipped {error}")
             else:
-                found.setdefault(skill.name.lower(), skill)
+                if found.setdefault(skill.name.lower(), skill).body != skill.body:
+                    warn(f'Skipped {shown(file)}: another skill there is called "{skill.name}".')
     return found
 
 
@@ -96,7 +107,10 @@ def _chosen(found: dict[str, Skill], names: Sequence[str], source: str) -> list[
 def _place(skill: Skill, into: Path, replace: bool) -> Path:
     if not _FOLDER_NAME.fullmatch(skill.name):
         raise UsageError(f'The skill\'s name "{skill.name}" cannot name a folder. Change it.')
-    if os.path.lexists(place := into / skill.name) and not replace:
+    place = into / skill.name
+    if skill.path and _real(skill.path).is_relative_to(_real(into) / skill.name):
+        raise UsageError(f"{shown(place)} is the source itself. Name other skills, or use --path.")
+    if os.path.lexists(place) and not replace:
         raise UsageError(f"{shown(place)} exists already. To replace it, add --force.")
     return place
 
