@@ -97,6 +97,13 @@ def test_the_walk_ignores_what_git_ignores():
         assert {path for path, entry in walk(".") if entry.is_file()} == set(listed), rules
 
 
+async def test_odd_lines_of_an_ignore_file_hide_no_more_than_in_git():
+    names = ["Icon/a.js", "[a", "b", "c"]
+    put(dict.fromkeys([*names, "Icon\r"], ""))
+    put({".gitignore": "Icon\r\r\n[*\nb\t\n# \fc\n" + "[" * 200_000})
+    assert (await use("glob", pattern="*")).text.split("\n") == [".gitignore", *names]
+
+
 async def test_a_subfolder_is_searched_under_the_repositorys_ignore_file(engine, monkeypatch):
     put({".git/HEAD": "", ".gitignore": "dist/\n/api/gen.py\n"})
     put(dict.fromkeys(["api/a.py", "api/gen.py", "api/dist/b.py"], "needle"))

@@ -1,5 +1,6 @@
 """What git's own files say of a repository. Running git would run what its settings name."""
 
+import re
 from pathlib import Path
 
 from gofer import GoferError
@@ -21,7 +22,7 @@ def moves(repository: Repository) -> list[tuple[int, str]]:
         record, _, message = line.partition("\t")
         words = record.split()
         # A branch's renaming is logged twice, first with a commit of zeros.
-        if len(words) > 3 and words[-2].isdigit() and words[1].strip("0"):
+        if len(words) > 3 and re.fullmatch("[0-9]{1,12}", words[-2]) and words[1].strip("0"):
             found.append((int(words[-2]), f"{words[1][:7]} {message}"))
     return found
 

@@ -48,14 +48,20 @@ class Ignores:
         if os.path.isfile(path):
             with (
                 contextlib.suppress(OSError),
-                open(path, encoding="utf-8-sig", errors="replace") as file,
+                open(path, encoding="utf-8-sig", errors="replace", newline="") as file,
             ):
-                for line in map(str.rstrip, file.read(1 << 18).splitlines()):
-                    if (pattern := line.removeprefix("!").rstrip("/")) and line[0] != "#":
-                        glob = GlobPattern(re.sub(r"\\(.)", _literal, pattern))
-                        self._rules.insert(0, (glob, line[0] != "!", line.endswith("/")))
+                for line in file.read(1 << 18).split("\n"):
+                    # Only what git strips: macOS's usual rule "Icon\r\r" must not hide "Icon".
+                    self._add(line.removesuffix("\r").rstrip(" "))
         names = "|".join(glob.name for glob, _, _ in self._rules)
         self.may_match = re.compile(names).match if names else None
+
+    def _add(self, line: str) -> None:
+        pattern = re.sub(r"\\(.)", _literal, line.removeprefix("!").rstrip("/"))
+        # With an open bracket, git matches nothing and fnmatch takes quadratic time.
+        has_open_bracket = any(part.rfind("[") > part.rfind("]") for part in pattern.split("/"))
+        if pattern and line[0] != "#" and not has_open_bracket:
+            self._rules.insert(0, (GlobPattern(pattern), line[0] != "!", line.endswith("/")))
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
         for glob, ignored, only_folders in self._rules:
