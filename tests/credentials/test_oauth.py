@@ -16,6 +16,7 @@ from gofer._config.settings import home
 from gofer.credentials import _oauth
 from gofer.stores import MemoryStore
 from tests.support.command import GOFER
+from tests.support.damage import MISSING, Fault, faults
 from tests.support.needs import program
 from tests.support.npm import node_file
 
@@ -216,3 +217,30 @@ async def test_a_revoked_login_says_so_and_is_not_tried_again(strict):
         with pytest.raises(GoferError, match="Log in again"):
             await credentials.find("a_token")
     assert strict.refreshes == 1
+
+
+async def test_a_damaged_reply_gives_a_usable_token_or_a_clear_error():
+    offer = {"device_code": "d", "user_code": "AB", "verification_uri": "https://here"}
+    sound = {"/device": offer | {"interval": 0}, "/token": {"access_token": "t", "expires_in": 99}}
+    refused = [
+        Fault(("/device", "interval"), 1e308),
+        Fault(("/device", "user_code"), MISSING),
+        Fault(("/token", "access_token"), "a\r\nb"),
+        Fault(("/token", "other"), "DEEP"),
+    ]
+
+    async def handle(request):
+        text = json.dumps(fault(sound).get(request.path))
+        return web.Response(text=text.replace('"DEEP"', "[" * 100_000))
+
+    async with RawTestServer(handle, host="127.0.0.1") as server:
+        urls = {f"{name}_url": str(server.make_url(f"/{name}")) for name in ("token", "device")}
+        configure(credentials={"oauth": {"a_token": {"client_id": "app", **urls}}})
+        for fault in [*refused, *faults(sound, 25, lambda path: path[0] == "/token")]:
+            try:
+                await credentials.device_login("a_token", lambda *_: None)
+                token = await credentials.require("a_token")
+            except GoferError as error:
+                assert "The login for a_token" in str(error), fault
+            else:
+                assert fault not in refused and token.isprintable(), fault

@@ -63,9 +63,10 @@ async def device_login(name: str, show: Callable[[str, str], object]) -> None:
     name = checked_name(name)
     app = _app(name, "device_url")
     offer = await post_form(name, str(app.device_url), app, _scope(app), look_up)
-    if not offer.device_code:
+    address = offer.verification_uri or offer.verification_url
+    if not (offer.device_code and offer.user_code and address):
         raise GoferError(f"The login for {name} was refused: {offer.problem}.")
-    await threads.call(show, offer.verification_uri or offer.verification_url, offer.user_code)
+    await threads.call(show, address, offer.user_code)
     form = {"grant_type": "urn:ietf:params:oauth:grant-type:device_code"}
     form["device_code"] = offer.device_code
     end, interval = time.monotonic() + (offer.expires_in or LOGIN_SECONDS), offer.interval

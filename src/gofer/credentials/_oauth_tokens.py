@@ -4,11 +4,11 @@ import asyncio
 import base64
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote_plus
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gofer._secrets import mask, remember
@@ -30,19 +30,19 @@ class TokenAnswer(Struct):
 
     error: str | None = None
     error_description: str | None = None
-    access_token: str = ""
+    access_token: Annotated[str, Meta(pattern=r"^[ -~]*\Z")] = ""  # it goes into a header
     refresh_token: str | None = None
     expires_in: float | None = None
     device_code: str = ""
     user_code: str = ""
     verification_uri: str = ""
     verification_url: str = ""  # Google's name
-    interval: float = 5
+    interval: Annotated[float, Meta(le=600)] = 5
 
     @property
     def problem(self) -> str:
-        words = ": ".join(filter(None, (self.error, self.error_description)))
-        return mask(words)[:300].rstrip(".") or "its answer holds no token"
+        words = mask(": ".join(filter(None, (self.error, self.error_description))))
+        return words[:300].rstrip(".") or "its answer is incomplete. Check the URLs in the settings"
 
 
 async def fresh_token(vault: Vault, name: str, grant: OAuthGrant, look_up: LookUp) -> str:
@@ -118,8 +118,8 @@ async def post_form(
         raise GoferError(f"Cannot reach {url} for {name}: {str(error) or 'no answer'}.") from None
     try:
         return msgspec.json.decode(data, type=TokenAnswer, strict=False)
-    except (msgspec.DecodeError, UnicodeError):
-        return TokenAnswer(f"{url} answered {reply.status}, and not in OAuth's JSON")
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return TokenAnswer(f"{url} answered {reply.status}, and not in OAuth's JSON", str(error))
 
 
 async def _as_client(
