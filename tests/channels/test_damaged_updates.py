@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import random
+import sys
 from datetime import UTC, datetime
 from functools import partial
 from unittest import mock
@@ -147,6 +148,34 @@ async def test_faults_that_could_stop_a_channel(platform, bot):
     assert_none({fault: await bot.take(fault(unsent(platform, say))) for fault in known})
     assert platform.connections == 1 or platform.name == "telegram"  # which counts its polls
     await until(lambda: not getattr(platform, "_envelopes", None))  # or Slack sends them again
+
+
+@only("telegram")
+async def test_an_update_with_a_malformed_id_is_fetched_again(platform, bot, caplog):
+    with mock.patch.object(platform, "api_getUpdates", lambda form: [{"update_id": 1.5}]):
+        platform.say("Ends the poll that is under way")
+        await until(lambda: "not the Bot API's" in caplog.text)
+    platform.say("Still there")
+    await until(lambda: any(text.endswith("Still there") for text in platform.texts()))
+
+
+@only("discord")
+async def test_a_discord_library_without_the_private_names_still_works(platform, serve):
+    import discord
+
+    class Later(discord.Client):
+        def __getattribute__(self, name):
+            if name.startswith("_") and "gofer" in sys._getframe(1).f_globals["__name__"]:
+                raise AttributeError(name)
+            return super().__getattribute__(name)
+
+    with mock.patch("discord.Client", Later):
+        async with serve("Hello"):
+            assert (await ask(platform, "Hi")).text == "Hello"
+        platform.say("Missed")
+        platform.lose_events()
+        async with serve("Caught up"):
+            await until(lambda: "Caught up" in platform.texts())
 
 
 @only("telegram")

@@ -44,7 +44,6 @@ __all__ = ["Discord"]
 logger = logging.getLogger("gofer.channels")
 _API, _GATEWAY = Route.BASE, DiscordWebSocket.DEFAULT_GATEWAY
 _MOST_MISSED, _OLDEST_MISSED = 500, timedelta(days=1)
-_PAGE = 100  # the most messages that Discord gives at once
 _PRESS_SECONDS = 2.2  # of the 3 after which a press without a response is void
 _REFUSED_PAUSE = 3600.0  # Discord resets the token at 1,000 attempts to identify in a day
 _REFUSALS = (4004, 4010, 4011, 4012, 4013)  # the close codes that forbid reconnecting
@@ -118,10 +117,7 @@ class Discord(CatchingUp):
             connector=connector(),
             proxy=proxy_for(self._base_url),
         )
-        # discord.py gives up the connection over an event that it cannot parse.
-        parsers = client._connection.parsers
-        for event in "MESSAGE_CREATE", "MESSAGE_UPDATE", "INTERACTION_CREATE":
-            parsers[event] = self._skipping_unreadable()(parsers[event])
+        self._skip_unparsable(client)
         try:
             await client.login(self._token)
             own = self._base_url != _API
@@ -131,6 +127,18 @@ class Discord(CatchingUp):
             raise
         DiscordWebSocket.DEFAULT_GATEWAY = gateway
         return client
+
+    def _skip_unparsable(self, client: Any) -> None:
+        """Or discord.py drops the connection, or the rest of a history, over one message.
+
+        It has no public way to do this. A version that lacks these names is left as it is.
+        """
+        skipping = self._skipping_unreadable()
+        with contextlib.suppress(AttributeError, KeyError):
+            state = client._connection
+            state.create_message = skipping(state.create_message)
+            for event in "MESSAGE_CREATE", "MESSAGE_UPDATE", "INTERACTION_CREATE":
+                state.parsers[event] = skipping(state.parsers[event])
 
     async def _ready_to_connect(self) -> discord.Client:
         """A client that asks for the Message Content intent only if the application has it.
@@ -239,19 +247,14 @@ class Discord(CatchingUp):
 
     async def _missed(self, mark: Bookmark) -> list[discord.Message]:
         oldest = discord.utils.time_snowflake(datetime.now(UTC) - _OLDEST_MISSED)
-        after, missed = max(int(mark.id), oldest), []
+        after = discord.Object(max(int(mark.id), oldest))
+        missed = []
         try:
             with _translated():
                 place = await self._place(mark.chat, mark.thread)
-                # `place.history` would end at the first message that it cannot parse.
-                for _ in range(_MOST_MISSED // _PAGE):
-                    page = await place._state.http.logs_from(place.id, _PAGE, after=after)
-                    for data in reversed(page):
-                        with self._skipping_unreadable():
-                            missed.append(place._state.create_message(channel=place, data=data))
-                    if len(page) < _PAGE:
-                        break
-                    after = int(page[0]["id"])
+                async for message in place.history(limit=_MOST_MISSED, after=after):
+                    if message:  # None stands for one that could not be parsed
+                        missed.append(message)
         except Exception as error:  # the other chats can still be read
             where = f"{self.name}:{mark.chat}"
             logger.warning("Cannot read what was missed in %s. %s", where, describe(error))

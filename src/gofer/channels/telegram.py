@@ -38,6 +38,7 @@ _ALBUM_SECONDS = 1.0  # the longest gap between the parts of an album
 _MOST_ENTITIES = 100  # Telegram drops the formatting after these
 _HANDLE = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]{2,}")
 _DEEPLY_NESTED = re.compile(r"^(?:[ \t]*(?:>|[-*+][ \t]|[0-9]+[.)][ \t])){50}", re.M)
+_NOT_THE_API = "Telegram's reply is not the Bot API's. Is it down?"
 _MENU = {"new": "Start a new conversation", "stop": "Stop the work", "status": "What is going on"}
 _MENU |= {"model": "Change the model", "compact": "Shorten the conversation"}
 
@@ -110,7 +111,12 @@ class Telegram(Platform):
         kinds = ["message", "edited_message", "callback_query"]
         poll = _GetRawUpdates(offset=self._offset, timeout=seconds, allowed_updates=kinds)
         with _translated():
-            return cast(list[Json], await self._bot(poll, request_timeout=seconds + 15))
+            updates = cast(list[Json] | None, await self._bot(poll, request_timeout=seconds + 15))
+        # The next poll discards every update up to the last id, so a wrong one must not pass.
+        ids = [update.get("update_id") for update in updates or ()]
+        if updates is None or not all(isinstance(id, int) and id < 2**53 for id in ids):
+            raise ChannelError(_NOT_THE_API)
+        return updates
 
     async def _take(self, updates: list[Json], me: types.User, handler: Handler) -> None:
         """Take one update, or those of one album."""
@@ -311,6 +317,6 @@ def _translated() -> Iterator[None]:
         )
         raise ChannelError(f"Telegram: {error.message}", permanent=permanent) from None
     except exceptions.ClientDecodeError:
-        raise ChannelError("Telegram's reply is not the Bot API's. Is it down?") from None
+        raise ChannelError(_NOT_THE_API) from None
     except aiohttp.ClientError as error:
         raise ChannelError(f"Telegram: {error}") from None
