@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import os
+import socket
 from collections.abc import AsyncGenerator
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # aiohttp reads this once, when it is imported. A later value needs a context of its own.
 _FIRST_BUNDLE = os.environ.get("SSL_CERT_FILE")
+_LARGEST_READ = 1 << 16
 _clients: dict[asyncio.AbstractEventLoop, tuple["aiohttp.ClientSession", object]] = {}
 
 
@@ -65,7 +67,24 @@ def connector(**options: Any) -> "aiohttp.TCPConnector":
     """For every client session, so that all trust the bundle that the environment names."""
     import aiohttp
 
-    return aiohttp.TCPConnector(limit=0, ssl=certificates() or True, **options)
+    ssl = certificates() or True
+    return aiohttp.TCPConnector(limit=0, ssl=ssl, socket_factory=_new_socket, **options)
+
+
+class _Socket(socket.socket):
+    """asyncio asks for 256 KiB at each read, and glibc maps and unmaps a buffer of that size.
+
+    Without TLS, as with a local model or a gateway, that is a tenth of a turn's CPU time.
+    """
+
+    __slots__ = ()
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        return super().recv(min(size, _LARGEST_READ), flags)
+
+
+def _new_socket(address: "aiohttp.AddrInfoType") -> socket.socket:
+    return _Socket(*address[:3])
 
 
 def certificates() -> "ssl.SSLContext | None":
