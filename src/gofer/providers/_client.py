@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -15,6 +16,7 @@ from yarl import URL
 from gofer._core.model import Model, Prompt, Request
 from gofer._secrets import looks_secret, mask, mask_url, remember
 from gofer._util import http
+from gofer._util.time_limit import TimeLimit
 from gofer.credentials._chain import withheld
 from gofer.errors import BadRequest, GoferError, ProviderError, Unreachable, UsageError
 from gofer.events import TextDelta, ThinkingDelta
@@ -74,8 +76,9 @@ class Client(Model):
         self._last_access: tuple[Key, _Access] | None = None  # the latest key that was checked
         self._proxy = http.proxy_for(str(self._base))
         self._urls = self._url(self._path(False)), self._url(self._path(True))
+        self._whole_reply_seconds = 2 * vendor.timeout
         self._timeouts = (
-            aiohttp.ClientTimeout(total=2 * vendor.timeout, sock_connect=30),
+            aiohttp.ClientTimeout(sock_connect=30),
             aiohttp.ClientTimeout(sock_read=vendor.timeout, sock_connect=30),
         )
         windows = vendor.context_window
@@ -149,17 +152,18 @@ class Client(Model):
         stream = self._is_slow(options)
         for attempt in count():
             body = await self._write(request, options, stream)
-            reader = self.reader(self._writer, request)
             try:
-                response = await self._ask(request, body, stream)
-                try:
-                    if response.content_type == self.stream_type:
-                        async for _ in self._events(response, reader):
-                            pass
-                    else:
-                        reader.whole(await _read(response))
-                finally:
-                    response.release()  # `async with` does that twice, in three coroutines
+                with TimeLimit(math.inf if stream else self._whole_reply_seconds):
+                    response = await self._ask(request, body, stream)
+                    try:
+                        reader = self.reader(self._writer, request)
+                        if response.content_type == self.stream_type:
+                            async for _ in self._events(response, reader):
+                                pass
+                        else:
+                            reader.whole(await _read(response))
+                    finally:
+                        response.release()  # `async with` does that twice, in three coroutines
                 return reader.reply()
             except _FAILURES as error:
                 if not await self._gives_way(error, request, options, stream, body):
@@ -215,8 +219,10 @@ class Client(Model):
     async def _exchange(self, url: URL, body: bytes | None, decoder: Any, kind: str = _JSON) -> Any:
         for attempt in count():
             try:
-                async with await self._send(url, body, False, {"Content-Type": kind}) as response:
-                    return _json.decode(decoder, await _read(response))
+                with TimeLimit(self._whole_reply_seconds):
+                    response = await self._send(url, body, False, {"Content-Type": kind})
+                    async with response:
+                        return _json.decode(decoder, await _read(response))
             except _FAILURES as error:
                 await self._wait(error, attempt)
         raise AssertionError
