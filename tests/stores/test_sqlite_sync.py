@@ -1,6 +1,7 @@
 """What SQLite would still have after a power cut, judged by what its log held at each sync."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import threading
@@ -69,3 +70,50 @@ async def test_a_change_does_not_start_if_the_sync_fails(tmp_path, monkeypatch):
     with pytest.raises(StoreError, match="Input/output error"):
         await session.resume()
     assert not paid
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_disk_that_turns_slow_holds_up_the_change_but_not_the_loop(
+    tmp_path, monkeypatch, fails
+):
+    real, loop, order = os.fdatasync, asyncio.get_running_loop(), []
+
+    def wait_for_the_loop(descriptor):
+        monkeypatch.setattr(os, "fdatasync", real)  # as on Linux, an error is reported only once
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0.02), loop).result(timeout=20)
+        if fails:
+            raise OSError(errno.EIO, "Input/output error")
+        order.append("synced")
+
+    async def pay() -> None:
+        order.append("paid")
+
+    session = Session(
+        Agent(ScriptedModel(call("pay"), "Paid."), tools=[pay]),
+        store=f"sqlite:///{tmp_path}/sessions.db",
+    )
+    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)  # a quick disk so far
+    await session.send("Pay.")
+    monkeypatch.setattr(os, "fdatasync", wait_for_the_loop)
+    with pytest.raises(StoreError, match="Input/output") if fails else contextlib.nullcontext():
+        await session.resume()
+    assert order == ([] if fails else ["synced", "paid"])
+
+
+async def test_the_log_is_written_over_and_each_message_is_still_synced(tmp_path, synced):
+    session, sizes = Session(None, "one", f"sqlite:///{tmp_path}/sessions.db"), []
+    for number in range(300):
+        await session.send(text := f"Message {number}.")
+        assert text.encode() in synced
+        sizes.append(len(synced))
+    assert sizes[-1] < 2 * sizes[59]
+    assert len(await Session(None, "one", f"sqlite:///{tmp_path}/sessions.db").messages()) == 300
+
+
+async def test_the_new_log_is_synced_once_the_file_has_been_closed(tmp_path, synced):
+    session = Session(None, "one", f"sqlite:///{tmp_path}/sessions.db")
+    for text in ("The first words.", "The second words."):
+        await session.send(text)
+        assert text.encode() in synced
+        await session.store.close()
+        assert not (tmp_path / "sessions.db-wal").exists()

@@ -15,10 +15,10 @@ from gofer._util.threads import in_thread
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event, ModelReplied, ToolEnded, ToolStarted
 from gofer.stores import _rows, _sqlite_asking
-from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
+from gofer.stores._sqlite_file import Mode, NotNow, SQLiteFile, Work, checkpoint
 
 T = TypeVar("T")
-_FEW_ROWS, _FEW_BYTES = 64, 1 << 16  # more than this is no job for the event loop's thread
+_FEW_ROWS, _FEW_BYTES = 64, 1 << 20  # more than this is no read for the event loop's thread
 _PAGE_ROWS, _PAGE_BYTES = 512, 1 << 23
 _QUICK_VACUUM_BYTES = 32_000_000
 
@@ -92,6 +92,7 @@ class SQLiteStore(Store):
             raise UsageError(f'An SQLite store takes no options. End "{url}" before the "?".')
         self.path = Path(rest[1:]).expanduser().resolve()
         self._has_index = False  # of the sessions that ask a person
+        self._last_synced = ""  # a session that syncs twice in a row is taken to be alone
         self._writer = SQLiteFile(self.path, self._prepare)
         self._reader = SQLiteFile(self.path, self._prepare)  # so that a search holds up no write
 
@@ -105,19 +106,13 @@ class SQLiteStore(Store):
             db.executescript(_TABLES)
         self._has_index = _sqlite_asking.ensure_index(db)
 
-    async def _write(
-        self, work: Work[T], small: bool = True, size: int = 0, sync: bool = False
-    ) -> T:
+    async def _write(self, work: Work[T], small: bool = True, mode: Mode = "write") -> T:
         if small:
             try:
-                value = self._writer.now(work, "write", size)
+                return self._writer.now(work, mode)
             except NotNow:
                 pass
-            else:
-                if sync:
-                    await self._writer.sync()
-                return value
-        return await self._writer.later(work, "sync" if sync else "write", size)
+        return await self._writer.later(work, "write")
 
     async def _look(self, work: Work[T], small: bool = True) -> T:
         if small:
@@ -130,14 +125,25 @@ class SQLiteStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        first, records = events[0].seq, list(map(_rows.encode, events))
-        if lease and len(events) == 1 and _only_continues(events[0]):
-            if self._continue(session, lease, first, records[0]):
-                if sync:
-                    await self._writer.sync()
+        records, is_alone = list(map(_rows.encode, events)), session == self._last_synced
+        if sync:
+            self._last_synced = session
+        if not self._continue(session, events, records, lease):
+            work, size = self._appending(session, events, records, lease)
+            try:
+                self._writer.now(work, "write", size)
+            except NotNow:
+                await self._writer.later(work, "sync" if sync else "write", size)
                 return
+        if sync:
+            await self._writer.sync(is_alone)
+
+    def _appending(
+        self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
+    ) -> tuple[Work[None], int]:
+        """The job that stores any events, and the bytes that it writes."""
+        first = events[0].seq
         listing, said, asking = _rows.listing(session, events), _rows.said(events), asks(events)
-        size = sum(map(len, records)) + len(said)
 
         def work(db: Connection) -> None:
             holder, number, head = db.execute(_PLACE, (session,)).fetchone()
@@ -159,22 +165,24 @@ class SQLiteStore(Store):
             elif asking is False and listing and listing["status"] == "waiting" and self._has_index:
                 db.execute(_sqlite_asking.REMOVE, (number,))
 
-        await self._write(work, size < _FEW_BYTES, size, sync)
+        return work, sum(map(len, records)) + len(said)
 
-    def _continue(self, session: str, lease: str, seq: int, record: bytes) -> bool:
-        """Store one event at once, if it is small and nothing is in the way."""
-        if len(record) >= _FEW_BYTES:
+    def _continue(
+        self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
+    ) -> bool:
+        """Store a single event in mid-run at once, if nothing is in the way."""
+        if not lease or len(events) > 1 or not _only_continues(events[0]):
             return False
-        values = session, lease, seq, record
+        values = session, lease, events[0].seq, records[0]
         try:
-            self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", len(record))
+            self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", len(records[0]))
         except NotNow:
             return False
         return True
 
     async def read(self, session: str, after: int = 0) -> list[Event]:
         def first_page(db: Connection) -> list[bytes]:
-            return _joined(db, (session, after, _FEW_ROWS), 16 * _FEW_BYTES)
+            return _joined(db, (session, after, _FEW_ROWS), _FEW_BYTES)
 
         def rest(db: Connection) -> None:
             while True:
@@ -223,7 +231,9 @@ class SQLiteStore(Store):
 
     async def release(self, session: str, holder: str) -> None:
         query = "DELETE FROM gofer_leases WHERE session = ? AND holder = ?"
-        await self._write(lambda db: db.execute(query, (session, holder)).rowcount)
+        await self._write(
+            lambda db: db.execute(query, (session, holder)).rowcount, mode="statement"
+        )
 
     async def sessions(
         self,

@@ -1,9 +1,9 @@
-"""One connection to an SQLite file that never makes an event loop wait.
+"""One connection to an SQLite file that never holds an event loop up.
 
 A small job runs on the caller's thread if it can start at once, since it then only copies a page
 or two to the system's cache, for less CPU than waking a thread costs. Whatever may wait goes to
 the connection's own thread: opening, locks, syncs and checkpoints. Jobs that gather there share
-one commit and one sync.
+one commit and one sync. A lone caller waits for its sync on the spot, but only for a millisecond.
 """
 
 import asyncio
@@ -18,7 +18,9 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from gofer._util.threads import real_lock, real_queue, start_thread
 from gofer.errors import StoreError
@@ -31,12 +33,13 @@ Outcome = tuple[Any, Exception | None]
 
 LOCK_SECONDS = 30.0
 _IDLE_SECONDS = 20.0
+_SMALL_BYTES = 1 << 16
 _SLOW_SECONDS = 0.01
+_BRIEF_SECONDS = 0.001  # the longest that a caller's thread waits for a sync
 _LEAST_SECONDS = 0.05  # that a job waits for a lock, however long it was queued
-_LOG_BYTES = (
-    16 << 20
-)  # of the write-ahead log, which is emptied each time that it has grown so much
+_LOG_BYTES = 16 << 20  # the write-ahead log is emptied each time that it has grown so much
 _WRITE_BYTES = _LOG_BYTES // 1000  # what a write adds beside its data: about four pages
+_SYNCS_TO_REUSE = 64  # after so many, the log is written again from its start
 _CHECKPOINT_SECONDS = 0.25  # how long writes wait for readers to let the log be emptied
 _NO_ROOM_FOR_SHM = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 _files: "weakref.WeakSet[SQLiteFile]" = weakref.WeakSet()
@@ -47,10 +50,10 @@ class NotNow(Exception):
     """The job needs the connection's own thread, or another try."""
 
 
-class _Job(NamedTuple):
+class _Job(Struct):
     work: Work[Any]
     mode: Mode
-    future: asyncio.Future[Any] | None
+    caller: asyncio.Future[Any] | queue.SimpleQueue[Outcome] | None  # who gets the outcome
     deadline: float
     size: int = 0  # the bytes that it writes
 
@@ -61,8 +64,11 @@ class SQLiteFile:
         self._log_path = f"{path}-wal"
         self._prepare = prepare
         self._db: sqlite3.Connection | None = None
+        self._log: int | None = None  # the write-ahead log, which lasts while `_db` is open
         self._logged = 0  # bytes since the last checkpoint
+        self._syncs = 0
         self._used = self._slow_until = 0.0
+        self._syncs_quickly = True
         self._reset()
         _files.add(self)
 
@@ -77,7 +83,8 @@ class SQLiteFile:
         """Do a small job on this thread, or raise `NotNow`."""
         self._used = began = time.monotonic()
         queued = self._waiting and mode != "bare"  # writes keep their order
-        if queued or began < self._slow_until or not self._lock.acquire(blocking=False):
+        may_be_slow = size >= _SMALL_BYTES or began < self._slow_until
+        if queued or may_be_slow or not self._lock.acquire(blocking=False):
             raise NotNow
         try:
             if self._db is None:
@@ -99,26 +106,47 @@ class SQLiteFile:
         self._submit(_Job(work, mode, future, time.monotonic() + LOCK_SECONDS, size))
         return await future
 
-    async def sync(self) -> None:
-        """Return once all that has been written would survive a power cut."""
-        await self.later(self._sync_log, "bare")
+    async def sync(self, is_alone: bool) -> None:
+        """Return once all that has been written would survive a power cut.
+
+        A caller that `is_alone` has nobody to share a sync with. If the disk is quick, it waits
+        briefly on its own thread, which is cheaper than being woken through the event loop.
+        """
+        if not (is_alone and self._syncs_quickly):
+            await self.later(self._sync_log, "bare")
+            return
+        answer: queue.SimpleQueue[Outcome] = real_queue()
+        self._submit(_Job(self._sync_log, "bare", answer, time.monotonic() + LOCK_SECONDS))
+        try:
+            _, error = answer.get(timeout=_BRIEF_SECONDS)
+        except queue.Empty:
+            await self.later(lambda _: None, "bare")  # which is done after the sync
+            _, error = answer.get_nowait()
+        if error:
+            raise error
 
     def _sync_log(self, _: sqlite3.Connection) -> None:
         """What `synchronous = FULL` adds to a commit. SQLite holds no locks on this file."""
-        try:
-            log = os.open(self._log_path, os.O_RDWR)
-        except FileNotFoundError:  # without a write-ahead log, each commit syncs itself
-            return
-        try:
-            getattr(os, "fdatasync", os.fsync)(log)
-        finally:
-            os.close(log)
+        if self._log is None:
+            try:
+                self._log = os.open(self._log_path, os.O_RDWR)
+            except FileNotFoundError:  # without a write-ahead log, each commit syncs itself
+                return
+        began = time.monotonic()
+        getattr(os, "fdatasync", os.fsync)(self._log)
+        self._syncs_quickly = time.monotonic() - began < _BRIEF_SECONDS
+        self._syncs += 1
+        if self._syncs % _SYNCS_TO_REUSE == 0:
+            self._submit(_Job(_reuse_log, "bare", None, began))
 
     def close(self) -> None:
         with self._lock:
             self._disconnect()
 
     def _disconnect(self) -> None:
+        if self._log is not None:
+            log, self._log = self._log, None
+            os.close(log)
         if self._db is not None:
             db, self._db = self._db, None
             db.close()
@@ -133,9 +161,7 @@ class SQLiteFile:
 
     def _serve(self) -> None:
         while jobs := self._next_jobs():
-            writes = [job for job in jobs if job.mode != "bare"]
-            groups = [writes] if writes else []
-            for group in groups + [[job] for job in jobs if job.mode == "bare"]:
+            for group in [jobs] if len(jobs) == 1 else _grouped(jobs):
                 outcomes = self._patiently(group)
                 with self._queue_lock:
                     self._waiting -= len(group)
@@ -145,18 +171,22 @@ class SQLiteFile:
     def _next_jobs(self) -> list[_Job]:
         """All that wait; none once the file has been idle for long enough to close it."""
         while True:
-            with contextlib.suppress(queue.Empty):
-                first = self._queue.get(timeout=_IDLE_SECONDS)
-                return [first, *(self._queue.get() for _ in range(self._queue.qsize()))]
-            with self._queue_lock:
-                if not self._waiting and time.monotonic() - self._used > _IDLE_SECONDS:
-                    self._serving = False
-                    return []
+            try:
+                jobs = [self._queue.get(timeout=_IDLE_SECONDS)]
+            except queue.Empty:
+                with self._queue_lock:
+                    if not self._waiting and time.monotonic() - self._used > _IDLE_SECONDS:
+                        self._serving = False
+                        return []
+            else:
+                for _ in range(self._queue.qsize()):
+                    jobs.append(self._queue.get())
+                return jobs
 
     def _patiently(self, jobs: list[_Job]) -> list[Outcome]:
         # SQLite's own waits grow to 100 ms, which starves a writer beside busy ones.
         # Time in the queue counts, so that jobs behind a lock do not wait it out one by one.
-        deadline = max(time.monotonic() + _LEAST_SECONDS, *(job.deadline for job in jobs))
+        deadline = max(time.monotonic() + _LEAST_SECONDS, jobs[-1].deadline)
         while True:
             try:
                 with self._lock:
@@ -173,8 +203,11 @@ class SQLiteFile:
             if jobs[0].mode != "bare" or _full_code(error) not in _NO_ROOM_FOR_SHM:
                 raise
             # On a full disk, only a connection that shuts others out can read: it needs no -shm.
-            with contextlib.closing(self._connect("EXCLUSIVE")) as alone:
-                return [(jobs[0].work(alone), None)]
+            self._db = self._connect("EXCLUSIVE")
+            try:
+                return [(jobs[0].work(self._db), None)]
+            finally:
+                self._disconnect()
         if jobs[0].mode == "bare":
             return [(jobs[0].work(db), None)]
         outcomes = self._commit(db, lambda db: [_outcome(job, db) for job in jobs])
@@ -228,6 +261,18 @@ def checkpoint(db: sqlite3.Connection, mode: str = "RESTART") -> None:
     db.execute("REPLACE INTO gofer_schema SELECT * FROM gofer_schema")
 
 
+def _reuse_log(db: sqlite3.Connection) -> None:
+    """Syncing a file that has grown costs twice as much, since its size is synced too."""
+    checkpoint(db, "PASSIVE")  # which waits for no reader
+
+
+def _grouped(jobs: list[_Job]) -> list[list[_Job]]:
+    """All writes together, and then each other job by itself, in their order."""
+    writes = [job for job in jobs if job.mode != "bare"]
+    others = [[job] for job in jobs if job.mode == "bare"]
+    return [writes, *others] if writes else others
+
+
 def _outcome(job: _Job, db: sqlite3.Connection) -> Outcome:
     """Jobs refuse before they write, so one's refusal leaves the shared commit sound."""
     try:
@@ -239,8 +284,10 @@ def _outcome(job: _Job, db: sqlite3.Connection) -> Outcome:
 def _deliver(jobs: list[_Job], outcomes: list[Outcome]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Outcome]]] = {}
     for job, outcome in zip(jobs, outcomes, strict=True):
-        if job.future is not None:
-            by_loop.setdefault(job.future.get_loop(), []).append((job.future, outcome))
+        if isinstance(job.caller, asyncio.Future):
+            by_loop.setdefault(job.caller.get_loop(), []).append((job.caller, outcome))
+        elif job.caller is not None:
+            job.caller.put(outcome)
     for loop, results in by_loop.items():
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(_settle, results)
