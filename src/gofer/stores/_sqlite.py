@@ -15,7 +15,7 @@ from gofer._util.threads import in_thread
 from gofer.errors import StoreError, UsageError
 from gofer.events import Event, ModelReplied, ToolEnded, ToolStarted
 from gofer.stores import _rows, _sqlite_asking
-from gofer.stores._sqlite_file import Mode, NotNow, SQLiteFile, Work, checkpoint
+from gofer.stores._sqlite_file import NotNow, SQLiteFile, Work, checkpoint
 
 T = TypeVar("T")
 _FEW_ROWS, _FEW_BYTES = 64, 1 << 20  # more than this is no read for the event loop's thread
@@ -92,7 +92,7 @@ class SQLiteStore(Store):
             raise UsageError(f'An SQLite store takes no options. End "{url}" before the "?".')
         self.path = Path(rest[1:]).expanduser().resolve()
         self._has_index = False  # of the sessions that ask a person
-        self._last_synced = ""  # a session that syncs twice in a row is taken to be alone
+        self._at_work: set[str] = set()  # the sessions whose leases were taken here
         self._writer = SQLiteFile(self.path, self._prepare)
         self._reader = SQLiteFile(self.path, self._prepare)  # so that a search holds up no write
 
@@ -106,10 +106,10 @@ class SQLiteStore(Store):
             db.executescript(_TABLES)
         self._has_index = _sqlite_asking.ensure_index(db)
 
-    async def _write(self, work: Work[T], small: bool = True, mode: Mode = "write") -> T:
+    async def _write(self, work: Work[T], small: bool = True) -> T:
         if small:
             try:
-                return self._writer.now(work, mode)
+                return self._writer.now(work, "write")
             except NotNow:
                 pass
         return await self._writer.later(work, "write")
@@ -125,9 +125,7 @@ class SQLiteStore(Store):
     async def append(
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
-        records, is_alone = list(map(_rows.encode, events)), session == self._last_synced
-        if sync:
-            self._last_synced = session
+        records = list(map(_rows.encode, events))
         if not self._continue(session, events, records, lease):
             work, size = self._appending(session, events, records, lease)
             try:
@@ -136,7 +134,7 @@ class SQLiteStore(Store):
                 await self._writer.later(work, "sync" if sync else "write", size)
                 return
         if sync:
-            await self._writer.sync(is_alone)
+            await self._writer.sync(is_alone=self._at_work <= {session})
 
     def _appending(
         self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
@@ -219,7 +217,9 @@ class SQLiteStore(Store):
                 return holder
             return str(db.execute(_PLACE, (session,)).fetchone()[0])
 
-        return await self._write(work)
+        if (found := await self._write(work)) == holder:
+            self._at_work.add(session)
+        return found
 
     async def renew(self, leases: Mapping[str, str]) -> set[str]:
         def work(db: Connection) -> set[str]:
@@ -230,10 +230,9 @@ class SQLiteStore(Store):
         return await self._write(work, len(leases) < _FEW_ROWS) if leases else set()
 
     async def release(self, session: str, holder: str) -> None:
+        self._at_work.discard(session)
         query = "DELETE FROM gofer_leases WHERE session = ? AND holder = ?"
-        await self._write(
-            lambda db: db.execute(query, (session, holder)).rowcount, mode="statement"
-        )
+        await self._write(lambda db: db.execute(query, (session, holder)).rowcount)
 
     async def sessions(
         self,
