@@ -1,5 +1,6 @@
 """What a session's run is made of: its agent, extensions, tools, workspace and input."""
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import lru_cache
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 
 _path = lru_cache(1)(Path)  # most runs have the same folder, which is then parsed once
+_run_logger = logging.getLogger("gofer.run")
 
 
 def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:
@@ -83,6 +85,10 @@ def _extensions(
     state, host, agent = session._journal.state, session._runner_host, agents[-1]
     extensions = [*session._toolbox.extensions, *(host.extensions if host else ())]
     extensions += agent._extensions
+    if _run_logger.isEnabledFor(logging.INFO):
+        from gofer.extensions._logging import Logging
+
+        extensions.append(Logging())
     if agent.handoffs or len(agents) > 1:
         from gofer.extensions._handoffs import extensions_after
 

@@ -64,7 +64,8 @@ class Driver:
     async def drive(self) -> None:
         work, run, journal = self.work, self.work.run, self.work.journal
         journal.on_lease_lost = self._lose
-        subscriptions = [journal.subscribers.add(self._notice, deltas=False)]
+        noticing = journal.subscribers.add(self._notice, CancelRequested, RunEnded, deltas=False)
+        subscriptions = [noticing]
         for method in work.methods("on_event"):
             subscriptions.append(journal.subscribers.add(partial(method, run), deltas=False))
         acted = acting.set(Acting(run.user, run.store))

@@ -13,8 +13,6 @@ logger = logging.getLogger("gofer.run")
 
 class Logging(Extension):
     def on_event(self, run: Run, event: Event) -> None:
-        if not logger.isEnabledFor(logging.INFO):
-            return
         extra = {"session": run.session_id, "event": event.type}
         if outline := _outline(event):
             logger.info("%r: %s", run.session_id, mask(outline), extra=extra)

@@ -9,7 +9,6 @@ from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
 from gofer.extensions._approvals import Approvals
 from gofer.extensions._compactor import STANDARD, Compactor
-from gofer.extensions._logging import Logging
 from gofer.extensions._models import Fallback
 from gofer.extensions._refusals import Refusals
 from gofer.extensions._repeats import RepeatGuard
@@ -34,7 +33,7 @@ def policy_extensions(agent: Agent[Any]) -> list[Extension]:
 
 
 def standard_extensions(agent: Agent[Any]) -> list[Extension]:
-    found = [Retries(), Logging()]
+    found: list[Extension] = [Retries()]
     if not agent.uses_model:  # the rest looks after a model
         return found
     found += [Refusals(), BigResults()]

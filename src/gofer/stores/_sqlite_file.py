@@ -53,7 +53,7 @@ class NotNow(Exception):
 class _Job(Struct):
     work: Work[Any]
     mode: Mode
-    caller: asyncio.Future[Any] | queue.SimpleQueue[Outcome] | None  # who gets the outcome
+    caller: "asyncio.Future[Any] | queue.SimpleQueue[Outcome] | None"  # who gets the outcome
     deadline: float
     size: int = 0  # the bytes that it writes
 
