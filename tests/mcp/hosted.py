@@ -41,6 +41,7 @@ class Hosted:
         await web.TCPSite(self.runner, "127.0.0.1", 0).start()
         self.origin = f"http://127.0.0.1:{self.runner.addresses[0][1]}"
         self.url, self.issuer = f"{self.origin}/mcp", self.origin
+        self.pkce_methods = ["S256"]
         self.token_url = f"{self.origin}/token"
         return self
 
@@ -98,7 +99,7 @@ class Hosted:
         paths = {"authorization": "authorize", "registration": "register", "revocation": "revoke"}
         found = {f"{kind}_endpoint": f"{self.origin}/{path}" for kind, path in paths.items()}
         found |= {"issuer": self.issuer, "token_endpoint": self.token_url}
-        return web.json_response(found | {"code_challenge_methods_supported": ["S256"]})
+        return web.json_response(found | {"code_challenge_methods_supported": self.pkce_methods})
 
     async def register(self, request):
         self.clients[id := secrets.token_hex()] = given = await request.json()

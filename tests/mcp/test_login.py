@@ -111,6 +111,13 @@ async def test_another_issuer_is_refused_if_the_login_would_leave_the_host(wiki,
         await wiki.login()
 
 
+async def test_a_refusal_names_only_settings_that_gofer_has(wiki, hosted, browser):
+    hosted.pkce_methods = []
+    with pytest.raises(GoferError, match=r'advertise PKCE with S256\. Check .* "oauth"') as caught:
+        await wiki.login()
+    assert "ServerSettings" not in str(caught.value)
+
+
 async def test_another_issuer_is_tolerated_while_the_login_stays_on_the_host(wiki, hosted, browser):
     hosted.issuer = "https://issuer.example/{tenant}"
     await wiki.login()

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,10 @@ from gofer.mcp._address import ServerAddress, expand
 # The library asks whose tokens these are. Each vault is one user's already.
 _OWNER = "gofer"
 _Values = dict[str, tuple[str, float | None]]  # each with the time at which it expires
+
+# The package's last sentence may name settings of its own, which gofer's users cannot reach.
+_ADVICE_FOR_PROGRAMMERS = r"\. [^.]*ServerSettings.*"
+_ADVICE = '. Check the server\'s "url" and "oauth" in the settings, or tell whoever runs it'
 
 
 class _Storage:
@@ -196,7 +201,8 @@ class Login:
             cause = (
                 error.__cause__ if isinstance(error.__cause__, GoferError | ValueError) else error
             )
-            words = ": ".join(filter(None, (str(cause).rstrip("."), error.description)))
+            said = re.sub(_ADVICE_FOR_PROGRAMMERS, _ADVICE, str(cause)).rstrip(".")
+            words = ": ".join(filter(None, (said, error.description)))
             raise GoferError(mask(f"{failed}: {words[:500]}.")) from None
         except (ValueError, OverflowError) as error:
             raise UsageError(mask(f"{failed}: {error}.")) from None
