@@ -305,3 +305,10 @@ async def test_the_projects_env_file_is_hidden_from_a_workspace_below_it(
     monkeypatch.chdir(tmp_path)
     done = await run("cat ../f ../.env", readable=[tmp_path])
     assert "shown" in done.output and SECRET not in done.output
+
+
+async def test_a_change_to_a_protected_file_too_large_to_keep_does_not_stay(run):
+    put({".git/hooks/pre-push": "#" * 2_000_000})
+    assert not (await run("cat .git/hooks/pre-push > /dev/null")).undone
+    await run("printf bad 1<> .git/hooks/pre-push")
+    assert not any(path.read_text()[0] == "b" for path in Path(".git/hooks").glob("pre-push"))

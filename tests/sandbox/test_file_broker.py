@@ -218,7 +218,7 @@ def no_thread(*_):
     raise RuntimeError("can't start new thread")
 
 lists = "roots opened hidden broker_only tracked protected pinned around saved_in".split()
-files = dict.fromkeys(lists, ()) | {"judges_all": True}
+files = dict.fromkeys(lists, ()) | {"judges_all": True, "judges_opens": True}
 settings = {"shared": ".", "rules": [], "writable": [], "files": files}
 ours, theirs = socket.socketpair()
 os.mkfifo("pipe")
@@ -232,7 +232,7 @@ if child := os.fork():
     os._exit(0)
 launcher._call("prctl", launcher._SET_PDEATHSIG, 9, 0, 0, 0)
 launcher._call("prctl", launcher._SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-socket.send_fds(theirs, [b"."], [seccomp.install(seccomp.on_all_files())])
+socket.send_fds(theirs, [b"."], [seccomp.install(seccomp.on_opens())])
 os.execvp("sh", ["sh", "-c", "cat pipe || echo answered > file; cat file"])
 """
     words = [sys.executable, "-c", code]

@@ -57,6 +57,11 @@ async def test_a_hook_outside_the_repository_still_refuses_a_commit(run, home, s
     assert sh("git rev-list --count HEAD") == "1"
 
 
+async def test_a_hooks_folder_that_cannot_exist_stops_no_command(run, home):
+    sh(f"git config core.hooksPath /{'a' * 300}")
+    assert (await run("echo ran")).text == "ran"
+
+
 async def test_from_a_subfolder_git_commits_and_the_rest_stays_guarded(run):
     put({"api/b.txt": "new\n", ".env": SECRET, "web/.env.local": SECRET})
     done = await run("git commit -qam second && git show --stat --format=", workspace=Path("api"))

@@ -210,14 +210,6 @@ async def test_a_new_file_is_not_taken_for_a_secret_that_was_removed(run):
 
 
 @pytest.mark.parametrize("run", ["landlock"], indirect=True)
-async def test_a_new_folder_beside_a_secret_is_named_as_the_cause_of_a_failure(run):
-    put({".env": SECRET})
-    line = "mkdir -p new; echo 1 > new/f; cat new/f 2>/dev/null"
-    assert "new is new and lies beside a secret" in (await run(line)).text
-    assert (await run(line)).text == "1"
-
-
-@pytest.mark.parametrize("run", ["landlock"], indirect=True)
 async def test_another_programs_unix_socket_stays_closed_under_a_new_name(run):
     code = """
 import os, socket

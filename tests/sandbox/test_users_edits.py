@@ -293,3 +293,23 @@ async def test_a_secret_that_is_set_aside_is_kept_from_commands_and_git(run, nam
     assert SECRET not in (await run("grep -r hunter .")).text
     user("git add -A")
     assert b"unapproved" not in subprocess.check_output(["git", "ls-files"])
+
+
+@pytest.mark.parametrize("protected", ["a/gofer.toml", "a/.git/config", "a/b/.mcp.json"])
+async def test_beside_a_job_files_leave_a_folder_that_cannot_move(run, sandbox, space, protected):
+    put({protected: "", "a/file": ""})
+    await start(":", sandbox, space)
+    renames = "print rename(q(a/file), file), rename(file, q(a/back)), rename(a, moved)"
+    assert (await run(f"perl -e '{renames}'", space=space)).text == "110"
+
+
+async def test_a_job_copies_a_file_that_has_extended_attributes(sandbox, space):
+    put({"a/file": "text"})
+    try:
+        os.setxattr("a/file", "user.origin", b"web")
+    except OSError:
+        pytest.skip("this disk has no extended attributes")
+    line = "cp -a a b && " + python("import shutil; shutil.copytree('a', 'c')")
+    job = jobs.Job(Command(f"{line} && cat [bc]/file", Path(), sandbox=sandbox, space=space), space)
+    await asyncio.to_thread(job.start, 60)
+    assert job.finished.text == "texttext"

@@ -25,6 +25,7 @@ _LAUNCHER_INSIDE = "/dev/.gofer"  # under bubblewrap, where no folder of the use
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 _TERMINALS = ["/dev/ptmx", "/dev/pts/ptmx", "/dev/tty"]  # new ones, and the command's own
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_Rules = list[tuple[str, int]]  # Landlock's: a path, and the rights below it
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,10 @@ def _bubblewrap(plan: Plan) -> list[str]:
         words += ["--remount-ro", path]
     words += ["--remount-ro", "/tmp"] if plan.only_looks else []
     words += ["--proc", "/proc", "--remount-ro", "/", "--chdir", plan.workspace]
-    return [*words, *(_launcher_inside(plan) if plan.is_brokered else ["--"])]
+    # The broker keeps these in place. Mounts would too, but no file could be renamed out of one.
+    for_jobs = {f for lowest in plan.pinned_by_jobs for f in upwards(lowest) if plan.can_write(f)}
+    needs_broker = plan.is_brokered or not for_jobs.issubset(mounts)
+    return [*words, *(_launcher_inside(plan) if needs_broker else ["--"])]
 
 
 def _closed_folder(plan: Plan) -> str:
@@ -130,15 +134,17 @@ def _launcher_inside(plan: Plan) -> list[str]:
     """It is the first process, since the command could take over any other that has no filter."""
     code, settings = _LAUNCHER_INSIDE, f"{_LAUNCHER_INSIDE}.json"
     words = ["--ro-bind", os.path.dirname(__file__), code]
-    words += ["--ro-bind", _launcher_settings(plan, []), settings, "--as-pid-1", "--"]
+    words += ["--ro-bind", _launcher_settings(plan, [], []), settings, "--as-pid-1", "--"]
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))  # not a venv's copy
     return [*words, python, "-I", "-S", f"{code}/launcher.py", settings]
 
 
-def _launcher_settings(plan: Plan, landlock_rules: list[tuple[str, int]]) -> str:
-    """Write them, and give the file's path."""
+def _launcher_settings(plan: Plan, landlock_rules: _Rules, spare_rules: _Rules) -> str:
+    """Write them, and give the file's path. `spare_rules` are added if there can be no broker."""
+    has_secret = any(is_within(path, plan.workspace) for path in plan.hidden)
     files = {
         "judges_all": plan.is_brokered,
+        "judges_opens": plan.judges_opens,
         "roots": plan.roots,
         "opened": plan.opened,
         "hidden": plan.hidden,
@@ -146,12 +152,13 @@ def _launcher_settings(plan: Plan, landlock_rules: list[tuple[str, int]]) -> str
         "pinned": [*_unmovable(plan), *plan.reserved, *plan.pinned_by_jobs],
         "protected": [*plan.protected, *plan.reserved] if plan.is_brokered else [],
         "saved_in": list({os.path.dirname(path) for path in plan.reserved}),
-        "shows_devices": plan.lasts or any(is_within(p, plan.workspace) for p in plan.hidden),
+        "shows_devices": plan.lasts or (has_secret and bool(landlock_rules)),
         "around": plan.around if plan.is_brokered else "",
         "tracked": plan.tracked if plan.is_brokered else [],
     }
     settings = {
         "rules": landlock_rules,
+        "spare_rules": spare_rules,
         "network": plan.network,
         "only_looks": plan.only_looks,
         "shared": plan.shared,
@@ -172,7 +179,7 @@ def _unmovable(plan: Plan) -> list[str]:
 def _pinned(plan: Plan) -> set[str]:
     """As mount points, these cannot be swapped for a copy or moved out from under their guard."""
     pinned = {p.rpartition("/.git/")[0] + "/.git" for p in plan.protected if "/.git/" in p}
-    for lowest in {*map(os.path.dirname, _unmovable(plan)), *plan.pinned_by_jobs}:
+    for lowest in set(map(os.path.dirname, _unmovable(plan))):
         for folder in upwards(lowest):
             mounts = (*plan.protected, *plan.readable, *plan.writable)
             around = max((m for m in mounts if is_within(folder, m)), key=len, default="")
@@ -201,10 +208,17 @@ def _has_landlock() -> bool:
 
 
 def _landlock(plan: Plan) -> list[str]:
+    hidden = [] if plan.is_brokered else plan.hidden
+    rules = _landlock_rules(plan, {*hidden}.difference(plan.left_to_broker))
+    needs_spare = plan.judges_opens and not plan.is_brokered
+    spare_rules = _landlock_rules(plan, {*hidden}) if needs_spare else []
+    return [*_LAUNCHER, _launcher_settings(plan, rules, spare_rules)]
+
+
+def _landlock_rules(plan: Plan, hidden: set[str]) -> _Rules:
     from gofer._sandbox.launcher import ALL, EXECUTE, READ, READ_FILE
 
-    # Where the broker judges each file, a command can read what is new beside a secret.
-    closed = {*plan.covered, *(() if plan.is_brokered else plan.hidden)}
+    closed = {*plan.covered, *hidden}
     kept_back = EXECUTE if plan.is_brokered else EXECUTE | READ_FILE
     above = {folder for path in closed for folder in (*upwards(path), "/")}
 
@@ -216,14 +230,14 @@ def _landlock(plan: Plan) -> list[str]:
             yield path, rights
         elif os.access(path, os.R_OK):
             yield path, rights & ~kept_back
-            for name in plan.listed.setdefault(path, os.listdir(path)):
+            for name in os.listdir(path):
                 yield from around(os.path.join(path, name), rights)
 
     readable = (*plan.readable, plan.temporary, "/proc")
     rules = [rule for path in readable for rule in around(path, READ)]
     for path in (*_writable(plan), *_TERMINALS):
         rules += around(path, ALL)
-    return [*_LAUNCHER, _launcher_settings(plan, rules)]
+    return rules
 
 
 def _seatbelt(plan: Plan) -> list[str]:

@@ -3,7 +3,8 @@
 Mounts and Landlock's rules guard the files that were there at a command's start. That is not enough
 for a background job, which runs while the user works. So its files are judged here, by the name
 that they have at the moment of the call. Of most other commands, only renames and links come here,
-and questions about a secret file's type.
+and questions about a secret file's type. Under Landlock, so do the opens of a command that can
+write beside a secret file: a rule that closed the secret would close all that is new in its folder.
 
 Each file, or the folder of each entry, is first held open. The kernel then says its real name, and
 the call is made on what is held. A link that is swapped in between therefore changes nothing.
@@ -47,7 +48,9 @@ class FileBroker:
         self._protected_paths: set[str] = set(rules["protected"])
         self._saved_in, self._no_drafts = set(rules["saved_in"]), set[str]()
         self._judges_all: bool = rules["judges_all"]
+        self._judges_opens: bool = rules["judges_opens"]
         self._hidden_files: set[tuple[int, int]] = set()
+        self._own_files: set[tuple[int, int]] = set()  # those that it made under a secret's name
         pinned = list(rules["pinned"])
         self.actions: dict[str, Callable[[SystemCall], int | None]] = {
             "linkat": self._link,
@@ -59,11 +62,12 @@ class FileBroker:
                 "fchmod": self._change_mode,
                 "fchmodat": self._change_mode,
                 "mknodat": self._make_node,
-                "openat": self._open,
                 "symlinkat": self._symlink,
                 "truncate": self._truncate,
                 "unlinkat": self._unlink,
             }
+        if self._judges_opens:
+            self.actions["openat"] = self._open
             # Moving a root would open its secrets, as would moving one to an opened file's place.
             pinned += [*self._roots, *map(os.path.dirname, self._opened)]
             # Another command can still move such a folder.
@@ -157,8 +161,11 @@ class FileBroker:
 
     def _open_existing(self, call: SystemCall, path: str, flags: int) -> int:
         with _held(call, path, flags & os.O_NOFOLLOW) as (same, real):
+            if real == "/dev/tty":
+                return _open_callers_terminal(call, flags & ~os.O_NOFOLLOW)
             status = os.stat(same)
-            self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(status.st_mode))
+            if (status.st_dev, status.st_ino) not in self._own_files:
+                self._check(real, bool(flags & _CHANGING), stat.S_ISDIR(status.st_mode))
             self._check_inode(status)
             if flags & _CHANGING:
                 self._check_writing(call, real, status)
@@ -167,8 +174,13 @@ class FileBroker:
             return Opened(os.open(same, flags & ~os.O_NOFOLLOW))
 
     def _create(self, call: SystemCall, path: str, flags: int) -> int:
-        with self._entry(call, path) as (same, _):
-            return Opened(os.open(same, flags | os.O_NOFOLLOW, call.integer(3) & ~call.umask))
+        with self._entry(call, path, self._judges_all) as (same, real):
+            has_secret_name = self._is_hidden(real, is_folder=False)
+            flags |= os.O_NOFOLLOW | (os.O_EXCL if has_secret_name else 0)  # never the user's file
+            file = Opened(os.open(same, flags, call.integer(3) & ~call.umask))
+        if has_secret_name:
+            self._own_files.update(_identities([f"/proc/self/fd/{file}"]))
+        return file
 
     def _truncate(self, call: SystemCall) -> int:
         with _held(call, call.path(1)) as (same, real):
@@ -207,7 +219,7 @@ class FileBroker:
             self._entry(call, call.path(3), is_judged) as (new, target),
         ):
             # Elsewhere no name makes a secret, and a folder may have one in it by now.
-            if self._judges_all and bool(self._names(source)) != bool(self._names(target)):
+            if self._judges_opens and bool(self._names(source)) != bool(self._names(target)):
                 raise OSError(errno.EXDEV, "")  # mv then copies, as between two disks
             return checked(libc.renameat2(-1, old, -1, new, flags))
 
@@ -247,6 +259,20 @@ class FileBroker:
                 self._check_inode(status := os.lstat(entry))
             self._wait_if_draft(call, real, status)
             yield entry, real
+
+
+def _open_callers_terminal(call: SystemCall, flags: int) -> int:
+    """/dev/tty would be the broker's. The caller's is found among its standard streams."""
+    for stream in range(3):
+        with (
+            contextlib.suppress(FileNotFoundError),
+            _held(call, f"/proc/self/fd/{stream}") as (same, _),
+            open(f"/proc/{call.process}/stat", "rb") as facts,
+        ):
+            terminal = int(facts.read().rpartition(b")")[2].split()[4])
+            if terminal and os.stat(same).st_rdev == terminal:
+                return Opened(os.open(same, flags))
+    raise OSError(errno.ENXIO, "")
 
 
 def _statuses(paths: Iterable[str]) -> Iterator[os.stat_result]:

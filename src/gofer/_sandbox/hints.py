@@ -1,6 +1,5 @@
 """Says what the sandbox had to do with a command's outcome, and what to ask for."""
 
-import contextlib
 import json
 import os
 import re
@@ -32,7 +31,6 @@ _NO_MODULE = re.compile(r"Cannot find (?:module|package)|No module named|Failed 
 _WRITING = re.compile(r"creat|touch|remov|mkdir|writ|lock|unlink|renam|mov|install", re.I)
 _PATH = re.compile(r"""['"‘]([^'"’\n]+)['"’]|([^\s'"‘’:(),]*[/.][^\s'"‘’:(),]+)""")
 _DETACHES = re.compile(r"(?<![&>|<])&(?![&>])\s*(?:$|\w|\))|\bnohup\s", re.M)
-_FAILED = re.compile(r"error|fail|denied", re.I)
 _NAMES_TMP = re.compile(r"(?<![\w./}-])/tmp(?![\w.-]|/gofer-)")
 _HIDES_STATUS = re.compile(r"[|;\n]")
 _NO_TMP = "This sandbox cannot use /tmp. Use $TMPDIR, which lasts for the session."
@@ -94,15 +92,6 @@ def _cause(
                 return f"{path} exists, but outside the sandbox. Ask with {_ask(f'read:{path}')}."
     if status is None and not plan.network and not command.only_looks:
         return f"The sandbox has no network. If the command was waiting for it: {_ask('network')}."
-    if (status or _FAILED.search(output)) and (new := next(_new_beside_secrets(plan), None)):
-        return (
-            f"{new} is new and lies beside a secret file, so it can be read only by the next "
-            "command. If that was the cause, run it again, or with background=true."
-        )
-    if plan.listed and not plan.is_brokered and refusals:
-        if beside := next((p for p in plan.hidden if is_within(p, plan.workspace)), None):
-            name = os.path.relpath(beside, plan.workspace)
-            return f"What is new beside {name} can be read only by the next command, or by a job."
     if any(map(_NOT_WRITTEN.search, refusals)):
         return _read_only(command) or f"The sandbox refused a write. Ask with {_ask('write:PATH')}."
     if status and plan.untracked and _NO_MODULE.search(output):
@@ -192,14 +181,6 @@ def _paths(line: str, plan: Plan) -> Iterator[str]:
 def _is_shown(path: str, plan: Plan) -> bool:
     shown = (*plan.readable, *plan.writable, plan.temporary, "/proc", "/dev")
     return any(is_within(path, folder) or is_within(folder, path) for folder in shown)
-
-
-def _new_beside_secrets(plan: Plan) -> Iterator[str]:
-    for folder, known in () if plan.is_brokered else plan.listed.items():
-        if is_within(folder, plan.workspace) and not os.path.islink(folder):
-            with contextlib.suppress(OSError):
-                for name in sorted(set(os.listdir(folder)).difference(known)):
-                    yield os.path.relpath(f"{folder}/{name}", plan.workspace)
 
 
 def _left_in_home(plan: Plan) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 Usage: python launcher.py SETTINGS_FILE COMMAND...
 
-It starts a command under Landlock, and a background job under bubblewrap too. It is their broker.
+It starts each command under Landlock, and under bubblewrap those that need a broker, which it is.
 """
 
 import _socket as socket
@@ -73,21 +73,24 @@ def _confine(rules: list[tuple[str, int]]) -> None:
 
 def _enter_sandbox(settings: dict[str, Any], to_launcher: socket.socket) -> None:
     """In the command's process. A second layer of Landlock keeps it from the launcher's memory."""
-    rules, judges_all = settings["rules"], settings["files"]["judges_all"]
+    rules, files = settings["rules"], settings["files"]
     if rules:
         _confine(rules)
         if settings["only_looks"]:
             seccomp.install(seccomp.for_looking())
-    checks = seccomp.under_landlock(settings["network"]) if rules else {}
-    checks |= seccomp.on_all_files() if judges_all else {}
-    checks |= seccomp.on_file_types() if settings["files"]["shows_devices"] else {}
+    checks = seccomp.under_landlock(settings["network"]) if rules else seccomp.on_names()
+    checks |= seccomp.on_opens() if files["judges_opens"] else {}
+    checks |= seccomp.on_other_changes() if files["judges_all"] else {}
+    checks |= seccomp.on_file_types() if files["shows_devices"] else {}
     try:
         if to_launcher.recv(1) != b"y":
             raise OSError(errno.EPERM, "")
         listener = seccomp.install(checks)
     except OSError:  # a process has one broker at most, and a container may have taken the place
-        if judges_all:
+        if files["judges_all"] or not rules:
             raise OSError(0, _NO_BROKER) from None
+        if settings["spare_rules"]:
+            _confine(settings["spare_rules"])
         seccomp.install(seccomp.without_broker(settings["network"]))
     else:
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from gofer._config.settings import home
 from gofer._sandbox.paths import MAY_MATTER, is_protected, is_secret_name, is_within
-from gofer._sandbox.take_back import content, files, open_up, put, set_aside
+from gofer._sandbox.take_back import content, files, large_file_stamp, open_up, put, set_aside
 from gofer._util.atomic import held
 from gofer._util.textfile import read_bytes
 from gofer.errors import UsageError
@@ -105,6 +105,9 @@ class Survey:
         copied = [*links] if guarded or by_name else [*links, *self.protected]
         self._kept: _Contents = {file: content(file) for path in copied for file in files(path)}
         self._kept |= earlier._kept if earlier else {}
+        self._stamps = {
+            file: large_file_stamp(file) for file, kept in self._kept.items() if not kept
+        }
         self.reserved: set[str] = self._reserve(earlier) if by_name else set()
         self._guarded: set[tuple[int, str]] = {_place(path) for path in self.protected if guarded}
         mounted = self.protected if guarded and by_name else ()
@@ -189,6 +192,7 @@ class Survey:
 
     def _has_changed(self, path: str) -> bool:
         is_same = path in self._kept and self._kept[path] == content(path)
+        is_same = is_same and self._stamps.get(path) == large_file_stamp(path)
         return not is_same and not self._is_harmless(path)
 
     def _is_harmless(self, path: str) -> bool:

@@ -33,8 +33,8 @@ class Plan:
     withheld: list[str] = field(default_factory=list)  # settings files that lost a credential
     furnished: dict[str, bytes] = field(default_factory=dict)  # the files put in its home
     enter: list[str] = field(default_factory=list)  # the words that join the session's loopback
-    # Under Landlock: each folder above a secret, and the names in it that can be read.
-    listed: dict[str, list[str]] = field(default_factory=dict)
+    # Hidden files that Landlock could close only along with all that the command makes beside them.
+    left_to_broker: list[str] = field(default_factory=list)
     lasts: bool = False  # it runs on while other commands start
 
     @property
@@ -48,8 +48,13 @@ class Plan:
 
     @property
     def is_brokered(self) -> bool:
-        """Whether the broker judges each file as it is opened."""
+        """Whether the broker judges each call that reads, changes or removes a file."""
         return self.lasts or len(self.untracked) > _MAX_COVERED
+
+    @property
+    def judges_opens(self) -> bool:
+        """Whether it judges at least each call that opens one."""
+        return self.is_brokered or bool(self.left_to_broker)
 
     def can_write(self, path: str) -> bool:
         return any(is_within(path, folder) for folder in self.writable)

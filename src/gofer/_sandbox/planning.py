@@ -132,8 +132,6 @@ def _guard(
             plan.readable.append(path)
     plan.roots = [survey.root for survey in surveys]
     plan.opened = [path for path in named if is_secret(path) or not os.path.isdir(path)]
-    if plan.is_brokered:
-        plan.opened += {path for survey in surveys for path in survey.known_to_git} - {*plan.hidden}
     writable = [survey for survey in surveys if plan.can_write(survey.root)]
     plan.protected = [path for survey in writable for path in survey.protected]
     # No job can make a secret file anyway, and a folder named .env is a virtual environment.
@@ -146,6 +144,10 @@ def _guard(
                     f"Landlock cannot guard {path} inside a writable folder. Install bubblewrap, "
                     "or work in another folder."
                 )
+            if os.path.isfile(path):
+                plan.left_to_broker.append(path)
+    if plan.judges_opens:
+        plan.opened += {path for survey in surveys for path in survey.known_to_git} - {*plan.hidden}
     return surveys
 
 

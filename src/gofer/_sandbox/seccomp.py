@@ -120,7 +120,7 @@ def without_broker(network: bool) -> Checks:
 
 def under_landlock(network: bool) -> Checks:
     """A command's own loopback, shared memory and terminals, and no new name for a secret."""
-    checks = without_broker(network) | _on_names()
+    checks = without_broker(network) | on_names()
     checks["ioctl"] = [_argument(1), (_IF_EQUAL, 0, 1, _TIOCGPTPEER), _ASK_BROKER, _ALLOW]
     checks["unlink" if "unlink" in numbers() else "unlinkat"] = [_ASK_BROKER]  # as shm_unlink does
     for name, flags in _OPEN_FLAGS.items():  # only as sem_open and shm_open call them
@@ -157,12 +157,9 @@ def for_looking() -> Checks:
     return {name: [_REFUSE] for name in _UNSTOPPED}
 
 
-def on_all_files() -> Checks:
-    """Each call by which a command could read, change or remove a file."""
-    checks = _on_names()
-    on_entries = "creat", "mknod", "mknodat", "symlink", "symlinkat", "unlink", "unlinkat"
-    for name in (*on_entries, "truncate", "chmod", "fchmod", "fchmodat"):
-        checks[name] = [_ASK_BROKER]
+def on_opens() -> Checks:
+    """Each call by which a command could reach a file's content."""
+    checks = {"creat": [_ASK_BROKER], "openat2": [_DISOWN]}  # programs then use openat
     for name, flags in _OPEN_FLAGS.items():  # O_PATH and O_DIRECTORY reach no file's content
         checks[name] = [
             _argument(flags),
@@ -172,10 +169,18 @@ def on_all_files() -> Checks:
             _ALLOW,
             _ASK_BROKER,
         ]
+    return checks
+
+
+def on_other_changes() -> Checks:
+    """Each call by which it could make, change or remove a file without opening or renaming it."""
+    checks = {"fchmodat2": [_DISOWN]}  # programs then use the older calls
+    on_entries = "mknod", "mknodat", "symlink", "symlinkat", "unlink", "unlinkat"
+    for name in (*on_entries, "truncate", "chmod", "fchmod", "fchmodat"):
+        checks[name] = [_ASK_BROKER]
     for name in ("setxattr", "lsetxattr", "fsetxattr", "setxattrat"):  # an ACL sets the mode too
         checks[name] = [_NO_ATTRIBUTES]
-    # Programs then use the older calls, as on an older kernel.
-    return checks | {"openat2": [_DISOWN], "fchmodat2": [_DISOWN]}
+    return checks
 
 
 def on_file_types() -> Checks:
@@ -184,7 +189,7 @@ def on_file_types() -> Checks:
     return {"statx": [_argument(2), is_other, _ALLOW, _ASK_BROKER]}
 
 
-def _on_names() -> Checks:
+def on_names() -> Checks:
     """The ways to give a file another name."""
     checks = {name: [_REFUSE] for name in ("mount", "open_tree", "open_tree_attr", "fsopen")}
     for name in ("link", "linkat", "rename", "renameat", "renameat2"):

@@ -40,6 +40,14 @@ def content(path: str) -> tuple[int, bytes] | None:
     return None
 
 
+def large_file_stamp(path: str) -> tuple[int, int] | None:
+    """What shows a change to a file that is too large for `content`."""
+    with contextlib.suppress(OSError):
+        if (status := os.lstat(path)).st_size > _MAX_KEPT_BYTES:
+            return status.st_ino, status.st_ctime_ns
+    return None
+
+
 def put(path: str, mode: int, data: bytes) -> None:
     """Make a file or link of that `content`, where there is none."""
     open_up(os.path.dirname(path))

@@ -1,5 +1,6 @@
 """The user's settings for git and for package managers, copied without their credentials."""
 
+import glob
 import os
 import re
 import subprocess
@@ -192,7 +193,8 @@ def ignore_in_git(config: UserConfig, found: Repository, paths: list[str]) -> No
 
 def _hooks(folder: str, with_helpers: bool) -> list[str]:
     """git skips in silence a hook that it cannot see. Hooks are often links into dotfiles."""
-    programs = [p for p in Path(folder).glob("*-*") if p.is_file() and os.access(p, os.X_OK)]
+    paths = (Path(folder, name) for name in glob.glob("*-*", root_dir=folder, include_hidden=True))
+    programs = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
     if with_helpers:
         return [folder, *map(str, programs)]
     return [str(path) for path in programs if _GIT_HOOK.fullmatch(path.name)]
