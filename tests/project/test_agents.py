@@ -325,7 +325,7 @@ def test_a_wrong_choice_in_the_settings_lists_the_right_ones():
 @pytest.mark.parametrize("rules", ["", 'approval = { ask = ["bash(git push*)"] }'])
 async def test_the_developer_asks_before_it_fetches_a_page_and_for_nothing_else(rules):
     write("gofer.toml", f"[agents.the-developer]\n{rules}")
-    calls = call("write", path="a", content=""), call("web_fetch", url="http://127.0.0.1:1/")
+    calls = call("write", path="a", content=""), call("web_fetch", url="http://site.test/")
     result = await Agent.load("the-developer", model=ScriptedModel(*calls)).run("Go.")
     assert [question.name for question in result.pending] == ["web_fetch"]
 

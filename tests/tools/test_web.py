@@ -94,6 +94,32 @@ async def test_a_private_address_is_refused_directly_and_after_a_redirect(site, 
     assert len(site.requests) == 1
 
 
+@pytest.mark.parametrize("tool", ["web_fetch", "http"])
+@pytest.mark.parametrize(
+    ("url", "allowed", "told"),
+    [
+        ("http://127.0.0.1:1/", False, "allow_private"),
+        ("http://LOCALHOST:1/", ["site.test"], "allow_private"),
+        ("http://[::1]:1/", ["127.0.0.0/8"], "allow_private"),
+        ("file:///notes.txt", True, "not an http"),
+        ("http://localhost:1/", ["127.0.0.0/8"], None),
+        ("http://localhost:1/", ["localhost"], None),
+        ("http://inner.test/", False, None),
+    ],
+)
+async def test_nobody_is_asked_about_an_address_that_is_sure_to_be_refused(
+    site, tool, url, allowed, told
+):
+    gofer.configure(tools={tool: {"allow_private": allowed}})
+    model = ScriptedModel(call(tool, url=url), "Done.")
+    result = await Agent(model, tools=[tool], approval={"ask": [tool]}).run("Fetch it.")
+    if told:
+        [end] = [event for event in result.events if event.type == "tool_ended"]
+        assert told in end.text
+    assert result.status == ("done" if told else "waiting")
+    assert site.lookups == []
+
+
 @pytest.mark.parametrize("allowed", [True, ["127.0.0.0/8"], ["SITE.test"]])
 async def test_an_allowed_name_is_looked_up_once(site, allowed):
     assert (await use("web_fetch", {"allow_private": allowed}, url=site.url())).text.endswith(

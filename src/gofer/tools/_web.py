@@ -15,7 +15,7 @@ from gofer import Denied, GoferError
 from gofer._secrets import mask_url
 from gofer._util.http import connector, proxy_for
 from gofer._util.textfile import to_text
-from gofer.errors import NothingHappened
+from gofer.errors import InvalidValue, NothingHappened
 
 if TYPE_CHECKING:
     import aiohttp
@@ -96,6 +96,31 @@ async def request(
     raise GoferError(f"{mask_url(address)} redirects more than {MAX_REDIRECTS} times.")
 
 
+def check_before_asking(address: str, settings: Callable[[], WebOptions]) -> None:
+    """Nobody is asked about an address that would be refused.
+
+    No name is looked up here, since the name itself can carry data out.
+    """
+    try:
+        host, allowed = parse_url(address).raw_host or "", settings().allow_private
+    except GoferError as error:
+        raise InvalidValue(str(error)) from None  # the model is told, as of a wrong argument
+    addresses = ["127.0.0.1", "::1"] if host == "localhost" else [host]
+    try:
+        may_work = any(_is_allowed(host, each, allowed) for each in addresses)
+    except ValueError:  # it is a name
+        return
+    if not may_work:
+        raise _private(host)
+
+
+def _private(host: str) -> Denied:
+    return Denied(
+        f"{host} is a private address. The user can list it under allow_private in this "
+        "tool's settings."
+    )
+
+
 def parse_url(address: str, base: "URL | None" = None) -> "URL":
     from yarl import URL
 
@@ -140,10 +165,7 @@ async def _addresses(url: "URL", given: WebOptions, proxied: bool) -> list[Any]:
         raise
     addresses = [str(entry[4][0]) for entry in found]
     if not all(_is_allowed(host, address, given.allow_private) for address in addresses):
-        raise Denied(
-            f"{host} is a private address. The user can list it under allow_private in this "
-            "tool's settings."
-        )
+        raise _private(host)
     common = {"hostname": host, "port": url.port, "proto": 0, "flags": socket.AI_NUMERICHOST}
     return [{**common, "host": entry[4][0], "family": entry[0]} for entry in found]
 

@@ -7,7 +7,7 @@ from gofer._util.threads import in_thread
 from gofer.tools._common import COUNT, TEXT, arguments, options
 from gofer.tools._markdown import to_markdown
 from gofer.tools._read import media_type_of
-from gofer.tools._web import MAX_BYTES, WebOptions, WebResponse, request
+from gofer.tools._web import MAX_BYTES, WebOptions, WebResponse, check_before_asking, request
 
 PAGE_CHARACTERS = 20_000
 
@@ -17,6 +17,10 @@ class WebFetch(Tool):
     description = "Read a web page, 20,000 characters at a time. Runs no JavaScript."
     input_schema = arguments({"url": TEXT}, offset=COUNT)
     effect = "read"
+
+    def preview(self, input: dict[str, Any], context: Context) -> str:
+        check_before_asking(input["url"], lambda: options(self.name, context, WebOptions))
+        return ""
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:
         response = await request("GET", input["url"], options(self.name, context, WebOptions))
