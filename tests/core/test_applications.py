@@ -284,6 +284,20 @@ async def test_a_typed_answer_streams_as_partial_data():
     assert drafts == ["SEL", "SELECT", "SELECT 1"]
 
 
+async def test_the_drafts_of_a_long_typed_answer_add_up_to_a_few_times_its_size():
+    pieces = ['{"sql": "', *["SELECT 1; " * 100] * 2000, '"}']
+
+    class Long(ScriptedModel):
+        async def stream(self, prompt):
+            for piece in pieces:
+                yield ev.TextDelta(piece)
+            yield Reply.of("".join(pieces))
+
+    events = Agent(Long(), output=Query).stream("Go.")
+    sizes = [len(event.output["sql"]) async for event in events if event.type == "output_delta"]
+    assert 1_500_000 < sizes[-1] < sum(sizes) < 10 * 2_000_000
+
+
 async def test_a_final_tool_s_result_is_the_answer():
     @tool(final=True)
     def answer(sql: str) -> Query:

@@ -121,7 +121,8 @@ class _Draft:
         """Returns whether the data has grown. A long answer is parsed less often."""
         self._pieces.append(text)
         self._length += len(text)
-        if self._length - self._parsed < self._parsed // 100:
+        growth = 0.01 if self._parsed < 1 << 16 else 0.2
+        if self._length - self._parsed < int(self._parsed * growth):
             return False
         self._parsed, before = self._length, self.data
         if (data := partial_json("".join(self._pieces))) is not None:
