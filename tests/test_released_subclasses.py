@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from gofer import Agent, Context, Extension, Runner, Session, Tool
+from gofer.events import ToolEnded
+from gofer.messages import Text
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
 from tests.support.chats import until
@@ -174,3 +176,17 @@ async def test_a_users_tool_or_agent_goes_before_a_later_built_in_one(name, tmp_
     (tmp_path / ".gofer" / "tools" / "mine.py").write_text(source)
     agent = Agent(ScriptedModel(call(name), last_text), tools=[name])
     assert (await agent.run("Go")).text == "mine"
+
+
+def test_a_part_or_an_event_takes_a_plain_class_as_a_second_base():
+    class Shouting:
+        def shout(self):
+            return self.text.upper()
+
+    class LoudText(Text, Shouting):
+        pass
+
+    class LoudEnd(ToolEnded, Shouting):
+        pass
+
+    assert LoudText("hi").shout() == LoudEnd("1", "say", "completed", "hi").shout() == "HI"

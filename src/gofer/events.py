@@ -146,7 +146,7 @@ class SessionStarted(Event):
     meta: dict[str, Any] = {}
 
 
-class UserMessage(Event, gc=False):
+class UserMessage(Event):
     """Input. A second message with the same `key` is not appended."""
 
     message: Message
@@ -177,7 +177,7 @@ class Feedback(Event):
     source: str = ""
 
 
-class RunStarted(Event, gc=False):
+class RunStarted(Event):
     """A process began to work on the session, or went on after a wait or a crash.
 
     `instructions` and `tools`, which a replay compares, are stored only when they have changed.
@@ -192,7 +192,7 @@ class RunStarted(Event, gc=False):
     loaded: dict[str, str] | None = None
 
 
-class RunEnded(Event, gc=False):
+class RunEnded(Event):
     """The run has an answer, waits, met a limit, was cancelled or failed."""
 
     status: Status
@@ -205,7 +205,7 @@ class RunEnded(Event, gc=False):
     asleep: bool = False  # it waits only for timers or signals: no question to a person is open
 
 
-class ModelReplied(Event, gc=False):
+class ModelReplied(Event):
     """A model's reply: an answer, or tool calls."""
 
     message: Message
@@ -252,7 +252,7 @@ class HooksRequired(Event):
     removed: bool = False  # by `Runner.remove_hooks`: processes that still have them drop them
 
 
-class ToolStarted(Event, gc=False):
+class ToolStarted(Event):
     """A call begins. With `parent`, it is a step that the call of that id has made."""
 
     call_id: str
@@ -276,7 +276,7 @@ class CallBackgrounded(Event):
     text: str
 
 
-class ToolEnded(Event, gc=False):
+class ToolEnded(Event):
     """The one end of a call or a step, with the result that its caller gets."""
 
     call_id: str

@@ -36,7 +36,7 @@ _AUDIO = {
 }
 
 
-class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
+class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True):
     # Signatures and the like, which go back unchanged to the provider that sent them.
     vendor: dict[str, Any] | None = None
 
