@@ -312,3 +312,17 @@ def test_a_private_authority_is_trusted_only_when_it_is_named(
     monkeypatch.setenv(variable, str(tmp_path / "missing.pem"))
     with pytest.raises(errors.UsageError, match=f"{variable}: no certificates"):
         asyncio.run(model.complete("Hi"))
+
+
+async def test_a_guard_on_sockets_sees_a_models_connection(vendors, monkeypatch):
+    made = []
+
+    class Guarded(socket.socket):
+        def connect(self, address):
+            made.append(address[0])
+            super().connect(address)
+
+    model = gofer.model("openai-chat:gpt-4o")
+    monkeypatch.setattr(socket, "socket", Guarded)
+    assert (await model.complete("Hi")).text == "OK"
+    assert made == ["127.0.0.1"]

@@ -84,7 +84,8 @@ class _Socket(socket.socket):
 
 
 def _new_socket(address: "aiohttp.AddrInfoType") -> socket.socket:
-    return _Socket(*address[:3])
+    is_replaced = socket.socket not in _Socket.__bases__  # by gevent, or by a test's guard
+    return (socket.socket if is_replaced else _Socket)(*address[:3])
 
 
 def certificates() -> "ssl.SSLContext | None":
