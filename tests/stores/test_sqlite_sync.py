@@ -117,3 +117,11 @@ async def test_the_new_log_is_synced_once_the_file_has_been_closed(tmp_path, syn
         assert text.encode() in synced
         await session.store.close()
         assert not (tmp_path / "sessions.db-wal").exists()
+
+
+async def test_messages_that_are_sent_one_after_another_let_other_tasks_run(tmp_path):
+    session, others = Session(None, "one", f"sqlite:///{tmp_path}/sessions.db"), []
+    for number in range(20):
+        asyncio.get_running_loop().call_soon(others.append, number)
+        await session.send("Hello.")
+        assert others[-1] == number

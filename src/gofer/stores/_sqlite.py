@@ -134,7 +134,7 @@ class SQLiteStore(Store):
                 await self._writer.later(work, "sync" if sync else "write", size)
                 return
         if sync:
-            await self._writer.sync(is_alone=self._at_work <= {session})
+            await self._writer.sync(is_alone=self._at_work == {session})
 
     def _appending(
         self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
