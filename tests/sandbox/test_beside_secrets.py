@@ -32,6 +32,8 @@ def python(code):
         "git checkout -q HEAD~ && git checkout -q - && git diff --exit-code && cat file",
         "mkdir pkg; echo o > pkg/.env; echo k >> pkg/.env; paste -sd '' pkg/.env; rm -r pkg",
         "mv api renamed && echo ok",
+        "echo no > sub/test.env; sed -i s/no/ok/ sub/test.env; cat sub/test.env",
+        "echo ok > sub/new; ln sub/new sub/test.env; cat sub/test.env",
     ],
 )
 async def test_what_a_command_makes_is_there_for_it_at_once(run, line):
@@ -65,6 +67,7 @@ async def test_the_secret_stays_closed_to_it_and_to_the_next(run, space, line):
 async def test_so_does_one_that_the_user_saves_meanwhile(run):
     put({".env": "old", "api/.env": "old"})
     line = "touch .env.local began; until [ -e go ]; do sleep 0.02; done; "
+    line += "ln -s .env.new link; mv link sub.env; "
     line += "perl -e 'rename api, qq($ENV{TMPDIR}/b)'; cat .env* api/.env $TMPDIR/b/.env"
     command = asyncio.create_task(run(line))
     await until(Path("began").exists)
@@ -74,6 +77,13 @@ async def test_so_does_one_that_the_user_saves_meanwhile(run):
     put({"go": ""})
     text = (await command).text
     assert SECRET not in text and text.count("Permission denied") == 4
+
+
+@pytest.mark.parametrize("run", ["landlock"], indirect=True)
+async def test_a_temporary_file_can_be_renamed_into_place(run):
+    put({".env": SECRET})
+    line = "echo ok > $TMPDIR/draft; perl -e 'rename qq($ENV{TMPDIR}/draft), q(new)'; cat new"
+    assert (await run(line)).text == "ok"
 
 
 TAKE_THE_LISTENER = """

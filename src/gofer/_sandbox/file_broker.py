@@ -50,7 +50,7 @@ class FileBroker:
         self._judges_all: bool = rules["judges_all"]
         self._judges_opens: bool = rules["judges_opens"]
         self._hidden_files: set[tuple[int, int]] = set()
-        self._own_files: set[tuple[int, int]] = set()  # those that it made under a secret's name
+        self._own_files: set[tuple[int, int]] = set()  # those to which it gave a secret's name
         pinned = list(rules["pinned"])
         self.actions: dict[str, Callable[[SystemCall], int | None]] = {
             "linkat": self._link,
@@ -219,8 +219,13 @@ class FileBroker:
             self._entry(call, call.path(3), is_judged) as (new, target),
         ):
             # Elsewhere no name makes a secret, and a folder may have one in it by now.
-            if self._judges_opens and bool(self._names(source)) != bool(self._names(target)):
+            was_guarded, is_guarded = bool(self._names(source)), bool(self._names(target))
+            if self._judges_opens and was_guarded != is_guarded and (was_guarded or is_judged):
                 raise OSError(errno.EXDEV, "")  # mv then copies, as between two disks
+            if self._judges_opens and self._is_hidden(target, is_folder=False):
+                with _held(call, source, os.O_NOFOLLOW) as (same, real):
+                    self._check(real, changes=False)
+                    self._own_files.update(_identities([os.fsdecode(same)]))
             return checked(libc.renameat2(-1, old, -1, new, flags))
 
     def _link(self, call: SystemCall) -> int:
@@ -229,7 +234,9 @@ class FileBroker:
             self._check(real, changes=True)
             self._check_inode(status := os.stat(old))
             self._wait_if_draft(call, real, status)
-            with self._entry(call, call.path(3), self._judges_all) as (new, _):
+            with self._entry(call, call.path(3), self._judges_all) as (new, target):
+                if self._judges_opens and self._is_hidden(target, is_folder=False):
+                    self._own_files.update(_identities([os.fsdecode(old)]))
                 return checked(libc.linkat(-1, old, -1, new, _AT_SYMLINK_FOLLOW))
 
     def _symlink(self, call: SystemCall) -> int:
