@@ -326,3 +326,12 @@ async def test_a_guard_on_sockets_sees_a_models_connection(vendors, monkeypatch)
     monkeypatch.setattr(socket, "socket", Guarded)
     assert (await model.complete("Hi")).text == "OK"
     assert made == ["127.0.0.1"]
+
+
+def test_a_model_can_be_made_while_a_function_stands_in_for_sockets():
+    program = (
+        "import asyncio, socket, gofer\n"
+        "socket.socket = lambda *arguments: 1 / 0\n"
+        "print(gofer.model('openai-chat:gpt-4o').name)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"openai-chat:gpt-4o"

@@ -71,21 +71,25 @@ def connector(**options: Any) -> "aiohttp.TCPConnector":
     return aiohttp.TCPConnector(limit=0, ssl=ssl, socket_factory=_new_socket, **options)
 
 
-class _Socket(socket.socket):
+def _new_socket(address: "aiohttp.AddrInfoType") -> socket.socket:
+    is_replaced = socket.socket.__module__ != "socket"  # by gevent, or by a test's guard
+    return (socket.socket if is_replaced else _socket_with_small_reads())(*address[:3])
+
+
+@cache
+def _socket_with_small_reads() -> type[socket.socket]:
     """asyncio asks for 256 KiB at each read, and glibc maps and unmaps a buffer of that size.
 
     Without TLS, as with a local model or a gateway, that is a tenth of a turn's CPU time.
     """
 
-    __slots__ = ()
+    class Socket(socket.socket):
+        __slots__ = ()
 
-    def recv(self, size: int, flags: int = 0, /) -> bytes:
-        return super().recv(min(size, _LARGEST_READ), flags)
+        def recv(self, size: int, flags: int = 0, /) -> bytes:
+            return super().recv(min(size, _LARGEST_READ), flags)
 
-
-def _new_socket(address: "aiohttp.AddrInfoType") -> socket.socket:
-    is_replaced = socket.socket not in _Socket.__bases__  # by gevent, or by a test's guard
-    return (socket.socket if is_replaced else _Socket)(*address[:3])
+    return Socket
 
 
 def certificates() -> "ssl.SSLContext | None":
