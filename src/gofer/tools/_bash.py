@@ -12,11 +12,10 @@ from gofer._config.settings import variable
 from gofer._sandbox import Command, Finished, Space, jobs
 from gofer._secrets import remember_setting
 from gofer._util.threads import in_thread
-from gofer.errors import InvalidValue, UsageError
 from gofer.events import Effect
 from gofer.extensions._confined import ConfinedTool
 from gofer.stores import MemoryStore
-from gofer.tools._common import MAX_RESULT, TEXT, arguments, options
+from gofer.tools._common import MAX_RESULT, TEXT, arguments, failing_unasked, options
 from gofer.tools._confine import added_folders
 from gofer.tools._needs import Needs, check_needs
 from gofer.tools._read_only_commands import only_looks
@@ -161,10 +160,8 @@ def check_confined(context: Context) -> None:
 
 def _check_start(command: Command) -> None:
     """Nobody is asked about a command that the sandbox would refuse."""
-    try:
+    with failing_unasked():
         _sandbox.check(command)
-    except UsageError as error:
-        raise InvalidValue(str(error)) from None  # the model is told, as of a wrong argument
 
 
 def space_of(context: Context) -> Space | None:

@@ -1,12 +1,15 @@
 """What the built-in tools have in common."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from gofer import Context
+from gofer import Context, Denied, GoferError
 from gofer._config.settings import check, section
 from gofer._secrets import mask
+from gofer.errors import InvalidValue
 
 Options = TypeVar("Options", bound=Struct)
 TEXT: dict[str, Any] = {"type": "string"}
@@ -30,6 +33,17 @@ def options(name: str, context: Context, kind: type[Options]) -> Options:
     config = context.config
     own = {key: config[key] for key in config if key in kind.__struct_fields__}
     return check(own, kind, f"[tools.{name}]")
+
+
+@contextmanager
+def failing_unasked() -> Iterator[None]:
+    """In `preview`: an error fails the call as a wrong argument would, and nobody is asked."""
+    try:
+        yield
+    except Denied:
+        raise
+    except GoferError as error:
+        raise InvalidValue(str(error)) from None
 
 
 def cut(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gofer import Context, Denied, Tool, credentials
 from gofer._secrets import looks_secret, mask, remember
 from gofer.events import Effect
-from gofer.tools._common import TEXT, arguments, cut, options
+from gofer.tools._common import TEXT, arguments, cut, failing_unasked, options
 from gofer.tools._web import WebOptions, check_before_asking, parse_url, request
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ class Http(Tool):
         return "read" if _method(input) in ("GET", "HEAD") and not overridden else "once"
 
     def preview(self, input: dict[str, Any], context: Context) -> str:
-        check_before_asking(input["url"], lambda: options(self.name, context, HttpOptions))
+        with failing_unasked():
+            check_before_asking(parse_url(input["url"]), options(self.name, context, HttpOptions))
         return cut(f"{_method(input)} {input['url']}\n{input.get('body', '')}".strip())
 
     async def execute(self, input: dict[str, Any], context: Context) -> str:

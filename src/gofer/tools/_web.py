@@ -15,7 +15,7 @@ from gofer import Denied, GoferError
 from gofer._secrets import mask_url
 from gofer._util.http import connector, proxy_for
 from gofer._util.textfile import to_text
-from gofer.errors import InvalidValue, NothingHappened
+from gofer.errors import NothingHappened
 
 if TYPE_CHECKING:
     import aiohttp
@@ -96,18 +96,15 @@ async def request(
     raise GoferError(f"{mask_url(address)} redirects more than {MAX_REDIRECTS} times.")
 
 
-def check_before_asking(address: str, settings: Callable[[], WebOptions]) -> None:
+def check_before_asking(url: "URL", given: WebOptions) -> None:
     """Nobody is asked about an address that would be refused.
 
     No name is looked up here, since the name itself can carry data out.
     """
-    try:
-        host, allowed = parse_url(address).raw_host or "", settings().allow_private
-    except GoferError as error:
-        raise InvalidValue(str(error)) from None  # the model is told, as of a wrong argument
+    host = url.raw_host or ""
     addresses = ["127.0.0.1", "::1"] if host == "localhost" else [host]
     try:
-        may_work = any(_is_allowed(host, each, allowed) for each in addresses)
+        may_work = any(_is_allowed(host, each, given.allow_private) for each in addresses)
     except ValueError:  # it is a name
         return
     if not may_work:

@@ -4,10 +4,17 @@ from typing import Any
 
 from gofer import Context, GoferError, Media, Tool, ToolResult
 from gofer._util.threads import in_thread
-from gofer.tools._common import COUNT, TEXT, arguments, options
+from gofer.tools._common import COUNT, TEXT, arguments, failing_unasked, options
 from gofer.tools._markdown import to_markdown
 from gofer.tools._read import media_type_of
-from gofer.tools._web import MAX_BYTES, WebOptions, WebResponse, check_before_asking, request
+from gofer.tools._web import (
+    MAX_BYTES,
+    WebOptions,
+    WebResponse,
+    check_before_asking,
+    parse_url,
+    request,
+)
 
 PAGE_CHARACTERS = 20_000
 
@@ -19,7 +26,8 @@ class WebFetch(Tool):
     effect = "read"
 
     def preview(self, input: dict[str, Any], context: Context) -> str:
-        check_before_asking(input["url"], lambda: options(self.name, context, WebOptions))
+        with failing_unasked():
+            check_before_asking(parse_url(input["url"]), options(self.name, context, WebOptions))
         return ""
 
     async def execute(self, input: dict[str, Any], context: Context) -> ToolResult:

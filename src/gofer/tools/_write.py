@@ -10,11 +10,10 @@ from typing import Any
 from gofer import Context, Denied, GoferError
 from gofer._secrets import MASK, mask
 from gofer._util.atomic import held, write_atomically
-from gofer.errors import InvalidValue
 from gofer.events import CallWaiting
 from gofer.extensions._confined import ConfinedTool
 from gofer.tools import _file_text as files
-from gofer.tools._common import FLAG, TEXT, arguments, cut
+from gofer.tools._common import FLAG, TEXT, arguments, cut, failing_unasked
 from gofer.tools._confine import explained, locate, needs_approval, open_file, rooted
 from gofer.tools._near_miss import text_hint
 
@@ -49,14 +48,9 @@ class FileChange(ConfinedTool):
     def preview(self, input: dict[str, Any], context: Context) -> str:
         """The diff. A call that is sure to fail does so here, before anybody is asked."""
         path = input["path"]
-        try:
-            with explained(path):
-                old = self.load(_target(path, context))
-                return _diff(path, old, self.change(input, old)[0])
-        except Denied:
-            raise
-        except GoferError as error:
-            raise InvalidValue(str(error)) from None
+        with failing_unasked(), explained(path):
+            old = self.load(_target(path, context))
+            return _diff(path, old, self.change(input, old)[0])
 
     def execute(self, input: dict[str, Any], context: Context) -> str:
         path = input["path"]
