@@ -1,5 +1,7 @@
 import asyncio
 import os
+import shlex
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,12 @@ from gofer._sandbox import jobs
 from gofer.errors import UsageError
 from tests.support import needs
 from tests.support.tools import until
+
+PYTHON = os.path.realpath(sys.executable)
+
+
+def python(code):
+    return shlex.join([PYTHON, "-c", code])
 
 
 def runner(name, tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,15 +9,11 @@ from pathlib import Path
 import pytest
 
 from gofer._sandbox import backends
+from tests.sandbox.conftest import PYTHON, python
 from tests.support.tools import put, until
 
 SECRET = "hunter2-in-a-file"
-PYTHON = os.path.realpath(sys.executable)
 GIT = "git -c user.name=a -c user.email=b"
-
-
-def python(code):
-    return shlex.join([PYTHON, "-c", code])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,15 +12,10 @@ import pytest
 from gofer import Agent, _sandbox
 from gofer._sandbox import backends, jobs, process
 from gofer.testing import ScriptedModel, call
-from tests.sandbox.conftest import start
+from tests.sandbox.conftest import python, start
 from tests.support.tools import ends, put, until
 
 SECRET = "hunter2-in-a-file"
-PYTHON = os.path.realpath(sys.executable)
-
-
-def python(code):
-    return shlex.join([PYTHON, "-c", code])
 
 
 @pytest.fixture

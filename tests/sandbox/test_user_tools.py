@@ -10,12 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.sandbox.conftest import start
+from tests.sandbox.conftest import PYTHON, start
 from tests.support import needs
 from tests.support.tools import put, until
 
 SECRET = "hunter2-in-a-file"
-PYTHON = os.path.realpath(sys.executable)
 
 
 async def test_registries_are_kept_and_their_tokens_are_not(run, home, monkeypatch):

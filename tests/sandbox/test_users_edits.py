@@ -2,23 +2,17 @@
 
 import asyncio
 import os
-import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from gofer._sandbox import Command, file_broker, jobs, path_scan
-from tests.sandbox.conftest import start
+from tests.sandbox.conftest import python, start
 from tests.support.tools import put, until
 
 SECRET = "hunter2-in-a-file"
 WAIT = "touch began; until [ -e go ]; do sleep 0.02; done"
-
-
-def python(code):
-    return shlex.join([os.path.realpath(sys.executable), "-c", code])
 
 
 def user(line):
