@@ -51,7 +51,9 @@ def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:
     workspace = workspace or (above.workspace if above else _path(os.getcwd()))
     has_model = agent.model or agent.provider or agent._workflow_tool or first._workflow_tool
     model = (agent if has_model else first)._require_model()
-    run = Run(work, agent, model, workspace=workspace, extensions=extensions, deps=deps)
+    run = Run(
+        work, agent, model, workspace=workspace, extensions=extensions, deps=deps, parent=above
+    )
     run.tools = agent._toolbox.tools | added.tools
     run.system = "\n\n".join(filter(None, [agent._static_instructions, *added.context]))
     work.workflow = agent._workflow_tool

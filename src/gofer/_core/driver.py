@@ -11,6 +11,7 @@ from gofer._core import lease
 from gofer._core.host import PlanRetry
 from gofer._core.journal import Journal
 from gofer._core.loop import loop
+from gofer._core.overrides import overrides
 from gofer._core.run_end import ending, set_alarm
 from gofer._core.subscribers import Feed
 from gofer._core.work import RunFailure, Work
@@ -62,11 +63,11 @@ class Driver:
         self._lost = self._interrupted = False
 
     async def drive(self) -> None:
-        work, run, journal = self.work, self.work.run, self.work.journal
+        run, journal = self.work.run, self.work.journal
         journal.on_lease_lost = self._lose
         noticing = journal.subscribers.add(self._notice, CancelRequested, RunEnded, deltas=False)
         subscriptions = [noticing]
-        for method in work.methods("on_event"):
+        for method in overrides(run, "on_event"):
             subscriptions.append(journal.subscribers.add(partial(method, run), deltas=False))
         acted = acting.set(Acting(run.user, run.store))
         try:
@@ -77,7 +78,7 @@ class Driver:
         finally:
             await journal.subscribers.settle(subscriptions)
             journal.subscribers.remove(*subscriptions)
-            for finish in reversed(work.methods("finish")):
+            for finish in reversed(overrides(run, "finish")):
                 try:
                     await finish(run)
                 except (Exception, SystemExit):

@@ -1,6 +1,7 @@
 """Passes users' messages through the extensions' `check_input`, before any model sees them."""
 
 from gofer._core.codec import storable
+from gofer._core.overrides import overrides
 from gofer._core.work import Work
 from gofer.errors import Denied
 from gofer.events import InputChecked, UserMessage
@@ -9,7 +10,7 @@ from gofer.events import InputChecked, UserMessage
 class InputGuard:
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._checks = work.methods("check_input")
+        self._checks = overrides(work.run, "check_input")
         self._checked = {event.of for event in work.state.all(InputChecked)}
 
     async def check_new_messages(self) -> None:

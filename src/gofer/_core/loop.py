@@ -5,6 +5,7 @@ from functools import partial
 
 from gofer._core.background import Background
 from gofer._core.model_step import ModelStep
+from gofer._core.overrides import overrides
 from gofer._core.run_end import RunEnd
 from gofer._core.state import AskModel, RunTools, Stop
 from gofer._core.tool_step import ToolStep
@@ -12,7 +13,7 @@ from gofer._core.work import Work
 
 
 async def loop(work: Work) -> None:
-    for start in work.methods("start"):
+    for start in overrides(work.run, "start"):
         await start(work.run)
     model, tools, background = ModelStep(work), ToolStep(work), Background(work)
     next_step = partial(work.state.next_step, work.max_turns, work.parallel_tools, tools.only_reads)
@@ -32,4 +33,5 @@ async def loop(work: Work) -> None:
         await background.close(cancel=True)
         raise
     finally:
+        model.close()
         await background.close(cancel=False)

@@ -12,6 +12,7 @@ from gofer._core.billing import Meter, charge_for
 from gofer._core.extension import NextModel
 from gofer._core.guardrails import InputGuard
 from gofer._core.model import Model, Request
+from gofer._core.overrides import chain, overrides
 from gofer._core.reply_repair import sound_message
 from gofer._core.state import NO_MODEL
 from gofer._core.work import RunFailure, Work
@@ -24,16 +25,17 @@ class ModelStep:
     def __init__(self, work: Work) -> None:
         self._work = work
         work.run.system = mask(work.run.system)
-        self._proceed: NextModel = work.chain("around_model", self._call_model)
-        self._watchers = work.methods("on_delta")
-        self._guard = InputGuard(work) if work.methods("check_input") else None
+        self._proceed: NextModel = chain(work.run, "around_model", self._call_model)
+        self._watchers = overrides(work.run, "on_delta")
+        self._guard = InputGuard(work) if overrides(work.run, "check_input") else None
         self._meter = Meter(work.journal, "discarded reply")
         self._system: str | None = None  # the prompt that the model last got
         self._shown: list[str] = []  # the text that subscribers have of the reply being written
 
     async def ask(self) -> None:
         work, run = self._work, self._work.run
-        await work.flush()
+        if work.journal.outbox or work.parent:
+            await work.flush()
         if self._guard:
             await self._guard.check_new_messages()
         work.seen = work.state.seq
@@ -54,6 +56,9 @@ class ModelStep:
             self._take_back(str(error))
             raise
         await self._log(reply, time.monotonic() - start)
+
+    def close(self) -> None:
+        del self._proceed  # which refers back to it
 
     def _forced_once(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """A forced tool is forced once for each message, or the model could never answer."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gofer._core.billing import Meter
 from gofer._core.extension import Extension
 from gofer._core.model import Model, Prompt, Request
+from gofer._core.overrides import chain
 from gofer._core.tool import Tool
 from gofer._core.work import Work
 from gofer.events import Compacted, Event
@@ -43,10 +44,10 @@ class Run:
         workspace: Path,
         extensions: Iterable[Extension],
         deps: Any,
+        parent: "Run | None",
     ) -> None:
         self._work = work
         work.run = self
-        parent = work.parent.run if work.parent else None
         self.agent = agent
         self.model = model
         self.workspace = workspace
@@ -99,7 +100,7 @@ class Run:
 
         try:
             request = Request.of(prompt).replace(model=model or self.model)
-            reply: Reply = await self._work.chain("around_aside", complete)(request)
+            reply: Reply = await chain(self, "around_aside", complete)(request)
         finally:
             meter.log_as_spent()
         await self._work.journal.flush()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gofer._core.background import Background
 from gofer._core.call_ends import close_calls
+from gofer._core.overrides import overrides
 from gofer._core.state import NextStep, Stop
 from gofer._core.work import Work
 from gofer.events import CallWaiting, Event, ModelReplied, RunEnded, RunStarted, Status
@@ -16,7 +17,8 @@ class RunEnd:
     async def attempt(self, step: Stop) -> None:
         """End the run, unless a review, new input or a background call gives it more to do."""
         work, state, since = self._work, self._work.state, self._work.state.seq
-        for review in work.methods("review") if step.status == "done" and state.reply else ():
+        has_answer = step.status == "done" and state.reply
+        for review in overrides(work.run, "review") if has_answer else ():
             await review(work.run)
             await work.journal.flush()
             if state.seq != since and self._next_step() != step:

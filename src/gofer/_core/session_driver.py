@@ -134,6 +134,7 @@ class SessionDriver:
             await driver.drive()
         finally:
             self._drivers.remove(driver)
+        work.close()
         if work.ended is None and work.is_suspended():
             raise GoferError(f'"{self._journal.id}" was suspended. Resume it to go on.')
         return work.ended is not None

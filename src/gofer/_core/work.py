@@ -4,9 +4,6 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
-
-from gofer._core.extension import Extension
 from gofer._core.journal import Journal
 from gofer._core.tool import Tool
 from gofer.errors import GoferError, LimitReached, StoreError
@@ -81,29 +78,7 @@ class Work:
     def is_stopping(self) -> bool:
         return bool(self.state.cancel) or self.is_abandoned() or self.is_suspended()
 
-    def methods(self, name: str) -> list[Any]:
-        """The extensions' overrides of one method, in their order."""
-        base, extensions = getattr(Extension, name), self.run.extensions
-        return [
-            getattr(e, name)
-            for e in extensions
-            if getattr(type(e), name) is not base and name not in e._unrelated
-        ]
-
-    def chain(self, name: str, innermost: Callable[[Any], Any]) -> Any:
-        """`innermost`, wrapped in the extensions' overrides of an `around` method."""
-        proceed = innermost
-        for method in reversed(self.methods(name)):
-            proceed = _Link(method, self.run, proceed).call
-        return proceed
-
-
-class _Link(Struct):
-    """A closure would be five objects, for each extension of each run."""
-
-    method: Callable[..., Any]
-    run: "Run"
-    proceed: Callable[[Any], Any]
-
-    def call(self, value: Any) -> Any:
-        return self.method(self.run, value, self.proceed)
+    def close(self) -> None:
+        """Let go of what refers back to it, so that a session is freed without the collector."""
+        del self.run
+        vars(self).pop("tool_step", None)  # a run that is cancelled at its start has none

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from gofer import Denied, Extension, Message, Reply, Request, Run
 from gofer import events as ev
+from gofer._core.overrides import overrides
 
 SENT_HISTORY = "The client sent the earlier conversation."
 CHAT_META, TASK_META = {"openai": "chat"}, {"openai": "task"}
@@ -31,7 +32,7 @@ async def _check_history(run: Run) -> None:
     kept = []
     for message in run.state.history:
         try:
-            for check in run._work.methods("check_input") if message.role == "user" else ():
+            for check in overrides(run, "check_input") if message.role == "user" else ():
                 message = await check(run, message) or message
         except Denied:
             message = Message.user("[A guardrail blocked this message.]")

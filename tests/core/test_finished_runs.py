@@ -1,0 +1,58 @@
+"""What is left of a run once it has ended."""
+
+import asyncio
+import gc
+import weakref
+
+import pytest
+
+from gofer import Agent, Extension, Session
+from gofer import events as ev
+from gofer.testing import ScriptedModel, call
+
+
+class Keeper(Extension):
+    async def start(self, run):
+        self.run = run
+
+
+async def add(a: int, b: int) -> int:
+    return a + b
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_finished_run_is_freed_without_the_collector(tmp_path, no_collector, stored):
+    class Basket:
+        pass
+
+    agent = Agent(ScriptedModel(call("add", a=1, b=2), "Three."), tools=[add])
+    store = f"sqlite:///{tmp_path}/sessions.db" if stored else None
+    session = Session(agent, store=store, deps=(basket := Basket()))
+    freed = weakref.finalize(basket, lambda: None)
+    assert (await session.run("Add.")).text == "Three."
+    del session, basket
+    await asyncio.sleep(0)  # the event loop still holds the task that woke this one
+    assert not freed.alive
+
+
+async def test_a_run_that_was_kept_can_still_ask_aside():
+    keeper = Keeper()
+    session = Session(Agent(ScriptedModel("Hello.", "A title"), extensions=[keeper]))
+    await session.run("Hi.")
+    assert (await keeper.run.ask_aside("Name this.", "title")).text == "A title"
+    assert [e.source for e in await session.events() if type(e) is ev.Spent] == ["title"]
+
+
+async def test_a_run_that_was_kept_can_still_be_a_parent():
+    first, second = Keeper(), Keeper()
+    await Agent(ScriptedModel("Hello."), extensions=[first]).run("Hi.")
+    child = Session(Agent(ScriptedModel("Done."), extensions=[second]), parent=first.run)
+    assert (await child.run("Go.")).text == "Done."
+    assert second.run.parent is first.run
