@@ -125,3 +125,24 @@ async def test_messages_that_are_sent_one_after_another_let_other_tasks_run(tmp_
         asyncio.get_running_loop().call_soon(others.append, number)
         await session.send("Hello.")
         assert others[-1] == number
+
+
+async def test_messages_that_are_sent_together_after_a_run_share_their_syncs(tmp_path, monkeypatch):
+    async def pay(order: str) -> None:
+        pass
+
+    syncs = []
+    monkeypatch.setattr(os, "fdatasync", syncs.append)
+    first = paying(tmp_path, pay, "A1")
+    await first.run("Pay.")
+    loop, others = asyncio.get_running_loop(), []
+
+    async def send(number):
+        loop.call_soon(others.append, number)
+        await Session(None, f"s{number}", first.store).send("Hello.")
+        return number in others
+
+    syncs.clear()
+    let_others_run = await asyncio.gather(*map(send, range(200)))
+    assert sum(let_others_run) >= 199
+    assert len(syncs) < 100

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Mapping, Sequence
+from operator import methodcaller
 from pathlib import Path
 from sqlite3 import SQLITE_LIMIT_LENGTH, Connection, DataError
 from typing import Any, TypeVar
@@ -21,6 +22,8 @@ T = TypeVar("T")
 _FEW_ROWS, _FEW_BYTES = 64, 1 << 20  # more than this is no read for the event loop's thread
 _PAGE_ROWS, _PAGE_BYTES = 512, 1 << 23
 _QUICK_VACUUM_BYTES = 32_000_000
+# These change neither the listing nor who is asked, and only a reply's text is searched.
+_MID_RUN = frozenset({ModelReplied, ToolStarted, ToolEnded})
 
 # An event's key is its session's number << 32, plus its position. So a log is one range of the
 # table's own tree, and an append writes one page.
@@ -93,6 +96,7 @@ class SQLiteStore(Store):
         self.path = Path(rest[1:]).expanduser().resolve()
         self._has_index = False  # of the sessions that ask a person
         self._at_work: set[str] = set()  # the sessions whose leases were taken here
+        self._was_idle = False  # the last run has ended, and nothing has been synced since
         self._writer = SQLiteFile(self.path, self._prepare)
         self._reader = SQLiteFile(self.path, self._prepare)  # so that a search holds up no write
 
@@ -126,7 +130,7 @@ class SQLiteStore(Store):
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
         records = list(map(_rows.encode, events))
-        if not self._continue(session, events, records, lease):
+        if len(events) > 1 or not self._continue(session, events[0], records[0], lease):
             work, size = self._appending(session, events, records, lease)
             try:
                 self._writer.now(work, "write", size)
@@ -134,7 +138,8 @@ class SQLiteStore(Store):
                 await self._writer.later(work, "sync" if sync else "write", size)
                 return
         if sync:
-            await self._writer.sync(is_alone=self._at_work == {session})
+            is_alone, self._was_idle = self._was_idle or self._at_work == {session}, False
+            await self._writer.sync(is_alone)
 
     def _appending(
         self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
@@ -165,15 +170,14 @@ class SQLiteStore(Store):
 
         return work, sum(map(len, records)) + len(said)
 
-    def _continue(
-        self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
-    ) -> bool:
-        """Store a single event in mid-run at once, if nothing is in the way."""
-        if not lease or len(events) > 1 or not _only_continues(events[0]):
+    def _continue(self, session: str, event: Event, record: bytes, lease: str | None) -> bool:
+        """Store an event at once, if it changes nothing but the log and nothing is in the way."""
+        has_text = type(event) is ModelReplied and event.message.text
+        if not lease or has_text or type(event) not in _MID_RUN:
             return False
-        values = session, lease, events[0].seq, records[0]
+        insert = methodcaller("execute", _CONTINUE, (session, lease, event.seq, record))
         try:
-            self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", len(records[0]))
+            self._writer.now(insert, "statement", len(record))
         except NotNow:
             return False
         return True
@@ -219,6 +223,7 @@ class SQLiteStore(Store):
 
         if (found := await self._write(work)) == holder:
             self._at_work.add(session)
+            self._was_idle = False
         return found
 
     async def renew(self, leases: Mapping[str, str]) -> set[str]:
@@ -231,6 +236,7 @@ class SQLiteStore(Store):
 
     async def release(self, session: str, holder: str) -> None:
         self._at_work.discard(session)
+        self._was_idle = not self._at_work
         query = "DELETE FROM gofer_leases WHERE session = ? AND holder = ?"
         await self._write(lambda db: db.execute(query, (session, holder)).rowcount)
 
@@ -354,13 +360,6 @@ class SQLiteStore(Store):
     async def close(self) -> None:
         await in_thread(self._reader.close)
         await in_thread(self._writer.close)
-
-
-def _only_continues(event: Event) -> bool:
-    """Whether it leaves all but the log as it is: the listing, the search and who is asked."""
-    if type(event) is ModelReplied:
-        return not event.message.text
-    return type(event) is ToolStarted or type(event) is ToolEnded
 
 
 def _joined(db: Connection, values: tuple[str, int, int], most_bytes: int) -> list[bytes]:

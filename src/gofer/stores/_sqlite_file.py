@@ -17,12 +17,13 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from gofer._util.threads import real_lock, real_queue, start_thread
+from gofer._util.threads import SpareThreads, in_thread, real_lock, real_queue, start_thread
 from gofer.errors import StoreError
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class NotNow(Exception):
 class _Job(Struct):
     work: Work[Any]
     mode: Mode
-    caller: "asyncio.Future[Any] | queue.SimpleQueue[Outcome] | None"  # who gets the outcome
+    future: "asyncio.Future[Any] | None"
     deadline: float
     size: int = 0  # the bytes that it writes
 
@@ -78,6 +79,7 @@ class SQLiteFile:
         self._queue: queue.SimpleQueue[_Job] = real_queue()
         self._waiting = 0
         self._serving = False
+        self._spare_threads = SpareThreads(_IDLE_SECONDS)
 
     def now(self, work: Work[T], mode: Mode, size: int = 0) -> T:
         """Do a small job on this thread, or raise `NotNow`."""
@@ -110,20 +112,28 @@ class SQLiteFile:
         """Return once all that has been written would survive a power cut.
 
         A caller that `is_alone` has nobody to share a sync with. If the disk is quick, it waits
-        briefly on its own thread, which is cheaper than being woken through the event loop.
+        briefly for a spare thread to sync, which is cheaper than being woken by the event loop.
         """
-        if not (is_alone and self._syncs_quickly):
-            await self.later(self._sync_log, "bare")
-            return
-        answer: queue.SimpleQueue[Outcome] = real_queue()
-        self._submit(_Job(self._sync_log, "bare", answer, time.monotonic() + LOCK_SECONDS))
+        if is_alone and self._syncs_quickly:
+            answer: queue.SimpleQueue[Exception | None] = real_queue()
+            self._spare_threads.start(partial(self._sync_and_tell, answer))
+            try:
+                error = answer.get(timeout=_BRIEF_SECONDS)
+            except queue.Empty:
+                error = await in_thread(answer.get)
+            if error is None:
+                return
+            if not isinstance(error, NotNow):
+                raise _explain(error, self.path)
+        await self.later(self._sync_log, "bare")
+
+    def _sync_and_tell(self, answer: "queue.SimpleQueue[Exception | None]") -> None:
         try:
-            _, error = answer.get(timeout=_BRIEF_SECONDS)
-        except queue.Empty:
-            await self.later(lambda _: None, "bare")  # which is done after the sync
-            _, error = answer.get_nowait()
-        if error:
-            raise error
+            self.now(self._sync_log, "bare")
+        except Exception as error:
+            answer.put(error)
+        else:
+            answer.put(None)
 
     def _sync_log(self, _: sqlite3.Connection) -> None:
         """What `synchronous = FULL` adds to a commit. SQLite holds no locks on this file."""
@@ -161,7 +171,7 @@ class SQLiteFile:
 
     def _serve(self) -> None:
         while jobs := self._next_jobs():
-            for group in [jobs] if len(jobs) == 1 else _grouped(jobs):
+            for group in _grouped(jobs):
                 outcomes = self._patiently(group)
                 with self._queue_lock:
                     self._waiting -= len(group)
@@ -284,10 +294,8 @@ def _outcome(job: _Job, db: sqlite3.Connection) -> Outcome:
 def _deliver(jobs: list[_Job], outcomes: list[Outcome]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Outcome]]] = {}
     for job, outcome in zip(jobs, outcomes, strict=True):
-        if isinstance(job.caller, asyncio.Future):
-            by_loop.setdefault(job.caller.get_loop(), []).append((job.caller, outcome))
-        elif job.caller is not None:
-            job.caller.put(outcome)
+        if job.future is not None:
+            by_loop.setdefault(job.future.get_loop(), []).append((job.future, outcome))
     for loop, results in by_loop.items():
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(_settle, results)
