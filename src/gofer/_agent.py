@@ -41,7 +41,7 @@ _HINTS = {
     **dict.fromkeys(("temperature", "max_tokens", "top_p", "thinking"), "Put it in options={...}."),
     **dict.fromkeys(given.HookTable.__annotations__, "Use hooks={...}."),
     **dict.fromkeys(("max_iterations", "max_steps"), "Use max_turns=10."),
-    **dict.fromkeys(("deps", "deps_type"), "Give deps=... to run, Session or Runner."),
+    **dict.fromkeys(("deps", "deps_type"), "Give deps=... to Agent.run, Session or Runner."),
     "input_guardrails": 'Use hooks={"check_input": ...}.',
     "output_guardrails": 'Use hooks={"check_output": ...}.',
     "model_settings": 'Did you mean "options"?',

@@ -245,7 +245,7 @@ class Session(Handle, Generic[Output]):
     ) -> Result[Any]:
         """Do what is due after an answer, a signal, a timer or a crash, background calls included.
 
-        With `retry`, also go on after a limit, a failure or a cancel; hosts pass False.
+        With `retry`, also continue a run that failed, was cancelled or reached a limit.
         """
         options = RunOptions(on_event=on_event, event_sink=event_sink)
         return await self._work(None, output, retry, options)
@@ -258,7 +258,10 @@ class Session(Handle, Generic[Output]):
         retry: bool = True,
         **options: Unpack[RunOptions],
     ) -> AsyncIterator[Event]:
-        """`run`, or `resume` without a prompt, as events and deltas. Leaving early cancels it."""
+        """Run the prompt and yield its events and deltas. With no prompt, resume the session.
+
+        Leaving the loop early cancels the run.
+        """
         feed = Feed()
         subscription = self._journal.subscribers.add(feed.put)
         given: dict[str, Any] = {**options, "output": output}

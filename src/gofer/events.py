@@ -182,6 +182,7 @@ class RunStarted(Event):
 
     `instructions` and `tools`, which a replay compares, are stored only when they have changed.
     `loaded` holds the arguments with which `Agent.load(agent)` gives this agent again, if any do.
+    `had_deps` says that the process had dependencies, which one that goes on must have too.
     """
 
     agent: str = ""
@@ -190,6 +191,7 @@ class RunStarted(Event):
     instructions: str | None = None
     tools: dict[str, Any] | None = None
     loaded: dict[str, str] | None = None
+    had_deps: bool = False
 
 
 class RunEnded(Event):

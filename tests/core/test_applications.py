@@ -21,6 +21,7 @@ from gofer import (
     Session,
     configure,
     tool,
+    workflow,
 )
 from gofer import events as ev
 from gofer.errors import GoferError, InvalidValue, UsageError
@@ -76,6 +77,50 @@ async def test_deps_reach_tools_hooks_instructions_and_sub_agents_but_not_the_lo
 async def test_missing_deps_are_named():
     result = await Agent(ScriptedModel(call("whose"), repeat), tools=[whose]).run("Go.")
     assert "deps=" in result.text
+
+
+async def wait_with_deps(url, *later):
+    model = ScriptedModel(call("whose"), *later)
+    agent = Agent(model, name="a", tools=[tool(whose, approval=True)])
+    waiting = await Session(agent, "s", url, deps=Shop("Acme")).run("Go.")
+    return agent, waiting.pending[0].id
+
+
+async def test_resuming_without_the_deps_is_refused_and_keeps_the_approval(url):
+    agent, question = await wait_with_deps(url, repeat)
+    forgetful = Session(agent, "s", url)
+    await forgetful.approve(question)
+    with pytest.raises(UsageError, match="began with deps"):
+        await forgetful.resume()
+    async with Runner([agent], url) as runner:
+        with pytest.raises(UsageError, match="began with deps"):
+            await runner.run(await runner.session("s"))
+    assert await forgetful.status() == "failed"
+    assert (await Session(agent, "s", url, deps=Shop("Acme")).resume()).text == "Acme"
+
+
+async def test_a_workflow_is_not_woken_without_its_deps(url):
+    @workflow
+    async def greet(context: Context[Shop]) -> str:
+        name = context.deps.name
+        return f"{await context.ask('Which greeting?')}, {name}"
+
+    waiting = await Session(greet, "s", url, deps=Shop("Acme")).run({})
+    forgetful = Session(greet, "s", url)
+    await forgetful.answer(waiting.pending[0].id, "Hello")
+    with pytest.raises(UsageError, match="began with deps"):
+        await forgetful.resume()
+    assert (await Session(greet, "s", url, deps=Shop("Acme")).resume()).output == "Hello, Acme"
+
+
+async def test_a_new_message_and_a_cancel_need_no_deps(url):
+    agent, _ = await wait_with_deps(url, "Dropped.", call("whose"))
+    assert (await Session(agent, "s", url).run("Never mind.")).text == "Dropped."
+    waiting = await Session(agent, "s", url, deps=Shop("Acme")).run("Go.")
+    other = Session(agent, "s", url)
+    await other.approve(waiting.pending[0].id)
+    await other.cancel()
+    assert (await other.resume(retry=False)).status == "cancelled"
 
 
 async def test_a_runner_makes_deps_for_each_stretch_of_work(url):

@@ -76,10 +76,10 @@ class Context(Generic[Deps]):
 
     @replaceable_property
     def deps(self) -> Deps:
-        """The application's dependencies, as given to `run`, `Session` or `Runner`."""
+        """The application's dependencies, as given to `Agent.run`, `Session` or `Runner`."""
         deps: Deps | None = self.run.deps if self.run else self._deps
         if deps is None:
-            raise UsageError("This run has no deps. Give deps=... to run, Session or Runner.")
+            raise UsageError("This run has no deps. Give deps=... to Agent.run, Session or Runner.")
         return deps
 
     @property

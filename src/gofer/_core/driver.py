@@ -182,4 +182,5 @@ def _start_event(work: Work) -> RunStarted:
         None if instructions == run.state.instructions else instructions,
         None if tools == run.state.tools else tools,
         work.loaded,
+        run.deps is not None,
     )

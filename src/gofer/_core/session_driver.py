@@ -15,7 +15,7 @@ from gofer._core.journal import Journal
 from gofer._core.poller import Watching
 from gofer._core.work import Work
 from gofer._util.threads import spawn
-from gofer.errors import GoferError, StoreError
+from gofer.errors import GoferError, StoreError, UsageError
 
 logger = logging.getLogger("gofer")
 
@@ -127,6 +127,11 @@ class SessionDriver:
     async def _run_agent(self, deps: Any) -> bool:
         """Returns whether the run has ended, and not been handed off."""
         self._work = None
+        if deps is None and self._journal.state.needs_deps:  # or an approved call would just fail
+            raise UsageError(
+                f'The run of "{self._journal.id}" began with deps, which are never stored. '
+                "Resume it from a Session or Runner that is given deps=..."
+            )
         self._work = work = self._new_work(deps)
         work.hosted = work.hosted or self._detached
         self._drivers.append(driver := Driver(work, self._plan_retry))

@@ -94,6 +94,12 @@ class State:
         return self.open.questions(clock.now()) if self.open.by_id else []
 
     @property
+    def needs_deps(self) -> bool:
+        """Whether going on would continue work that was begun with dependencies."""
+        goes_on = self._run_open or any(not call.declined for call in self.open.by_id.values())
+        return goes_on and not self.cancel and last_start(self.events).had_deps
+
+    @property
     def unfinished(self) -> bool:
         """Whether the model still owes an answer."""
         if self.calls or self.inbox:
