@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from gofer import Agent, Extension, Session
+from gofer import Agent, Extension, Reply, Session, ToolResult
 from gofer import events as ev
 from gofer.testing import ScriptedModel, call
 
@@ -56,3 +56,36 @@ async def test_a_run_that_was_kept_can_still_be_a_parent():
     child = Session(Agent(ScriptedModel("Done."), extensions=[second]), parent=first.run)
     assert (await child.run("Go.")).text == "Done."
     assert second.run.parent is first.run
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_an_extension_can_ask_the_model_after_the_run(streams):
+    later, deltas = [], []
+
+    class Cache(Extension):
+        async def around_model(self, run, request, proceed):
+            later.append(lambda: proceed(request))
+            return Reply.of("Stale.")
+
+        def on_delta(self, run, delta):
+            deltas.append(delta.text)
+
+    session = Session(Agent(ScriptedModel("Fresh."), extensions=[Cache()]))
+    if streams:
+        session.on_event(lambda event: None)
+    assert (await session.run("Hi.")).text == "Stale."
+    assert (await later[0]()).text == "Fresh."
+    assert ("Fresh." in "".join(deltas)) == streams
+
+
+async def test_an_extension_can_run_a_tool_after_the_run():
+    later = []
+
+    class Queue(Extension):
+        async def around_tool(self, run, use, proceed):
+            later.append(lambda: proceed(use))
+            return ToolResult.success("Queued.")
+
+    model = ScriptedModel(call("add", a=1, b=2), "Soon.")
+    await Agent(model, tools=[add], extensions=[Queue()]).run("Add.")
+    assert (await later[0]()).text == "3"

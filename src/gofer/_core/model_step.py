@@ -24,16 +24,17 @@ from gofer.messages import Message, Reply, Text, Usage
 class ModelStep:
     def __init__(self, work: Work) -> None:
         self._work = work
-        work.run.system = mask(work.run.system)
-        self._proceed: NextModel = chain(work.run, "around_model", self._call_model)
-        self._watchers = overrides(work.run, "on_delta")
-        self._guard = InputGuard(work) if overrides(work.run, "check_input") else None
+        self._run = run = work.run  # an extension may call `proceed` after `work` has let it go
+        run.system = mask(run.system)
+        self._proceed: NextModel = chain(run, "around_model", self._call_model)
+        self._watchers = overrides(run, "on_delta")
+        self._guard = InputGuard(work) if overrides(run, "check_input") else None
         self._meter = Meter(work.journal, "discarded reply")
         self._system: str | None = None  # the prompt that the model last got
         self._shown: list[str] = []  # the text that subscribers have of the reply being written
 
     async def ask(self) -> None:
-        work, run = self._work, self._work.run
+        work, run = self._work, self._run
         if work.journal.outbox or work.parent:
             await work.flush()
         if self._guard:
@@ -69,7 +70,7 @@ class ModelStep:
         return options
 
     async def _call_model(self, request: Request) -> Reply:
-        run = self._work.run
+        run = self._run
         model, self._system = request.model or run.model, request.system
         if self._work.journal.subscribers.want_text and not run.withhold_text:
             reply = await self._stream(model, request)
@@ -107,7 +108,7 @@ class ModelStep:
             self._shown = []
         self._work.journal.subscribers.publish(delta)
         for watcher in self._watchers:
-            watcher(self._work.run, delta)
+            watcher(self._run, delta)
 
     def _take_back(self, reason: str) -> None:
         if self._shown:

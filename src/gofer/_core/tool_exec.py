@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -17,6 +17,9 @@ from gofer._secrets import mask
 from gofer._util import threads
 from gofer.errors import Denied, GoferError
 
+if TYPE_CHECKING:
+    from gofer._core.run import Run
+
 logger = logging.getLogger("gofer")
 _STRAGGLER_SECONDS = 5.0
 _STILL_RUNNING = ToolResult.failure(
@@ -25,20 +28,20 @@ _STILL_RUNNING = ToolResult.failure(
 )
 
 
-def execute(work: Work | None, use: ToolUse) -> Awaitable[ToolResult]:
-    if work is not None and work.journal.timed_out and use.effect != "read":
-        return _execute_in_order(work, use)
-    return _execute(work, use)
+def execute(run: "Run | None", use: ToolUse) -> Awaitable[ToolResult]:
+    if run is not None and run._work.journal.timed_out and use.effect != "read":
+        return _execute_in_order(run, use)
+    return _execute(run, use)
 
 
-async def _execute_in_order(work: Work, use: ToolUse) -> ToolResult:
-    return await _execute(work, use) if await _earlier_ones_end(work) else _STILL_RUNNING
+async def _execute_in_order(run: "Run", use: ToolUse) -> ToolResult:
+    return await _execute(run, use) if await _earlier_ones_end(run._work) else _STILL_RUNNING
 
 
-def _execute(work: Work | None, use: ToolUse) -> Awaitable[ToolResult]:
-    seconds = use.tool.timeout
-    if not seconds and work and not works_by_steps(use.tool):  # there, each step has the timeout
-        seconds = work.run.agent.tool_timeout
+def _execute(run: "Run | None", use: ToolUse) -> Awaitable[ToolResult]:
+    seconds, work = use.tool.timeout, run._work if run else None
+    if not seconds and run and not works_by_steps(use.tool):  # there, each step has the timeout
+        seconds = run.agent.tool_timeout
     return _attempt(work, use) if seconds is None else _attempt_within(seconds, work, use)
 
 

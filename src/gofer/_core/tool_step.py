@@ -45,7 +45,7 @@ class ToolStep:
     def __init__(self, work: Work) -> None:
         self.work = work
         self.guards = overrides(work.run, "check_tool")
-        self.proceed: NextTool = chain(work.run, "around_tool", partial(execute, work))
+        self.proceed: NextTool = chain(work.run, "around_tool", partial(execute, work.run))
         work.tool_step = self
 
     def only_reads(self, call: CallState) -> bool:
