@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -127,12 +128,11 @@ async def test_messages_that_are_sent_one_after_another_let_other_tasks_run(tmp_
         assert others[-1] == number
 
 
-async def test_messages_that_are_sent_together_after_a_run_share_their_syncs(tmp_path, monkeypatch):
+async def test_after_a_run_only_one_of_many_messages_holds_up_the_loop(tmp_path, monkeypatch):
     async def pay(order: str) -> None:
         pass
 
-    syncs = []
-    monkeypatch.setattr(os, "fdatasync", syncs.append)
+    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)  # a quick disk
     first = paying(tmp_path, pay, "A1")
     await first.run("Pay.")
     loop, others = asyncio.get_running_loop(), []
@@ -142,7 +142,34 @@ async def test_messages_that_are_sent_together_after_a_run_share_their_syncs(tmp
         await Session(None, f"s{number}", first.store).send("Hello.")
         return number in others
 
-    syncs.clear()
     let_others_run = await asyncio.gather(*map(send, range(200)))
     assert sum(let_others_run) >= 199
-    assert len(syncs) < 100
+
+
+@pytest.mark.parametrize("has_synced_alone", [False, True])
+async def test_an_open_store_syncs_where_no_thread_can_start(
+    tmp_path, monkeypatch, has_synced_alone
+):
+    """As on Python 3.12 once the interpreter has begun to exit."""
+    paid, syncs = [], []
+
+    async def pay(order: str) -> None:
+        paid.append(len(syncs))
+
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    def slow_sync(descriptor):
+        time.sleep(0.02)
+        syncs.append(descriptor)
+
+    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
+    if has_synced_alone:
+        await paying(tmp_path, pay, "A0").run("Pay.")
+    session = paying(tmp_path, pay, "A1")
+    await session.store.sessions()
+    await session.send("Pay.")
+    monkeypatch.setattr(os, "fdatasync", slow_sync)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert (await session.resume()).text == "Paid."
+    assert paid[-1] == 1

@@ -23,7 +23,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from gofer._util.threads import SpareThreads, in_thread, real_lock, real_queue, start_thread
+from gofer._util.threads import SpareThreads, real_lock, real_queue, start_thread
 from gofer.errors import StoreError
 
 T = TypeVar("T")
@@ -116,11 +116,14 @@ class SQLiteFile:
         """
         if is_alone and self._syncs_quickly:
             answer: queue.SimpleQueue[Exception | None] = real_queue()
-            self._spare_threads.start(partial(self._sync_and_tell, answer))
+            try:
+                self._spare_threads.start(partial(self._sync_and_tell, answer))
+            except RuntimeError:  # Python 3.12 starts no new thread at exit
+                answer.put(NotNow())
             try:
                 error = answer.get(timeout=_BRIEF_SECONDS)
             except queue.Empty:
-                error = await in_thread(answer.get)
+                error = await self.later(lambda _: answer.get(), "bare")
             if error is None:
                 return
             if not isinstance(error, NotNow):
