@@ -161,6 +161,21 @@ def test_run_sync_works_in_gevent_s_greenlets(kind):
     assert not done.stderr
 
 
+def test_the_first_run_sync_under_gevent_does_not_deadlock():
+    needs.module("gevent")
+    for _ in range(12):
+        done = python("""
+            import faulthandler; faulthandler.dump_traceback_later(20, exit=True)
+            from gevent import monkey; monkey.patch_all()
+            import asyncio, sys
+            from gofer import run_sync
+
+            sys.setswitchinterval(1e-5)  # which makes a race between two threads likely
+            print(run_sync(asyncio.sleep(0, "done")))
+        """)
+        assert done.stdout == "done\n", done.stderr
+
+
 def test_django_tools_share_the_view_s_transaction_or_close_their_connection():
     needs.module("django")
     done = python("""

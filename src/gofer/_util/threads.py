@@ -252,6 +252,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
                 made.append(asyncio.new_event_loop())
                 made[0].run_forever()
 
+            time.sleep(0)  # gevent sets itself up here, or two threads do and may deadlock
             start_thread(run, "gofer-loop")
             while not made:
                 time.sleep(0.0005)
