@@ -14,7 +14,7 @@ from aiohttp import web
 import gofer
 from gofer import Agent, Media, Model, Runner, configure
 from gofer.channels import Attachment, ChannelError, ChannelHost, configured_channels
-from gofer.errors import UsageError
+from gofer.errors import GoferError, UsageError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel, call
 from tests.channels.test_every_platform import ask, echo
@@ -25,6 +25,18 @@ from tests.support.chats import ChatServer, until
 
 WHISPER = "local:openai/whisper-tiny"
 NOTE = "note.ogg", "audio/ogg", b"OggS\0\xff"
+
+
+@pytest.fixture(scope="module")
+def downloaded_whisper():
+    """Fetch the model beforehand, since each test may reach only loopback."""
+    needs.module("ctranslate2")
+    from gofer._local.whisper_files import model_folder
+
+    try:
+        model_folder(WHISPER.removeprefix("local:"))
+    except GoferError as error:
+        needs.lacking(str(error))
 
 
 def speech(text):
@@ -48,22 +60,23 @@ def silence(seconds):
 
 
 @only("telegram")
-async def test_whisper_on_the_machine_hears_a_voice_note(platform, serve):
+async def test_whisper_on_the_machine_hears_a_voice_note(platform, serve, downloaded_whisper):
     note = "note.ogg", "audio/ogg", speech("Please remind me to call the doctor tomorrow morning.")
     async with serve(echo, transcription_model=WHISPER):
         answer = await ask(platform, "", file=note)
     assert "call the doctor tomorrow" in answer.text.lower()
 
 
-async def test_whisper_hears_the_end_of_a_recording_that_is_longer_than_its_window():
+async def test_whisper_hears_the_end_of_a_recording_that_is_longer_than_its_window(
+    downloaded_whisper,
+):
     middle = "<break time='3s'/>Thank you very much for the information. " * 5
     audio = Media("audio/ogg", speech(f"What is the weather like? {middle} See you tomorrow."))
     words = (await gofer.model(WHISPER).transcribe(audio)).lower()
     assert "weather" in words and "tomorrow" in words
 
 
-async def test_whisper_makes_up_nothing_for_silence():
-    needs.module("ctranslate2")
+async def test_whisper_makes_up_nothing_for_silence(downloaded_whisper):
     assert await gofer.model(WHISPER).transcribe(Media("audio/wav", silence(2))) == ""
 
 
@@ -95,8 +108,7 @@ def quiet_mp3(rate, seconds=1):
     return data.getvalue()
 
 
-async def test_whisper_reads_joined_recordings_and_tags_that_are_not_utf8():
-    needs.module("ctranslate2")
+async def test_whisper_reads_joined_recordings_and_tags_that_are_not_utf8(downloaded_whisper):
     tag = b"TAG" + "Café".encode("latin-1").ljust(125, b"\0")
     whisper = gofer.model(WHISPER)
     for data in quiet_mp3(16_000, 3) + tag, quiet_mp3(16_000) + quiet_mp3(22_050):
