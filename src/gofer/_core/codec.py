@@ -44,8 +44,7 @@ def _finite(text: str) -> float | None:
 
 def storable(event: E) -> E:
     """A masked copy of an event that a user filled in; raises unless it would read back."""
-    if event.type in YIELDING_KINDS:
-        _check_name(event)
+    _check_name(event)
     try:
         data = event.to_dict()
         masked = mask_all(data)
@@ -58,7 +57,7 @@ def storable(event: E) -> E:
 
 def _check_name(event: Event) -> None:
     """Refuse a built-in event whose name a user's class has taken: it would read back as that."""
-    if type(event).__module__ == events.__name__:
+    if event.type in YIELDING_KINDS and type(event).__module__ == events.__name__:
         if (own := KINDS[event.type]) is not type(event):
             raise UsageError(
                 f'This feature stores events as "{event.type}", as {own.__name__} of '
@@ -67,8 +66,7 @@ def _check_name(event: Event) -> None:
 
 
 def encode(event: Event) -> bytes:
-    if event.type in YIELDING_KINDS:
-        _check_name(event)
+    _check_name(event)
     return dumps(event.to_dict() if isinstance(event, (UnknownEvent, SubagentEvent)) else event)
 
 

@@ -39,7 +39,7 @@ class Journal:
         self._moving = threading.Lock()
         self._busy = 0  # reads and appends under way on `loop`
         self._watchers = 0  # those who run or follow the session, and so keep it on `loop`
-        self.outbox: list[Event] = []  # emitted, and not yet stored
+        self._outbox: list[Event] = []  # emitted, and not yet stored
         # How many emitted events went out with the write of each time. They leave the outbox
         # when that write is seen in the log, which may be after its caller was cancelled.
         self._sent: dict[float, int] = {}
@@ -89,8 +89,8 @@ class Journal:
                     self._take(await self._news())
                 while True:
                     own = events() if callable(events) else events
-                    posted = len(self.outbox)
-                    batch = [*self.outbox[:posted], *own] if posted else own
+                    posted = len(self._outbox)
+                    batch = [*self._outbox[:posted], *own] if posted else own
                     if not batch:
                         return False
                     if await self._write(batch, self.lease if fenced else None, sync, posted):
@@ -157,7 +157,7 @@ class Journal:
                 raise SessionNotFound(f'There is no session "{self.id}" for this user.')
         for event in events:
             if self._sent and event.at in self._sent:
-                del self.outbox[: self._sent[event.at]]
+                del self._outbox[: self._sent[event.at]]
                 self._sent.clear()
             self.state.apply(event)
             if self._loaded:
@@ -171,12 +171,12 @@ class Journal:
         if isinstance(event, Delta):
             self.soon(lambda: self.subscribers.publish(event))
         else:
-            self.outbox.append(codec.storable(event))
+            self._outbox.append(codec.storable(event))
             self.soon(lambda: spawn(self._quietly(self.flush)))
         return _Flush(self)
 
     async def flush(self) -> None:
-        if self.outbox:
+        if self._outbox:
             await self.append(())
 
     def poke(self) -> None:

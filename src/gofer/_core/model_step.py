@@ -35,8 +35,7 @@ class ModelStep:
 
     async def ask(self) -> None:
         work, run = self._work, self._run
-        if work.journal.outbox or work.parent:
-            await work.flush()
+        await work.flush()
         if self._guard:
             await self._guard.check_new_messages()
         work.seen = work.state.seq

@@ -50,12 +50,12 @@ class ToolStep:
 
     def only_reads(self, call: CallState) -> bool:
         try:
-            return self._passage(call).use(call).effect == "read"
+            return self._passage(call).use().effect == "read"
         except Exception:  # it will be refused, which changes nothing
             return True
 
     def run(self, calls: list[CallState]) -> Awaitable[None]:
-        return self._passage(calls[0]).advance() if len(calls) == 1 else self._run_together(calls)
+        return self.advance(calls[0]) if len(calls) == 1 else self._run_together(calls)
 
     async def _run_together(self, calls: list[CallState]) -> None:
         try:
@@ -113,13 +113,13 @@ class _Passage(Struct):
         if result := call_ends.settled(call):
             return await self._end(result)
         try:
-            use = self.use(call)
+            use = self.use()
             if use.tool.runs_in_background and not (self._parent or call.background):
                 return await self._move_to_background()
             if started := call.started:
                 if use.arguments is not started.arguments:
                     await self._restore(started, use)
-            elif question := await self._guard(call, use):
+            elif question := await self._guard(use):
                 waiting = ev.CallWaiting(use.id, (question,), use.parent, question.expires)
                 await self._work.journal.append([waiting])
                 return None
@@ -133,10 +133,10 @@ class _Passage(Struct):
         except (Exception, SystemExit) as error:
             logger.exception("A guard failed on %s", self._request.name)
             return await self._end(ToolResult("denied", f"Denied: a guard raised {error!r}"))
-        return await (self._run_again if started else self._start)(call, use, effect)
+        return await (self._run_again(use, effect) if started else self._start(use, effect))
 
-    def use(self, call: CallState) -> ToolUse:
-        run, request, tool = self._work.run, self._request, self._tool
+    def use(self) -> ToolUse:
+        run, call, request, tool = self._work.run, self._call(), self._request, self._tool
         if tool is None:
             if call.started:
                 raise InvalidValue("This call was interrupted, and its tool no longer exists.")
@@ -173,7 +173,7 @@ class _Passage(Struct):
     async def _move_to_background(self) -> None:
         await self._work.journal.append([ev.CallBackgrounded(self._request.id, _UNDER_WAY)])
 
-    async def _guard(self, call: CallState, use: ToolUse) -> ev.Pending | None:
+    async def _guard(self, use: ToolUse) -> ev.Pending | None:
         """Let every guard speak, since a refusal beats a question."""
         asks: list[Ask] = []
         for guard in self._step.guards:
@@ -181,8 +181,8 @@ class _Passage(Struct):
                 raise Denied("a guard refused this call.")
             if verdict is not True and verdict:
                 asks.append(verdict)
-        if answer := call.answers.get(use.id):
-            shown = call.questions[0].arguments
+        if answer := self._call().answers.get(use.id):
+            shown = self._call().questions[0].arguments
             if answer.arguments is None and shown != mask_all(use.arguments):
                 use.change(shown)  # what runs is what the person saw
         if repeats_mask(use.arguments) and use.effect != "read" and not use.tool.delegates:
@@ -190,7 +190,7 @@ class _Passage(Struct):
         if answer or not asks:
             return None
         seconds = min((ask.expires for ask in asks if ask.expires), default=None)
-        is_listed = not (use.parent or call.background or self._work.parent)
+        is_listed = not (use.parent or self._call().background or self._work.parent)
         return ev.Pending(
             use.id,
             "approval",
@@ -211,20 +211,20 @@ class _Passage(Struct):
         if mask_all(use.arguments) != started.arguments:
             raise InvalidValue("This call was interrupted, and cannot be repeated as it was.")
 
-    async def _start(self, call: CallState, use: ToolUse, effect: ev.Effect) -> None:
+    async def _start(self, use: ToolUse, effect: ev.Effect) -> None:
         masked_already = use.arguments is self._request.arguments and not use.parent
         logged = use.arguments if masked_already else mask_all(use.arguments)
         is_workflow = works_by_steps(use.tool) and effect != "once"
-        start = ev.ToolStarted(use.id, use.tool.name, logged, effect, use.parent, is_workflow)
-        state = self._work.state
+        start = ev.ToolStarted(use.id, use.name, logged, effect, use.parent, is_workflow)
+        call, state = self._call(), self._work.state
         await self._work.journal.append(
             lambda: () if call.declined or state.cancel else (start,), sync=effect != "read"
         )
-        if call.started or self._call().started:
+        if self._call().started:
             await self._execute(use)
 
-    async def _run_again(self, call: CallState, use: ToolUse, effect: ev.Effect) -> None:
-        tool = use.tool
+    async def _run_again(self, use: ToolUse, effect: ev.Effect) -> None:
+        call, tool = self._call(), use.tool
         if effect == "once" and not (tool.reruns_after_wait and call.wait):
             return await self._end(call_ends.UNKNOWN)
         # Its own log counts its own calls.

@@ -4,7 +4,6 @@ import json
 import re
 import time
 from collections.abc import Mapping, Sequence
-from operator import methodcaller
 from pathlib import Path
 from sqlite3 import SQLITE_LIMIT_LENGTH, Connection, DataError
 from typing import Any, TypeVar
@@ -22,8 +21,6 @@ T = TypeVar("T")
 _FEW_ROWS, _FEW_BYTES = 64, 1 << 20  # more than this is no read for the event loop's thread
 _PAGE_ROWS, _PAGE_BYTES = 512, 1 << 23
 _QUICK_VACUUM_BYTES = 32_000_000
-# These change neither the listing nor who is asked, and only a reply's text is searched.
-_MID_RUN = frozenset({ModelReplied, ToolStarted, ToolEnded})
 
 # An event's key is its session's number << 32, plus its position. So a log is one range of the
 # table's own tree, and an append writes one page.
@@ -130,7 +127,7 @@ class SQLiteStore(Store):
         self, session: str, events: Sequence[Event], *, lease: str | None = None, sync: bool = False
     ) -> None:
         records = list(map(_rows.encode, events))
-        if len(events) > 1 or not self._continue(session, events[0], records[0], lease):
+        if not self._continue(session, events, records, lease):
             work, size = self._appending(session, events, records, lease)
             try:
                 self._writer.now(work, "write", size)
@@ -138,7 +135,8 @@ class SQLiteStore(Store):
                 await self._writer.later(work, "sync" if sync else "write", size)
                 return
         if sync:
-            is_alone, self._was_idle = self._was_idle or self._at_work == {session}, False
+            is_alone = self._was_idle or self._at_work == {session}
+            self._was_idle = False
             await self._writer.sync(is_alone)
 
     def _appending(
@@ -170,14 +168,15 @@ class SQLiteStore(Store):
 
         return work, sum(map(len, records)) + len(said)
 
-    def _continue(self, session: str, event: Event, record: bytes, lease: str | None) -> bool:
-        """Store an event at once, if it changes nothing but the log and nothing is in the way."""
-        has_text = type(event) is ModelReplied and event.message.text
-        if not lease or has_text or type(event) not in _MID_RUN:
+    def _continue(
+        self, session: str, events: Sequence[Event], records: list[bytes], lease: str | None
+    ) -> bool:
+        """Store a single event in mid-run at once, if nothing is in the way."""
+        if not lease or len(events) > 1 or not _only_continues(events[0]):
             return False
-        insert = methodcaller("execute", _CONTINUE, (session, lease, event.seq, record))
+        values = session, lease, events[0].seq, records[0]
         try:
-            self._writer.now(insert, "statement", len(record))
+            self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", len(records[0]))
         except NotNow:
             return False
         return True
@@ -360,6 +359,13 @@ class SQLiteStore(Store):
     async def close(self) -> None:
         await in_thread(self._reader.close)
         await in_thread(self._writer.close)
+
+
+def _only_continues(event: Event) -> bool:
+    """Whether it leaves all but the log as it is: the listing, the search and who is asked."""
+    if type(event) is ModelReplied:
+        return not event.message.text
+    return type(event) is ToolStarted or type(event) is ToolEnded
 
 
 def _joined(db: Connection, values: tuple[str, int, int], most_bytes: int) -> list[bytes]:
