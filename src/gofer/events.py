@@ -86,6 +86,8 @@ class _EventClass(StructMeta):
             key = min(taken)
             raise UsageError(f'gofer sets "{key}" on every event. Rename that field of {name}.')
         body = {key: _as_default(value) for key, value in body.items()} | {"type": kind}
+        # Built-in events hold only data, so the garbage collector need not walk long logs.
+        options.setdefault("gc", body.get("__module__") != __name__)
         made: Any = super().__new__(mcs, name, bases, body, tag=kind, **options)
         if kind in KINDS and not is_built_in and KINDS[kind].__module__ != made.__module__:
             logging.getLogger("gofer").warning(

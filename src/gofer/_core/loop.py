@@ -1,7 +1,6 @@
 """The one loop: look at the state, and do what is missing."""
 
 import asyncio
-from functools import partial
 
 from gofer._core.background import Background
 from gofer._core.model_step import ModelStep
@@ -16,17 +15,16 @@ async def loop(work: Work) -> None:
     for start in overrides(work.run, "start"):
         await start(work.run)
     model, tools, background = ModelStep(work), ToolStep(work), Background(work)
-    next_step = partial(work.state.next_step, work.max_turns, work.parallel_tools, tools.only_reads)
     try:
         while not work.ended:
             background.start_due()
-            step = next_step()
+            step = work.next_step()
             if isinstance(step, RunTools):
                 await tools.run(step.calls)
             elif isinstance(step, AskModel):
                 await model.ask()
             elif isinstance(step, Stop):
-                await RunEnd(work, background, next_step).attempt(step)
+                await RunEnd(work, background).attempt(step)
             else:
                 return  # a handoff: the session begins a run of the other agent
     except asyncio.CancelledError:

@@ -25,16 +25,16 @@ def chain(run: "Run", name: str, innermost: Callable[[Any], Any]) -> Any:
     """`innermost`, wrapped in the extensions' overrides of an `around` method."""
     proceed = innermost
     for method in reversed(overrides(run, name)):
-        proceed = _Link(method, run, proceed).call
+        proceed = _Link(method, run, proceed)
     return proceed
 
 
-class _Link(Struct):
+class _Link(Struct, eq=False):
     """A closure would be five objects, for each extension of each run."""
 
     method: Callable[..., Any]
     run: "Run"
     proceed: Callable[[Any], Any]
 
-    def call(self, value: Any) -> Any:
+    def __call__(self, value: Any) -> Any:
         return self.method(self.run, value, self.proceed)

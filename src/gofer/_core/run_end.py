@@ -1,18 +1,16 @@
 """Ends a run: the reviews, the alarm for a timer, and the events."""
 
-from collections.abc import Callable
-
 from gofer._core.background import Background
 from gofer._core.call_ends import close_calls
 from gofer._core.overrides import overrides
-from gofer._core.state import NextStep, Stop
+from gofer._core.state import Stop
 from gofer._core.work import Work
 from gofer.events import CallWaiting, Event, ModelReplied, RunEnded, RunStarted, Status
 
 
 class RunEnd:
-    def __init__(self, work: Work, background: Background, next_step: Callable[[], NextStep]):
-        self._work, self._background, self._next_step = work, background, next_step
+    def __init__(self, work: Work, background: Background) -> None:
+        self._work, self._background = work, background
 
     async def attempt(self, step: Stop) -> None:
         """End the run, unless a review, new input or a background call gives it more to do."""
@@ -21,7 +19,7 @@ class RunEnd:
         for review in overrides(work.run, "review") if has_answer else ():
             await review(work.run)
             await work.journal.flush()
-            if state.seq != since and self._next_step() != step:
+            if state.seq != since and work.next_step() != step:
                 return
         if step.status in ("limit", "cancelled"):
             await self._background.close(cancel=step.status == "cancelled")
@@ -36,7 +34,7 @@ class RunEnd:
             await work.journal.append(lambda: [] if self._background.busy else self._events(step))
 
     def _events(self, step: Stop) -> list[Event]:
-        if self._next_step() != step:  # input has slipped in ahead of the end
+        if self._work.next_step() != step:  # input has slipped in ahead of the end
             return []
         waits = step.status == "done" and self._work.state.open.background
         return ending(self._work, "waiting" if waits else step.status, step.reason)
@@ -46,7 +44,7 @@ class RunEnd:
         run, state = self._work.run, self._work.state
         told = state.ended.seq if state.ended else 0
         latest = [*state.all(ModelReplied)[-1:], *state.all(CallWaiting)[-1:]]
-        if self._next_step() != step or all(event.seq < told for event in latest):
+        if self._work.next_step() != step or all(event.seq < told for event in latest):
             return []
         text = state.reply.text if state.reply else ""
         output, run.output = run.output, None

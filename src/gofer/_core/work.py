@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gofer._core.journal import Journal
+from gofer._core.state import NextStep
 from gofer._core.tool import Tool
 from gofer.errors import GoferError, LimitReached, StoreError
 from gofer.events import RunEnded
@@ -58,6 +59,9 @@ class Work:
         self.ended: RunEnded | None = None
         self.caller = asyncio.current_task()
         self._earlier_cancels = self.caller.cancelling() if self.caller else 0
+
+    def next_step(self) -> NextStep:
+        return self.state.next_step(self.max_turns, self.parallel_tools, self.tool_step.only_reads)
 
     async def flush(self) -> None:
         """Store what was emitted, the parents' too: their budgets count this run's spending."""

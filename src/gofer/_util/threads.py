@@ -118,21 +118,19 @@ def start_thread(work: Callable[[], None], name: str = "gofer-call") -> None:
 
 
 class SpareThreads:
-    """Keeps each thread some `seconds` for the next job, which is cheaper than starting one.
+    """Keeps each thread a moment for the next job, which is cheaper than starting one.
 
-    Jobs then share thread-local data, so one instance must serve only one call's steps, or jobs
-    that run no code of a user's.
+    Jobs then share thread-local data, so one instance must serve only one call's steps.
     """
 
-    def __init__(self, seconds: float = _SPARE_SECONDS) -> None:
-        self._seconds = seconds
+    def __init__(self) -> None:
         self._idle: list[_Jobs] = []  # the inboxes of the threads that wait for a job
 
     def use_in_this_task(self) -> None:
         if _starter.get() is None:
-            _starter.set(self.start)
+            _starter.set(self._start)
 
-    def start(self, job: Callable[[], None]) -> None:
+    def _start(self, job: Callable[[], None]) -> None:
         try:
             inbox = self._idle.pop()
         except IndexError:
@@ -148,7 +146,7 @@ class SpareThreads:
 
     def _wait_for_job(self, inbox: _Jobs) -> Callable[[], None] | None:
         try:
-            return inbox.get(timeout=self._seconds)
+            return inbox.get(timeout=_SPARE_SECONDS)
         except Empty:
             try:
                 self._idle.remove(inbox)

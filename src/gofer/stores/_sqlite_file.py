@@ -17,14 +17,14 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from gofer._util.threads import SpareThreads, real_lock, real_queue, start_thread
+from gofer._util.threads import real_lock, real_queue, start_thread
 from gofer.errors import StoreError
+from gofer.stores._sqlite_log import Answer, WriteAheadLog
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -65,7 +65,7 @@ class SQLiteFile:
         self._log_path = f"{path}-wal"
         self._prepare = prepare
         self._db: sqlite3.Connection | None = None
-        self._log: int | None = None  # the write-ahead log, which lasts while `_db` is open
+        self._log: WriteAheadLog | None = None  # which lasts while `_db` is open
         self._logged = 0  # bytes since the last checkpoint
         self._syncs = 0
         self._used = self._slow_until = 0.0
@@ -79,7 +79,6 @@ class SQLiteFile:
         self._queue: queue.SimpleQueue[_Job] = real_queue()
         self._waiting = 0
         self._serving = False
-        self._spare_threads = SpareThreads(_IDLE_SECONDS)
 
     def now(self, work: Work[T], mode: Mode, size: int = 0) -> T:
         """Do a small job on this thread, or raise `NotNow`."""
@@ -112,45 +111,47 @@ class SQLiteFile:
         """Return once all that has been written would survive a power cut.
 
         A caller that `is_alone` has nobody to share a sync with. If the disk is quick, it waits
-        briefly for a spare thread to sync, which is cheaper than being woken by the event loop.
+        briefly on the spot, which is cheaper than being woken by the event loop.
         """
-        if is_alone and self._syncs_quickly:
-            answer: queue.SimpleQueue[Exception | None] = real_queue()
-            try:
-                self._spare_threads.start(partial(self._sync_and_tell, answer))
-            except RuntimeError:  # Python 3.12 starts no new thread at exit
-                answer.put(NotNow())
-            try:
-                error = answer.get(timeout=_BRIEF_SECONDS)
-            except queue.Empty:
-                error = await self.later(lambda _: answer.get(), "bare")
-            if error is None:
-                return
-            if not isinstance(error, NotNow):
-                raise _explain(error, self.path)
-        await self.later(self._sync_log, "bare")
-
-    def _sync_and_tell(self, answer: "queue.SimpleQueue[Exception | None]") -> None:
+        answer = self._begin_sync() if is_alone and self._syncs_quickly else None
+        if answer is None:
+            await self.later(self._sync_log, "bare")
+            return
         try:
-            self.now(self._sync_log, "bare")
-        except Exception as error:
-            answer.put(error)
-        else:
-            answer.put(None)
+            error = answer.get(timeout=_BRIEF_SECONDS)
+        except queue.Empty:
+            self._syncs_quickly = False
+            error = await self.later(lambda _: answer.get(), "bare")
+        if error is not None:
+            raise _explain(error, self.path)
+        self._count_sync()
+
+    def _begin_sync(self) -> Answer | None:
+        """None if that cannot be done at once."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            return self._log.begin_sync() if self._log else None
+        except RuntimeError:  # Python 3.12 starts no new thread at exit
+            return None
+        finally:
+            self._lock.release()
 
     def _sync_log(self, _: sqlite3.Connection) -> None:
-        """What `synchronous = FULL` adds to a commit. SQLite holds no locks on this file."""
         if self._log is None:
             try:
-                self._log = os.open(self._log_path, os.O_RDWR)
+                self._log = WriteAheadLog(self._log_path)
             except FileNotFoundError:  # without a write-ahead log, each commit syncs itself
                 return
         began = time.monotonic()
-        getattr(os, "fdatasync", os.fsync)(self._log)
+        self._log.sync()
         self._syncs_quickly = time.monotonic() - began < _BRIEF_SECONDS
+        self._count_sync()
+
+    def _count_sync(self) -> None:
         self._syncs += 1
         if self._syncs % _SYNCS_TO_REUSE == 0:
-            self._submit(_Job(_reuse_log, "bare", None, began))
+            self._submit(_Job(_reuse_log, "bare", None, time.monotonic()))
 
     def close(self) -> None:
         with self._lock:
@@ -159,7 +160,7 @@ class SQLiteFile:
     def _disconnect(self) -> None:
         if self._log is not None:
             log, self._log = self._log, None
-            os.close(log)
+            log.close()
         if self._db is not None:
             db, self._db = self._db, None
             db.close()
