@@ -1,5 +1,6 @@
 """What all four protocols must do alike, against stand-ins that refuse what the vendors refuse."""
 
+import gc
 import json
 import random
 from types import SimpleNamespace
@@ -351,3 +352,24 @@ async def test_a_history_that_grows_or_is_edited_is_sent_as_a_new_one_would_be(v
         await model.complete(history)
         await model.complete([Message(message.role, message.parts) for message in history])
         assert vendors.requests[-2].raw == vendors.requests[-1].raw
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_reply_leaves_nothing_for_the_garbage_collector(vendors, model, streams):
+    async def ask():
+        return (
+            [item async for item in model.stream("Hi")] if streams else await model.complete("Hi")
+        )
+
+    vendors.script("Hello.", repeat=True)
+    await ask()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        await ask()
+        gc.collect()
+        left = [each for each in gc.garbage if "gofer.providers" in repr(type(each))]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert left == []

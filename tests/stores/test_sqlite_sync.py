@@ -173,3 +173,32 @@ async def test_an_open_store_syncs_where_no_thread_can_start(
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert (await session.resume()).text == "Paid."
     assert paid[-1] == 1
+
+
+async def test_closing_the_store_waits_for_a_sync_and_ends_its_thread(tmp_path, monkeypatch):
+    threads, began = [], threading.Event()
+
+    async def pay(order: str) -> None:
+        pass
+
+    def slow_sync(descriptor):
+        threads.append(threading.current_thread())
+        began.set()
+        time.sleep(0.1)
+        assert os.path.samestat(os.fstat(descriptor), (tmp_path / "sessions.db-wal").stat())
+
+    def close():
+        began.wait(20)
+        asyncio.run(session.store.close())
+
+    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)  # a quick disk so far
+    session = paying(tmp_path, pay, "A1")
+    await session.send("Pay.")
+    monkeypatch.setattr(os, "fdatasync", slow_sync)
+    _, result = await asyncio.gather(asyncio.to_thread(close), session.resume())
+    assert result.text == "Paid."
+    await session.store.close()
+    [thread] = threads
+    if thread.name != "gofer-sqlite":  # which syncs instead if the machine was busy
+        thread.join(10)
+        assert not thread.is_alive()

@@ -48,14 +48,10 @@ class SessionDriver:
         await inputs.wake(journal)
         has_work = state.unfinished or state.open.by_id or self._was_cut_short()
         stopped = state.ended if retry and state.status != "waiting" and has_work else None
-
-        def due() -> bool:
-            return state.status == "running" or (stopped is not None and state.ended is stopped)
-
         with Watching(journal):
-            while due():
+            while self._is_due(stopped):
                 async with holding(journal) as held:
-                    if held and due():
+                    if held and self._is_due(stopped):
                         if stopped and self._was_cut_short():
                             journal.emit(ev.Feedback("Give that answer again, in full.", "resume"))
                         await self._run_agents()
@@ -89,6 +85,11 @@ class SessionDriver:
         else:
             self._detached = self._work.hosted = True
             task.add_done_callback(self._report)
+
+    def _is_due(self, stopped: ev.RunEnded | None) -> bool:
+        """`stopped` is the end of a run that is to be tried again."""
+        state = self._journal.state
+        return state.status == "running" or (stopped is not None and state.ended is stopped)
 
     def _was_cut_short(self) -> bool:
         state = self._journal.state
