@@ -99,6 +99,36 @@ async def test_resuming_without_the_deps_is_refused_and_keeps_the_approval(url):
     assert (await Session(agent, "s", url, deps=Shop("Acme")).resume()).text == "Acme"
 
 
+@pytest.mark.parametrize("status", ["failed", "limit"])
+async def test_a_run_that_stopped_is_not_tried_again_without_its_deps(url, status):
+    first = GoferError("Overloaded.") if status == "failed" else call("whose")
+    agent = Agent(ScriptedModel(first, "Done."), tools=[whose], max_turns=1)
+    session = Session(agent, "s", url, deps=Shop("Acme"))
+    with contextlib.suppress(GoferError):
+        await session.run("Go.")
+    assert await session.status() == status
+    with pytest.raises(UsageError, match="began with deps"):
+        await Session(agent, "s", url).resume()
+    assert (await Session(agent, "s", url, deps=Shop("Acme")).resume()).status == "done"
+
+
+@pytest.mark.parametrize("began_with_deps", [False, True])
+async def test_a_run_that_was_rewound_does_not_decide_whether_deps_are_needed(url, began_with_deps):
+    first, later = (Shop("Acme"), None) if began_with_deps else (None, Shop("Acme"))
+    model = ScriptedModel(call("whose"), "Dropped.", "Done.")
+    agent = Agent(model, tools=[tool(whose, approval=True)])
+    waiting = await Session(agent, "s", url, deps=first).run("Go.")
+    await Session(agent, "s", url, deps=later).run("Never mind.")
+    session = Session(agent, "s", url)
+    await session.rewind(waiting.events[-1].seq)
+    await session.approve(waiting.pending[0].id)
+    if began_with_deps:
+        with pytest.raises(UsageError, match="began with deps"):
+            await session.resume()
+    else:
+        assert (await session.resume()).text == "Done."
+
+
 async def test_a_workflow_is_not_woken_without_its_deps(url):
     @workflow
     async def greet(context: Context[Shop]) -> str:

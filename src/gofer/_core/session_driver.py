@@ -131,7 +131,7 @@ class SessionDriver:
         if deps is None and self._journal.state.needs_deps:  # or an approved call would just fail
             raise UsageError(
                 f'The run of "{self._journal.id}" began with deps, which are never stored. '
-                "Resume it from a Session or Runner that is given deps=..."
+                "Resume it from a Session or Runner that is given deps=..., or cancel it."
             )
         self._work = work = self._new_work(deps)
         work.hosted = work.hosted or self._detached

@@ -96,8 +96,10 @@ class State:
     @property
     def needs_deps(self) -> bool:
         """Whether going on would continue work that was begun with dependencies."""
-        goes_on = self._run_open or any(not call.declined for call in self.open.by_id.values())
-        return goes_on and not self.cancel and last_start(self.events).had_deps
+        is_retry = self.status != "running"
+        has_calls = any(not call.declined for call in self.open.by_id.values())
+        goes_on = (self._run_open or is_retry or has_calls) and not self.cancel
+        return goes_on and last_start(self.all(ev.RunStarted)).had_deps
 
     @property
     def unfinished(self) -> bool:
