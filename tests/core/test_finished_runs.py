@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from gofer import Agent, Extension, Reply, Session, ToolResult
+from gofer import Agent, Context, Extension, Reply, Session, ToolResult
 from gofer import events as ev
 from gofer.testing import ScriptedModel, call
 
@@ -39,6 +39,28 @@ async def test_a_finished_run_is_freed_without_the_collector(tmp_path, no_collec
     assert (await session.run("Add.")).text == "Three."
     del session, basket
     await asyncio.sleep(0)  # the event loop still holds the task that woke this one
+    assert not freed.alive
+
+
+async def test_a_cycle_through_a_sub_agent_s_event_is_collected():
+    class Progress(ev.Delta):
+        owner: object
+
+    class Screen:
+        def __init__(self):
+            self.events = []
+
+    async def report(context: Context) -> None:
+        context.run.emit(Progress(context.deps))
+
+    inner = Agent(ScriptedModel(call("report"), "Done."), name="inner", tools=[report])
+    agent = Agent(ScriptedModel(call("inner", task="Go."), "Done."), tools=[inner])
+    await agent.run("Go.", deps=(screen := Screen()), on_event=screen.events.append)
+    assert any(type(getattr(event, "event", None)) is Progress for event in screen.events)
+    freed = weakref.finalize(screen, lambda: None)
+    del screen
+    await asyncio.sleep(0)
+    gc.collect()
     assert not freed.alive
 
 

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import errno
 import os
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -202,3 +204,32 @@ async def test_closing_the_store_waits_for_a_sync_and_ends_its_thread(tmp_path, 
     if thread.name != "gofer-sqlite":  # which syncs instead if the machine was busy
         thread.join(10)
         assert not thread.is_alive()
+
+
+ENDS_DURING_A_SYNC = """
+import asyncio, os, signal, sys, time
+from gofer import Agent, Session
+from gofer.testing import ScriptedModel, call
+
+async def pay() -> None:
+    pass
+
+def run():
+    agent = Agent(ScriptedModel(call("pay"), "Paid."), tools=[pay])
+    asyncio.run(Session(agent, store="sqlite:///sessions.db").run("Pay."))
+
+def stuck(descriptor):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(1000)
+
+os.fdatasync = lambda descriptor: None
+run()
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+os.fdatasync = stuck
+run()
+"""
+
+
+def test_a_sync_that_is_stuck_does_not_hold_up_the_exit(tmp_path):
+    command = [sys.executable, "-c", ENDS_DURING_A_SYNC]
+    assert subprocess.run(command, cwd=tmp_path, timeout=60, check=False).returncode == 7

@@ -24,7 +24,7 @@ from msgspec import Struct
 
 from gofer._util.threads import real_lock, real_queue, start_thread
 from gofer.errors import StoreError
-from gofer.stores._sqlite_log import Answer, WriteAheadLog
+from gofer.stores._sqlite_log import PendingSync, WriteAheadLog
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -113,21 +113,21 @@ class SQLiteFile:
         A caller that `is_alone` has nobody to share a sync with. If the disk is quick, it waits
         briefly on the spot, which is cheaper than being woken by the event loop.
         """
-        answer = self._begin_sync() if is_alone and self._syncs_quickly else None
-        if answer is None:
+        pending = self._begin_sync() if is_alone and self._syncs_quickly else None
+        if pending is None:
             await self.later(self._sync_log, "bare")
             return
         try:
-            error = answer.get(timeout=_BRIEF_SECONDS)
+            error = pending.get(timeout=_BRIEF_SECONDS)
         except queue.Empty:
             self._syncs_quickly = False
-            error = await self.later(lambda _: answer.get(), "bare")
+            error = await self.later(lambda _: pending.get(), "bare")
         if error is not None:
             raise _explain(error, self.path)
         self._count_sync()
 
-    def _begin_sync(self) -> Answer | None:
-        """None if that cannot be done at once."""
+    def _begin_sync(self) -> PendingSync | None:
+        """None if the connection is busy, or the log is not open yet."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
@@ -149,7 +149,7 @@ class SQLiteFile:
         self._count_sync()
 
     def _count_sync(self) -> None:
-        self._syncs += 1
+        self._syncs += 1  # without a lock: a miscount only moves a checkpoint
         if self._syncs % _SYNCS_TO_REUSE == 0:
             self._submit(_Job(_reuse_log, "bare", None, time.monotonic()))
 

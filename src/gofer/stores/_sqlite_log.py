@@ -1,46 +1,49 @@
 """Syncs SQLite's write-ahead log, which is what `synchronous = FULL` would add to a commit."""
 
+import contextlib
 import os
-from _queue import SimpleQueue
+from _queue import Empty, SimpleQueue  # not `queue`'s, which gevent replaces
 
 from gofer._util.threads import real_queue, start_thread
 
-Answer = SimpleQueue[Exception | None]  # gets one item: what a sync raised, or None
+PendingSync = SimpleQueue[Exception | None]  # gets one item: what the sync raised, or None
+_CLOSE_SECONDS = 2.0
 
 
 class WriteAheadLog:
-    """For one caller at a time. SQLite holds no locks on this file, so it is safe to close."""
+    """Used under its connection's lock. SQLite itself holds no locks on this file."""
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDWR)
         self._has_thread = False
-        self._requests: SimpleQueue[Answer | None] = real_queue()  # None ends the thread
+        self._requests: SimpleQueue[PendingSync | None] = real_queue()  # None ends the thread
         self._thread_ended: SimpleQueue[None] = real_queue()
 
     def sync(self) -> None:
         getattr(os, "fdatasync", os.fsync)(self._descriptor)
 
-    def begin_sync(self) -> Answer:
-        """Sync on a thread that does nothing else: code is slow on one that has just woken."""
+    def begin_sync(self) -> PendingSync:
+        """Sync on a thread that does nothing else, which costs less CPU than a job in a pool."""
         if not self._has_thread:
             start_thread(self._serve, "gofer-sync")
             self._has_thread = True
-        answer: Answer = real_queue()
-        self._requests.put(answer)
-        return answer
+        pending: PendingSync = real_queue()
+        self._requests.put(pending)
+        return pending
 
     def _serve(self) -> None:
-        while answer := self._requests.get():
+        while pending := self._requests.get():
             try:
                 self.sync()
             except Exception as error:
-                answer.put(error)
+                pending.put(error)
             else:
-                answer.put(None)
+                pending.put(None)
         self._thread_ended.put(None)
 
     def close(self) -> None:
-        if self._has_thread:
-            self._requests.put(None)
-            self._thread_ended.get()
-        os.close(self._descriptor)
+        self._requests.put(None)
+        with contextlib.suppress(Empty):  # a sync is stuck, and keeps the descriptor
+            if self._has_thread:
+                self._thread_ended.get(timeout=_CLOSE_SECONDS)
+            os.close(self._descriptor)
