@@ -86,8 +86,6 @@ class _EventClass(StructMeta):
             key = min(taken)
             raise UsageError(f'gofer sets "{key}" on every event. Rename that field of {name}.')
         body = {key: _as_default(value) for key, value in body.items()} | {"type": kind}
-        if body.get("__module__") != __name__:
-            options.setdefault("gc", True)  # a user's event may hold any object
         made: Any = super().__new__(mcs, name, bases, body, tag=kind, **options)
         if kind in KINDS and not is_built_in and KINDS[kind].__module__ != made.__module__:
             logging.getLogger("gofer").warning(
@@ -121,10 +119,7 @@ def _as_default(value: Any) -> Any:
     return field(default=NODEFAULT if value.default is value.default_factory else value.default)
 
 
-# Built-in events that are stored hold only data, so the garbage collector need not walk long logs.
-class Event(
-    Struct, metaclass=_EventClass, kw_only=True, omit_defaults=True, tag_field="type", gc=False
-):
+class Event(Struct, metaclass=_EventClass, kw_only=True, omit_defaults=True, tag_field="type"):
     """A fact in a session's log. `type` is the class's name in snake case, unless it is set."""
 
     type: ClassVar[str] = "event"
@@ -420,7 +415,7 @@ class UnknownEvent(Event):
         return {"type": self.kind, **self.data, "seq": self.seq, "at": self.at}
 
 
-class Delta(Event, gc=True):
+class Delta(Event):
     """Shown as it happens and never stored; its `seq` is 0."""
 
 
