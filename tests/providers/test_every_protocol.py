@@ -1,8 +1,10 @@
 """What all four protocols must do alike, against stand-ins that refuse what the vendors refuse."""
 
+import asyncio
 import gc
 import json
 import random
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -373,3 +375,17 @@ async def test_a_reply_leaves_nothing_for_the_garbage_collector(vendors, model, 
         gc.set_debug(0)
         gc.garbage.clear()
     assert left == []
+
+
+async def test_a_pooled_connection_does_not_keep_the_run_that_opened_it(vendors, model):
+    class Basket:
+        pass
+
+    vendors.script("Hello.")
+    basket = Basket()
+    freed = weakref.finalize(basket, lambda: None)
+    assert (await Agent(model).run("Hi", deps=basket)).text == "Hello."
+    del basket
+    await asyncio.sleep(0)  # the event loop still holds the task that woke this one
+    gc.collect()
+    assert not freed.alive

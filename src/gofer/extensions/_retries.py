@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from weakref import WeakMethod
 
 from gofer import Extension, GoferError, Request, Run, ToolResult, ToolUse
 from gofer._config.settings import settings
@@ -20,7 +21,7 @@ class Retries(Extension):
     order = 90
 
     async def start(self, run: Run) -> None:
-        on_retry.set(run.emit)  # a run has a task, and so a context, of its own
+        on_retry.set(WeakMethod(run.emit))  # a run has a task, and so a context, of its own
 
     def around_model(self, run: Run, request: Request, proceed: NextModel) -> ComingReply:
         return with_retries(proceed, request)

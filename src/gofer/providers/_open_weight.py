@@ -80,7 +80,7 @@ class TextSorter:
     def end(self, deltas: Deltas, cut: bool) -> None:
         """Settle what was held back. `cut` says that the token limit ended the reply."""
         self._settle(deltas, cut)
-        del self._read  # which refers back to it, so that only the collector could free the reply
+        del self._read  # which refers back to it; the cycle would keep the reply in memory
 
     def _settle(self, deltas: Deltas, cut: bool) -> None:
         held, self._held = self._held, ""
