@@ -107,9 +107,42 @@ async def test_a_run_that_stopped_is_not_tried_again_without_its_deps(url, statu
     with contextlib.suppress(GoferError):
         await session.run("Go.")
     assert await session.status() == status
+    before = await session.events()
     with pytest.raises(UsageError, match="began with deps"):
         await Session(agent, "s", url).resume()
+    assert await session.events() == before
     assert (await Session(agent, "s", url, deps=Shop("Acme")).resume()).status == "done"
+
+
+@pytest.mark.parametrize("stops", [GoferError("Overloaded."), call("whose")])
+async def test_a_cancel_and_a_new_message_go_on_without_the_deps(url, stops):
+    agent = Agent(ScriptedModel(stops, "Done."), tools=[tool(whose, approval=True)])
+    session = Session(agent, "s", url)
+    with contextlib.suppress(GoferError):
+        waiting = await Session(agent, "s", url, deps=Shop("Acme")).run("Go.")
+        await session.approve(waiting.pending[0].id)
+    with pytest.raises(UsageError, match="cancel it and send a new message"):
+        await session.resume()
+    await session.cancel()
+    assert (await session.run("Something else.")).text == "Done."
+
+
+async def test_a_run_that_was_done_does_not_ask_for_deps_in_the_next(url):
+    agent = Agent(ScriptedModel("One.", "Two.", "Two again."))
+    await Session(agent, "s", url, deps=Shop("Acme")).run("First.")
+    session = Session(agent, "s", url)
+    await session.run("Second.")
+    await session.rewind(session.state.all(ev.UserMessage)[-1].seq)
+    assert (await session.resume()).text == "Two again."
+
+
+async def test_a_rewind_into_a_run_that_had_deps_needs_them(url):
+    agent = Agent(ScriptedModel(call("whose"), "Done."), tools=[whose])
+    await Session(agent, "s", url, deps=Shop("Acme")).run("Go.")
+    session = Session(agent, "s", url)
+    await session.rewind(next(e.seq for e in await session.events() if type(e) is ev.ToolEnded))
+    with pytest.raises(UsageError, match="began with deps"):
+        await session.resume()
 
 
 @pytest.mark.parametrize("began_with_deps", [False, True])

@@ -114,7 +114,10 @@ class SessionDriver:
                     pass
         except GoferError as error:
             # If it could not even begin, whoever follows the session must still learn why.
-            if self._work is None and state.ended is ended and not isinstance(error, StoreError):
+            # A session at rest keeps its last end and a planned retry, unless a runner is at work.
+            is_followed = state.status == "running" or self._plan_retry is not None
+            has_not_begun = self._work is None and state.ended is ended
+            if is_followed and has_not_begun and not isinstance(error, StoreError):
                 until = await self._plan_retry(journal, error) if self._plan_retry else None
                 end = ev.RunEnded("failed", str(error), error=error_name(error), until=until)
                 await journal.append([end])
@@ -131,7 +134,8 @@ class SessionDriver:
         if deps is None and self._journal.state.needs_deps:  # or an approved call would just fail
             raise UsageError(
                 f'The run of "{self._journal.id}" began with deps, which are never stored. '
-                "Resume it from a Session or Runner that is given deps=..., or cancel it."
+                "Give deps=... to the Session or Runner that resumes it. "
+                "To go on without them, cancel it and send a new message."
             )
         self._work = work = self._new_work(deps)
         work.hosted = work.hosted or self._detached

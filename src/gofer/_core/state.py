@@ -96,10 +96,13 @@ class State:
     @property
     def needs_deps(self) -> bool:
         """Whether going on would continue work that was begun with dependencies."""
-        is_retry = self.status != "running"
-        has_calls = any(not call.declined for call in self.open.by_id.values())
-        goes_on = (self._run_open or is_retry or has_calls) and not self.cancel
-        return goes_on and last_start(self.all(ev.RunStarted)).had_deps
+        start = last_start(self.all(ev.RunStarted))
+        if self.cancel or not start.had_deps:
+            return False
+        if self._run_open or any(not call.declined for call in self.open.by_id.values()):
+            return True
+        was_done = any(end.status == "done" for end in self.all(ev.RunEnded) if end.seq > start.seq)
+        return self.status in ("failed", "limit", "cancelled") and not was_done
 
     @property
     def unfinished(self) -> bool:
@@ -356,7 +359,7 @@ def _waits_for_no_person(call: CallState) -> bool:
 
 
 def last_start(log: Sequence[Event]) -> ev.RunStarted:
-    """The latest start that names a model, even a rewound one; a blank one if there is none."""
+    """The latest start among these events that names a model; a blank one if there is none."""
     starts = (e for e in reversed(log) if isinstance(e, ev.RunStarted) and e.model)
     return next(starts, ev.RunStarted())
 
