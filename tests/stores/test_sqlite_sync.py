@@ -230,6 +230,6 @@ run()
 """
 
 
-def test_a_sync_that_is_stuck_does_not_hold_up_the_exit(tmp_path):
+def test_an_exit_does_not_wait_for_ever_for_the_sync_thread(tmp_path):
     command = [sys.executable, "-c", ENDS_DURING_A_SYNC]
     assert subprocess.run(command, cwd=tmp_path, timeout=60, check=False).returncode == 7

@@ -17,6 +17,7 @@ from gofer._core.subscribers import Feed
 from gofer._core.work import RunFailure, Work
 from gofer._secrets import drop_secret_causes, mask, mask_record
 from gofer._secrets.current_user import Acting, acting
+from gofer._util.signals import raise_if_signalled
 from gofer.credentials._chain import meet_user
 from gofer.errors import GoferError, LeaseLost, LimitReached, StoreError
 from gofer.events import CancelRequested, Event, RunEnded, RunStarted, Status
@@ -81,7 +82,8 @@ class Driver:
             for finish in reversed(overrides(run, "finish")):
                 try:
                     await finish(run)
-                except (Exception, SystemExit):
+                except (Exception, SystemExit) as error:
+                    raise_if_signalled(error)
                     logger.exception("An extension failed to finish")
             with contextlib.suppress(ValueError):  # the collector closed us from another context
                 acting.reset(acted)
@@ -127,6 +129,7 @@ class Driver:
         try:
             await loop(work)
         except SystemExit as error:  # left alone, it would end the event loop of the whole host
+            raise_if_signalled(error)
             raise GoferError(f"A hook or an extension called sys.exit({error.code!r}).") from error
 
     async def _fail(self, error: GoferError) -> None:

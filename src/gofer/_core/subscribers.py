@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from gofer._util.signals import raise_if_signalled
 from gofer._util.threads import spawn
 from gofer.errors import UsageError
 from gofer.events import Event, OutputDelta, TextDelta, ThinkingDelta
@@ -35,7 +36,8 @@ class Subscription:
             return
         try:
             value = self.listener(event)
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
+            raise_if_signalled(error)
             logger.exception("A subscriber failed on %s", event.type)
         else:
             if value is not None and inspect.isawaitable(value):
@@ -48,7 +50,8 @@ class Subscription:
                 value, first = first or self.listener(self._queue.popleft()), None
                 if inspect.isawaitable(value):
                     await value
-            except (Exception, SystemExit):
+            except (Exception, SystemExit) as error:
+                raise_if_signalled(error)
                 logger.exception("A subscriber failed")
 
 

@@ -15,6 +15,7 @@ from gofer._core.tool import Tool, ToolResult, result_of, works_by_steps
 from gofer._core.work import ENDS_THE_RUN, Work
 from gofer._secrets import mask
 from gofer._util import threads
+from gofer._util.signals import raise_if_signalled
 from gofer.errors import Denied, GoferError
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ async def _run_tool(use: ToolUse) -> ToolResult:
         logger.debug("The tool %s failed: %s", use.name, error)
         result = ToolResult("failed", str(error), error=error)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
+        raise_if_signalled(error)
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise

@@ -23,6 +23,7 @@ from gofer._core.tool_exec import execute
 from gofer._core.work import ENDS_THE_RUN, RunFailure, Work
 from gofer._secrets import MASK, mask, mask_all, repeats_mask
 from gofer._util import clock
+from gofer._util.signals import raise_if_signalled
 from gofer._util.threads import in_thread
 from gofer.errors import Denied, InvalidValue, LimitReached, UsageError
 from gofer.messages import ToolCall
@@ -131,6 +132,7 @@ class _Passage(Struct):
         except Denied as error:
             return await self._end(ToolResult("denied", f"Denied: {error}"))
         except (Exception, SystemExit) as error:
+            raise_if_signalled(error)
             logger.exception("A guard failed on %s", self._request.name)
             return await self._end(ToolResult("denied", f"Denied: a guard raised {error!r}"))
         return await (self._run_again(use, effect) if started else self._start(use, effect))
@@ -244,6 +246,7 @@ class _Passage(Struct):
             except ENDS_THE_RUN:
                 raise
             except (Exception, SystemExit) as error:
+                raise_if_signalled(error)
                 logger.exception("An extension failed on %s", use.name)
                 result = ToolResult.failure(f"The tool may have run, but a hook raised {error!r}")
             if use.tool.delegates and not result.ok and work.is_suspended():

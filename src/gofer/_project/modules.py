@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from gofer._config.settings import project_root
+from gofer._util.signals import raise_if_signalled
 from gofer._util.textfile import shown
 from gofer.errors import GoferError, UsageError
 
@@ -39,6 +40,7 @@ def import_file(path: Path) -> ModuleType:
                 _execute(name, path)
         except (Exception, SystemExit) as error:
             sys.modules.pop(name, None)
+            raise_if_signalled(error)
             raise UsageError(explain(error, path)) from error
         return sys.modules[name]
 

@@ -84,11 +84,14 @@ class SQLiteFile:
         """Do a small job on this thread, or raise `NotNow`."""
         self._used = began = time.monotonic()
         queued = self._waiting and mode != "bare"  # writes keep their order
-        may_be_slow = size >= _SMALL_BYTES or began < self._slow_until
-        if queued or may_be_slow or not self._lock.acquire(blocking=False):
+        if queued or size >= _SMALL_BYTES or began < self._slow_until:
             raise NotNow
+        acquired: list[bool] = []
         try:
-            if self._db is None:
+            # `acquire(blocking=False)` and its result in one call. A signal's handler could raise
+            # between two steps, and the lock would be held for good.
+            acquired.extend(map(self._lock.acquire, [False]))
+            if acquired == [False] or self._db is None:
                 raise NotNow
             value = self._commit(self._db, work) if mode == "write" else work(self._db)
             if mode != "bare":
@@ -97,7 +100,8 @@ class SQLiteFile:
         except sqlite3.Error:
             raise NotNow from None  # the thread waits for the lock, or words the error
         finally:
-            self._lock.release()
+            if acquired == [True]:
+                self._lock.release()
             if time.monotonic() - began > _SLOW_SECONDS:  # the disk is behind, or a remote one
                 self._slow_until = time.monotonic() + 0.1
 
@@ -128,14 +132,10 @@ class SQLiteFile:
 
     def _begin_sync(self) -> PendingSync | None:
         """None if the connection is busy, or the log is not open yet."""
-        if not self._lock.acquire(blocking=False):
-            return None
         try:
-            return self._log.begin_sync() if self._log else None
-        except RuntimeError:  # Python 3.12 starts no new thread at exit
+            return self.now(lambda _: self._log.begin_sync() if self._log else None, "bare")
+        except (NotNow, RuntimeError):  # Python 3.12 starts no new thread at exit
             return None
-        finally:
-            self._lock.release()
 
     def _sync_log(self, _: sqlite3.Connection) -> None:
         if self._log is None:
@@ -231,8 +231,8 @@ class SQLiteFile:
         return outcomes
 
     def _commit(self, db: sqlite3.Connection, work: Work[T]) -> T:
-        db.execute("BEGIN IMMEDIATE")
         try:
+            db.execute("BEGIN IMMEDIATE")
             value = work(db)
             db.execute("COMMIT")
         except BaseException:

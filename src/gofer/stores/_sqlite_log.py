@@ -1,6 +1,5 @@
 """Syncs SQLite's write-ahead log, which is what `synchronous = FULL` would add to a commit."""
 
-import contextlib
 import os
 from _queue import Empty, SimpleQueue  # not `queue`'s, which gevent replaces
 
@@ -43,7 +42,9 @@ class WriteAheadLog:
 
     def close(self) -> None:
         self._requests.put(None)
-        with contextlib.suppress(Empty):  # a sync is stuck, and keeps the descriptor
-            if self._has_thread:
+        if self._has_thread:
+            try:
                 self._thread_ended.get(timeout=_CLOSE_SECONDS)
-            os.close(self._descriptor)
+            except Empty:  # a sync is stuck, and keeps the descriptor
+                return
+        os.close(self._descriptor)
