@@ -136,6 +136,18 @@ async def test_a_run_that_was_done_does_not_ask_for_deps_in_the_next(url):
     assert (await session.resume()).text == "Two again."
 
 
+async def test_a_run_whose_deps_could_not_be_made_is_not_tried_again_without_them(url):
+    shops = [Shop("Acme")]
+    agent = Agent(ScriptedModel("One.", call("whose")), name="shop", tools=[whose])
+    async with Runner([agent], url, deps=lambda _: shops.pop(), retry_for=0) as runner:
+        session = await runner.session("s", "shop")
+        await runner.run(session, "First.")
+        with pytest.raises(GoferError, match="deps function raised"):
+            await runner.run(session, "Second.")
+    with pytest.raises(UsageError, match="began with deps"):
+        await Session(agent, "s", url).resume()
+
+
 async def test_a_rewind_into_a_run_that_had_deps_needs_them(url):
     agent = Agent(ScriptedModel(call("whose"), "Done."), tools=[whose])
     await Session(agent, "s", url, deps=Shop("Acme")).run("Go.")

@@ -114,10 +114,11 @@ class SessionDriver:
                     pass
         except GoferError as error:
             # If it could not even begin, whoever follows the session must still learn why.
-            # A session at rest keeps its last end and a planned retry, unless a runner is at work.
-            is_followed = state.status == "running" or self._plan_retry is not None
+            # But a session at rest keeps its end and its planned retry, except under a runner.
+            has_runner = self._plan_retry is not None
             has_not_begun = self._work is None and state.ended is ended
-            if is_followed and has_not_begun and not isinstance(error, StoreError):
+            is_news = has_not_begun and (state.status == "running" or has_runner)
+            if is_news and not isinstance(error, StoreError):
                 until = await self._plan_retry(journal, error) if self._plan_retry else None
                 end = ev.RunEnded("failed", str(error), error=error_name(error), until=until)
                 await journal.append([end])

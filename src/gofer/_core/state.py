@@ -101,8 +101,9 @@ class State:
             return False
         if self._run_open or any(not call.declined for call in self.open.by_id.values()):
             return True
-        was_done = any(end.status == "done" for end in self.all(ev.RunEnded) if end.seq > start.seq)
-        return self.status in ("failed", "limit", "cancelled") and not was_done
+        if self.status == "cancelled":  # if that run was done, a later message was cancelled
+            return not any(e.status == "done" for e in self.all(ev.RunEnded) if e.seq > start.seq)
+        return self.status in ("failed", "limit")
 
     @property
     def unfinished(self) -> bool:
