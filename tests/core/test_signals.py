@@ -4,11 +4,11 @@ import asyncio
 import itertools
 import signal
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 
-from gofer import Agent, Extension, Session
+from gofer import Agent, Extension, Session, run_sync
 from gofer.stores import open_store
 from gofer.testing import ScriptedModel, call
 
@@ -17,9 +17,12 @@ def plain(number, frame):
     sys.exit(7)
 
 
-def drops_its_arguments(number, frame):
-    del number, frame
-    sys.exit(7)
+def logged(function):
+    @wraps(function)
+    def wrapper(*arguments, **named):
+        return function(*arguments, **named)
+
+    return wrapper
 
 
 def replaces_itself(*_):
@@ -27,7 +30,7 @@ def replaces_itself(*_):
     sys.exit(7)
 
 
-HANDLERS = [plain, drops_its_arguments, replaces_itself, partial(plain)]
+HANDLERS = [plain, logged(plain), replaces_itself, partial(plain)]
 PLACES = ["start", "model", "guard", "around tool", "tool", "listener", "async listener", "finish"]
 
 
@@ -76,6 +79,32 @@ def test_the_exit_is_not_taken_for_a_fault_of_the_code_that_it_interrupts(handle
     session.on_event(listen if place == "async listener" else lambda event: reach("listener"))
     with pytest.raises(SystemExit, match="7"):
         asyncio.run(session.run("Pay."))
+
+
+def test_the_exit_reaches_the_caller_of_an_inline_tool(handler):
+    def pay() -> None:
+        signal.raise_signal(signal.SIGTERM)
+
+    session = Session(Agent(ScriptedModel(call("pay"), "Paid."), tools=[pay]))
+    with pytest.raises(SystemExit, match="7"):
+        session.run_sync("Pay.", inline_tools=True)
+    assert run_sync(session.status()) == "cancelled"
+
+
+def rebinds_its_arguments(*arguments):
+    arguments = len(arguments)
+    sys.exit(7 + arguments)
+
+
+@pytest.mark.parametrize(
+    "exits", [logged(sys.exit), partial(plain, 0, None), rebinds_its_arguments]
+)
+def test_an_exit_without_a_signal_is_the_tool_s_fault(handler, exits):
+    async def pay() -> None:
+        exits()
+
+    model = ScriptedModel(call("pay"), lambda request: request.messages[-1].parts[0].text)
+    assert asyncio.run(Agent(model, tools=[pay]).run("Pay.")).text.startswith("SystemExit")
 
 
 def test_an_exit_in_the_middle_of_a_write_leaves_sqlite_usable(tmp_path):

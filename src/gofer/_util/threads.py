@@ -16,6 +16,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
+from gofer._util.signals import is_signalled_exit
 from gofer.errors import UsageError
 
 T = TypeVar("T")
@@ -86,6 +87,9 @@ class Job(Generic[T]):
                 raise
             self._report(self.outcome.set_exception, RuntimeError("KeyboardInterrupt"))
         except BaseException as error:
+            if is_signalled_exit(error):  # meant for the caller too
+                self.has_ended = True
+                raise
             self._report(self.outcome.set_exception, error)
 
     def _report(self, settle: Callable[[Any], None], value: object) -> None:

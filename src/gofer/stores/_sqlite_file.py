@@ -33,6 +33,7 @@ Mode = Literal["bare", "statement", "write", "sync"]
 Outcome = tuple[Any, Exception | None]
 
 LOCK_SECONDS = 30.0
+_WITHOUT_BLOCKING = False  # as the argument of a lock's `acquire`
 _IDLE_SECONDS = 20.0
 _SMALL_BYTES = 1 << 16
 _SLOW_SECONDS = 0.01
@@ -88,9 +89,9 @@ class SQLiteFile:
             raise NotNow
         acquired: list[bool] = []
         try:
-            # `acquire(blocking=False)` and its result in one call. A signal's handler could raise
-            # between two steps, and the lock would be held for good.
-            acquired.extend(map(self._lock.acquire, [False]))
+            # One call takes the lock and notes that. A signal's handler could raise between two
+            # steps, and the lock would be held for good.
+            acquired.extend(map(self._lock.acquire, [_WITHOUT_BLOCKING]))
             if acquired == [False] or self._db is None:
                 raise NotNow
             value = self._commit(self._db, work) if mode == "write" else work(self._db)
