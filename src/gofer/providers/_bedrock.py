@@ -96,7 +96,7 @@ class _Writer(Writer):
         history = re.sub(
             _DOCUMENT_NAME,
             lambda found: b"%b(%d)" % (found[1], next(numbers)),
-            bytes(self.history(messages)),
+            encode(self.history(messages)),
         )
         last = messages[-1].role
         if point and (last == "user" or (last == "tool" and self._is_claude)):

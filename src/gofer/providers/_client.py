@@ -163,7 +163,8 @@ class Client(Model):
                         else:
                             reader.whole(await _read(response))
                     finally:
-                        response.release()  # `async with` does that twice, in three coroutines
+                        if not response.closed:  # one that came whole has released itself
+                            response.release()
                 return reader.reply()
             except _FAILURES as error:
                 if not await self._gives_way(error, request, options, stream, body):

@@ -1,6 +1,5 @@
 """JSON that survives lone surrogates and broken UTF-8, in both directions."""
 
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,11 +30,6 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes | str) -> T:
 
         text = data.decode("utf-8-sig", "replace") if isinstance(data, bytes) else data
         return decoder.decode(encode(_mended(json.loads(text, strict=False))))
-
-
-def array(items: Iterable[bytes]) -> msgspec.Raw:
-    """An array of values that are already encoded."""
-    return msgspec.Raw(b"[%b]" % b",".join(items))
 
 
 def _mended(value: Any) -> Any:

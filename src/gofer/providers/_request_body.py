@@ -14,7 +14,7 @@ from gofer._core.model import Request, ToolSpec
 from gofer.errors import BadRequest, UsageError
 from gofer.messages import Media, Message, Part, Text, Thinking, ToolOutput
 from gofer.providers._facts import LEVELS, Facts
-from gofer.providers._json import Json, array, encode
+from gofer.providers._json import Json, encode
 from gofer.providers._thinking import Effort, effort_for
 from gofer.providers._vendors import CACHE_KEY_HEADERS, CACHE_KEYS
 
@@ -50,7 +50,7 @@ class _Written(Struct):
     """The start of a conversation, encoded."""
 
     later: list[Message]  # all but the first, which holds this
-    encoded: list[bytes] = []
+    encoded: list[Raw] = []
     last: Message | None = None
 
 
@@ -70,7 +70,7 @@ class Writer:
         self._warned: set[str] = set()
         self._key = f"{type(self).__name__} {self.origin}"
         self._progress = f"{self._key} written"
-        self._tools: dict[tuple[str, str, int], tuple[bytes, Json]] = {}
+        self._tools: dict[tuple[str, str, int], tuple[Raw, Json]] = {}
 
     def body(self, request: Request, system: str, options: Json, stream: bool) -> Json:
         """Take the neutral options out of `options`. The caller adds those that are left."""
@@ -211,7 +211,7 @@ class Writer:
                 message.__dict__.pop(key, None)
         return bool(signed)
 
-    def history(self, messages: Sequence[Message], first: Json | None = None) -> Raw:
+    def history(self, messages: Sequence[Message], first: Json | None = None) -> list[Json | Raw]:
         """Empty messages are left out, and neighbours of one role are joined."""
         # A long conversation's first message keeps how far the last request got.
         notes = messages[0].__dict__ if len(messages) > _SHORT_HISTORY else {}
@@ -225,9 +225,9 @@ class Writer:
             self._extend(written := _Written(list(messages[1:])), messages)
         if written.last is None:
             raise UsageError("The prompt is empty. Give the model something to answer.")
-        data = array([encode(first), *written.encoded] if first else written.encoded)
+        turns: list[Json | Raw] = [first, *written.encoded] if first else [*written.encoded]
         notes[self._progress] = written
-        return data
+        return turns
 
     def _extend(self, written: _Written, messages: Sequence[Message]) -> None:
         key, bridge, encoded, last = self._key, self.after_tools, written.encoded, written.last
@@ -239,12 +239,12 @@ class Writer:
                 encoded.pop()
             if data := message.__dict__.get(key) or self._encode(message):
                 if bridge and last and last.role == "tool" and role in users:
-                    encoded.append(bridge)
-                encoded.append(data)
+                    encoded.append(Raw(bridge))
+                encoded.append(Raw(data))
                 last = message
         written.last = last
 
-    def tools(self, tools: Sequence[ToolSpec], others: Sequence[Json] = ()) -> Raw:
+    def tools(self, tools: Sequence[ToolSpec], others: Sequence[Json] = ()) -> list[Json | Raw]:
         """The agent's tools, then the vendor's own."""
         known, encoded = self._tools, []
         for tool in tools:
@@ -256,9 +256,9 @@ class Writer:
                 if (name := wire_name(tool.name)) != tool.name:
                     self.real_names[name] = tool.name
                 # The schema is kept so that no other object can take its id.
-                found = known[key] = encode(self.tool(name, tool.description, schema)), schema
+                found = known[key] = Raw(encode(self.tool(name, tool.description, schema))), schema
             encoded.append(found[0])
-        return array([*encoded, *map(encode, others)] if others else encoded)
+        return [*encoded, *others]
 
     def _encode(self, message: Message) -> bytes:
         parts = self._sendable(message)
