@@ -61,7 +61,7 @@ _CONTINUE = """
 INSERT INTO gofer_events VALUES (coalesce((
     SELECT key + 1 FROM gofer_sessions, gofer_leases, gofer_events
     WHERE id = ?1 AND session = ?1 AND holder = ?2 AND key = (number << 32) + ?3 - 1
-), 'refused'), CAST(?4 AS TEXT))"""
+), 'refused'), ?4)"""
 _READ = """
 SELECT CAST(event AS BLOB) AS event FROM gofer_sessions JOIN gofer_events
 ON key BETWEEN (number << 32) + ?2 + 1 AND (number << 32) + 0xFFFFFFFF
@@ -174,7 +174,7 @@ class SQLiteStore(Store):
         """Store a single event in mid-run at once, if nothing is in the way."""
         if not lease or len(events) > 1 or not _only_continues(events[0]):
             return False
-        values = session, lease, events[0].seq, records[0]
+        values = session, lease, events[0].seq, records[0].decode()
         try:
             self._writer.now(lambda db: db.execute(_CONTINUE, values), "statement", len(records[0]))
         except NotNow:
