@@ -116,10 +116,12 @@ def test_an_exit_in_the_middle_of_a_write_leaves_sqlite_usable(tmp_path):
         async with asyncio.timeout(10):
             await Session(agent, id, store).send("Hi.")
 
-    def exit_at(point, count, frame, event, _):
+    def exit_at(point, count, frame, event, function):
         is_in_store = frame.f_globals["__name__"].startswith("gofer.stores")
-        if event == "c_return" and is_in_store and next(count) == point:
-            sys.exit(7)
+        if event == "c_return" and is_in_store:
+            # Entering a `with` is the interpreter's to guard.
+            if function.__name__ != "__enter__" and next(count) == point:
+                sys.exit(7)
 
     asyncio.run(send("first"))
     for point in itertools.count():
