@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from weakref import WeakMethod
+import weakref
 
 from gofer import Extension, GoferError, Request, Run, ToolResult, ToolUse
 from gofer._config.settings import settings
@@ -10,7 +10,7 @@ from gofer._core.extension import ComingReply, NextModel, NextTool
 from gofer.errors import NothingHappened, ProviderError
 from gofer.events import Feedback, ModelReplied
 from gofer.extensions._models import with_retries
-from gofer.providers._retry import on_retry
+from gofer.providers._retry import run_to_tell
 
 logger = logging.getLogger("gofer")
 FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
@@ -21,7 +21,7 @@ class Retries(Extension):
     order = 90
 
     async def start(self, run: Run) -> None:
-        on_retry.set(WeakMethod(run.emit))  # a run has a task, and so a context, of its own
+        run_to_tell.set(weakref.ref(run))  # a run has a task, and so a context, of its own
 
     def around_model(self, run: Run, request: Request, proceed: NextModel) -> ComingReply:
         return with_retries(proceed, request)

@@ -3,21 +3,19 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable
+import weakref
 from contextvars import ContextVar
-from weakref import WeakMethod
 
+from gofer._core.run import Run
 from gofer.errors import ProviderError
 from gofer.events import ModelRetrying
 
 RETRIES = 4
 FIRST_DELAY = 0.5
 LONGEST_WAIT = 60.0
-# Told before each wait. Each run sets it. It is weak, since a pooled connection keeps the context
-# in which it was opened, and would keep the run too.
-on_retry: ContextVar[WeakMethod[Callable[[ModelRetrying], object]] | None] = ContextVar(
-    "on_retry", default=None
-)
+# The run that is told before each wait. The reference is weak, since a pooled connection keeps the
+# context in which it was opened, and would keep the run too.
+run_to_tell: "ContextVar[weakref.ref[Run] | None]" = ContextVar("run_to_tell", default=None)
 
 
 async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bool:
@@ -32,7 +30,7 @@ async def wait(error: ProviderError, attempt: int, retries: int = RETRIES) -> bo
     backoff = min(FIRST_DELAY * 2 ** min(attempt, 16), LONGEST_WAIT)
     delay = max(asked * random.uniform(1, 1.1), backoff * random.uniform(0.5, 1))
     logging.getLogger("gofer.providers").info("Trying again in %.1f s: %s", delay, error)
-    if (listener := on_retry.get()) and (tell := listener()):
-        tell(ModelRetrying(str(error), delay))
+    if (reference := run_to_tell.get()) and (run := reference()):
+        run.emit(ModelRetrying(str(error), delay))
     await asyncio.sleep(delay)
     return True
