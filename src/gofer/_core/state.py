@@ -58,7 +58,6 @@ class State:
         self.message_keys: dict[str, int] = {}  # each with its message's position
         self.signal_keys: set[str] = set()
         self._call_ids: set[str] = set()
-        self._derived: dict[object, Any] = {}  # what extensions work out from it, across runs
         self._clear()
         for event in events:
             self.apply(event)

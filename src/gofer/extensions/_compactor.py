@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from gofer import Extension, Message, Model, Reply, Request, Run
 from gofer._config.settings import settings
@@ -60,7 +61,9 @@ class Compactor(Extension):
     async def start(self, run: Run) -> None:
         now, run.data[window_of] = settings(), self.window
         if self is not STANDARD or now.compactor_enabled:
-            gauge = run.data[self] = run.state._derived.setdefault(_Gauge, _Gauge())
+            gauge = run.data[self] = _gauges.get(run.state) or _gauges.setdefault(
+                run.state, _Gauge()
+            )
             gauge.threshold = self.threshold or now.compactor_threshold
 
     async def around_model(self, run: Run, request: Request, proceed: NextModel) -> Reply:
@@ -158,4 +161,5 @@ class _Gauge:
         return max(counted, self._estimate // 2)  # some servers leave cached tokens uncounted
 
 
+_gauges: WeakKeyDictionary[object, _Gauge] = WeakKeyDictionary()
 STANDARD = Compactor()
