@@ -5,10 +5,13 @@ import logging
 import random
 import weakref
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
-from gofer._core.run import Run
 from gofer.errors import ProviderError
 from gofer.events import ModelRetrying
+
+if TYPE_CHECKING:
+    from gofer._core.run import Run
 
 RETRIES = 4
 FIRST_DELAY = 0.5
