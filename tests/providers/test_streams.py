@@ -54,6 +54,20 @@ async def test_streamed_calls_stay_apart(vendors, pieces):
     assert calls[0].id != calls[1].id
 
 
+@pytest.mark.parametrize("kind", ["text/event-stream; charset=utf-8", "Text/Event-Stream"])
+async def test_a_stream_is_known_however_its_type_is_written(vendors, kind):
+    raw, model = Raw(sse({"content": "Yes."}).body, kind), gofer.model(MODELS["chat"])
+    vendors.script(raw, raw)
+    assert (await model.complete("Hi")).text == "Yes."
+    assert [item.text async for item in model.stream("Hi")] == ["Yes.", "Yes."]
+
+
+async def test_a_type_that_only_begins_like_a_stream_s_is_read_whole(vendors):
+    whole = {"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}
+    vendors.script(Raw(json.dumps(whole).encode(), "text/event-stream+json"))
+    assert (await gofer.model(MODELS["chat"]).complete("Hi")).text == "Yes."
+
+
 async def test_half_an_emoji_or_a_bad_byte_does_not_lose_the_reply(vendors):
     raw = sse({"content": "a\ud83d"}, {"content": "bBYTE"})
     vendors.script(Raw(raw.body.replace(b"BYTE", b"\xff"), raw.content_type))

@@ -157,7 +157,7 @@ class Client(Model):
                     response = await self._ask(request, body, stream)
                     try:
                         reader = self.reader(self._writer, request)
-                        if response.content_type == self.stream_type:
+                        if self._is_stream(response):
                             async for _ in self._events(response, reader):
                                 pass
                         else:
@@ -179,7 +179,7 @@ class Client(Model):
             reader, shown = self.reader(self._writer, request), False
             try:
                 async with await self._ask(request, body, True) as response:
-                    if response.content_type == self.stream_type:
+                    if self._is_stream(response):
                         async for deltas in self._events(response, reader):
                             shown = True
                             for delta in deltas:
@@ -245,10 +245,8 @@ class Client(Model):
     ) -> aiohttp.ClientResponse:
         access = await self._access(url := await self._resolved(url), body)
         kind, headers = headers["Content-Type"], {**headers, **access.headers}
-        if own := self._vendor.headers:
-            given = {name.lower() for name in own}
-            headers = {name: text for name, text in headers.items() if name.lower() not in given}
-            headers.update(own)
+        if self._vendor.headers:
+            headers = _overridden(headers, self._vendor.headers)
         if _wire.isEnabledFor(logging.DEBUG):
             shown = (body or b"").decode() if kind == _JSON else kind
             _wire.debug("%s %s", mask_url(str(url)), mask(shown))
@@ -299,6 +297,11 @@ class Client(Model):
     async def check_access(self) -> None:
         """Raise what a request would raise for want of credentials, without sending one."""
         await self._access(await self._resolved(self._urls[False]), None)
+
+    def _is_stream(self, response: aiohttp.ClientResponse) -> bool:
+        """`response.content_type` would parse the parameters too, at every turn."""
+        kind = response.headers.get("Content-Type", "").partition(";")[0]
+        return kind.strip().lower() == self.stream_type
 
     async def _events(self, response: aiohttp.ClientResponse, reader: Reader) -> AsyncIterator[Any]:
         """The deltas of each piece of a stream."""
@@ -388,6 +391,12 @@ def _checked(address: str, provider: str) -> URL:
         f'The base URL of {provider} is "{mask_url(address)}". '
         "It must start with http:// or https://, and hold no password."
     )
+
+
+def _overridden(headers: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """The user's own headers take the place of those with the same name, in any letter case."""
+    given = {name.lower() for name in own}
+    return {name: text for name, text in headers.items() if name.lower() not in given} | own
 
 
 def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
