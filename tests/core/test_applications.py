@@ -262,6 +262,18 @@ async def test_a_handoff_holds_after_a_restart_and_a_fork_and_is_undone_by_a_rew
     assert (result.agent, result.text) == ("triage", "Triage again.")
 
 
+@pytest.mark.parametrize("kind", [ev.UserMessage, ev.RunStarted])
+async def test_a_result_does_not_name_an_agent_whose_run_was_rewound(kind):
+    session = (await desk(["One."])[0].run("My bill.")).session
+    await session.rewind(session.state.all(kind)[0].seq)
+    assert (await session.resume(retry=False)).agent == "triage"
+
+
+async def test_a_result_does_not_give_an_earlier_agent_s_name_to_one_that_has_none(url):
+    await Session(Agent(ScriptedModel("One."), name="old"), "s", url).run("Hi")
+    assert (await Session(Agent(ScriptedModel("Two.")), "s", url).run("Hi")).agent == ""
+
+
 async def test_an_agent_hands_back_by_name():
     result = await desk([call("transfer_to_triage")])[0].run("Hi")
     assert (result.agent, result.text) == ("triage", "Triage again.")

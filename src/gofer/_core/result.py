@@ -7,7 +7,7 @@ from gofer import errors
 from gofer._config.prices import cost_of
 from gofer._core.state import State, last_start
 from gofer._core.step_values import shape_of
-from gofer.events import Evaluated, Event, ModelReplied, Pending, Spent
+from gofer.events import Evaluated, Event, ModelReplied, Pending, RunStarted, Spent
 from gofer.messages import Citation, Usage
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Result(Generic[Output]):
         self.status: Literal["done", "waiting", "limit", "cancelled"] = ended.status
         self.reason = ended.reason
         self.text = ended.text
-        self.agent = state.handoffs[-1] if state.handoffs else last_start(state.events).agent
+        self.agent = _answering_agent(state, session._journal.opening.agent)
         self.pending: list[Pending] = state.pending
         self.until = ended.until
         self.signals = state.open.awaited_signals()
@@ -84,3 +84,11 @@ class Result(Generic[Output]):
 
     def __repr__(self) -> str:
         return f"<Result {self.status} {self.text[:60]!r}>"
+
+
+def _answering_agent(state: State, first: str) -> str:
+    """The name of the agent whose turn it is. Before any run, that is the `first`."""
+    if state.handoffs:
+        return state.handoffs[-1]
+    start = last_start(state.all(RunStarted))
+    return start.agent if start.model else first
