@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from gofer import events as ev
@@ -329,7 +330,7 @@ class Session(Handle, Generic[Output]):
     async def _work(
         self, prompt: Task | None, output: Any, retry: bool, options: RunOptions
     ) -> Result[Any]:
-        if unknown := options.keys() - RunOptions.__annotations__.keys():
+        if options and (unknown := options.keys() - RunOptions.__annotations__.keys()):
             raise _no_such_option(min(unknown))
         subscribers, subscriptions = self._journal.subscribers, []
         try:
@@ -366,22 +367,22 @@ class Session(Handle, Generic[Output]):
         await self._drive(output, state.status == "failed", None)
         return self._read_result(output, position)
 
-    async def _drive(self, output: Any, retry: bool, message: ev.UserMessage | None) -> None:
+    def _drive(self, output: Any, retry: bool, message: ev.UserMessage | None) -> Awaitable[None]:
+        """A plain `def`, which spares each run a coroutine."""
         journal, state = self._journal, self._journal.state
         if (parent := journal.opening.parent) and not self._parent:
             raise UsageError(f'"{self.id}" serves a sub-agent. Go on with its parent, "{parent}".')
         driver = SessionDriver(
             journal,
             self._open_deps,
-            lambda deps: new_work(self, output, deps),
+            partial(new_work, self, output),
             self._drivers,
             self._runner_host.plan_retry if self._runner_host else None,
             self._runner_host.wait_for_holder if self._runner_host else None,
         )
         if message and (state.open.background or self._may_use_background()):
-            await driver.drive_until_answered(retry, message)
-        else:
-            await driver.drive(retry, message)
+            return driver.drive_until_answered(retry, message)
+        return driver.drive(retry, message)
 
     def _may_use_background(self) -> bool:
         tools = (*self.agent._toolbox.tools.values(), *self._toolbox.tools.values())

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from gofer import Agent, Runner, Session
+from gofer import Agent, Model, Runner, Session
 from gofer import events as ev
-from gofer.errors import UsageError
+from gofer.errors import StoreError, UsageError
 from gofer.stores import MemoryStore
 from gofer.testing import ScriptedModel
 
@@ -49,6 +49,45 @@ async def test_a_lease_that_was_granted_to_a_cancelled_run_is_given_back():
     store = Stalling("acquire")
     await store.cancel(Session(AGENT, "a", store).run("Hi"))
     assert await store.acquire("a", "next") == "next"
+
+
+@pytest.mark.parametrize("error", [StoreError, asyncio.CancelledError])
+async def test_a_lease_is_given_back_if_the_log_cannot_be_read_under_it(error):
+    class Unreadable(MemoryStore):
+        is_leased = False
+
+        async def acquire(self, *args, **options):
+            self.is_leased = True
+            return await super().acquire(*args, **options)
+
+        async def read(self, *args):
+            if self.is_leased:
+                raise error("Away.")
+            return await super().read(*args)
+
+    store = Unreadable()
+    with pytest.raises(error):
+        await Session(AGENT, "a", store).run("Hi")
+    assert store.is_leased
+    assert await store.acquire("a", "next") == "next"
+
+
+def test_a_lease_is_given_back_when_a_loop_shuts_down_with_its_run_unfinished():
+    store, asked = MemoryStore(), asyncio.Event()
+
+    class Silent(Model):
+        async def complete(self, prompt):
+            asked.set()
+            await asyncio.Event().wait()
+
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        run = loop.create_task(Session(Agent(Silent()), "a", store).run("Hi"))
+        loop.run_until_complete(asked.wait())
+        assert loop.run_until_complete(store.acquire("a", "next")) != "next"
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        assert loop.run_until_complete(store.acquire("a", "next")) == "next"
+        assert not run.done()
 
 
 async def test_a_rewind_does_not_swallow_a_message_that_arrives_meanwhile():

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from functools import partial
+from types import MethodType
 
 from gofer import errors
 from gofer._core import lease
 from gofer._core.host import PlanRetry
 from gofer._core.journal import Journal
 from gofer._core.loop import loop
-from gofer._core.overrides import overrides
+from gofer._core.overrides import overriding
 from gofer._core.run_end import ending, set_alarm
 from gofer._core.subscribers import Feed
 from gofer._core.work import RunFailure, Work
@@ -29,7 +29,10 @@ _RETRY_SECONDS = 0.2
 
 @contextlib.asynccontextmanager
 async def holding(journal: Journal) -> AsyncIterator[bool]:
-    """Hold the session's lease, if it can be had right now."""
+    """Hold the session's lease, if it can be had right now.
+
+    A loop that shuts down closes its async generators, so an abandoned run gives the lease up too.
+    """
     holder = None if journal.lease else await lease.take(journal.store, journal.id)
     if holder is None:
         yield False
@@ -68,8 +71,9 @@ class Driver:
         journal.on_lease_lost = self._lose
         noticing = journal.subscribers.add(self._notice, CancelRequested, RunEnded, deltas=False)
         subscriptions = [noticing]
-        for method in overrides(run, "on_event"):
-            subscriptions.append(journal.subscribers.add(partial(method, run), deltas=False))
+        for extension in overriding(run, "on_event"):
+            listener = MethodType(extension.on_event, run)  # binds `run`, lighter than `partial`
+            subscriptions.append(journal.subscribers.add(listener, deltas=False))
         acted = acting.set(Acting(run.user, run.store))
         try:
             await self._supervise()
@@ -79,9 +83,9 @@ class Driver:
         finally:
             await journal.subscribers.settle(subscriptions)
             journal.subscribers.remove(*subscriptions)
-            for finish in reversed(overrides(run, "finish")):
+            for extension in reversed(overriding(run, "finish")):
                 try:
-                    await finish(run)
+                    await extension.finish(run)
                 except (Exception, SystemExit) as error:
                     raise_if_signalled(error)
                     logger.exception("An extension failed to finish")

@@ -1,7 +1,7 @@
 """Passes users' messages through the extensions' `check_input`, before any model sees them."""
 
 from gofer._core.codec import storable
-from gofer._core.overrides import overrides
+from gofer._core.overrides import overriding
 from gofer._core.work import Work
 from gofer.errors import Denied
 from gofer.events import InputChecked, UserMessage
@@ -10,7 +10,7 @@ from gofer.events import InputChecked, UserMessage
 class InputGuard:
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._checks = overrides(work.run, "check_input")
+        self._guards = overriding(work.run, "check_input")
         self._checked = {event.of for event in work.state.all(InputChecked)}
 
     async def check_new_messages(self) -> None:
@@ -34,7 +34,7 @@ class InputGuard:
 
     async def _check(self, event: UserMessage) -> None:
         message = event.message
-        for check in self._checks:
-            message = await check(self._work.run, message) or message
+        for guard in self._guards:
+            message = await guard.check_input(self._work.run, message) or message
         if message != event.message:
             await self._work.journal.append([storable(InputChecked(event.seq, message))])

@@ -4,7 +4,7 @@ import asyncio
 
 from gofer._core.background import Background
 from gofer._core.model_step import ModelStep
-from gofer._core.overrides import overrides
+from gofer._core.overrides import overriding
 from gofer._core.run_end import RunEnd
 from gofer._core.state import AskModel, RunTools, Stop
 from gofer._core.tool_step import ToolStep
@@ -12,8 +12,8 @@ from gofer._core.work import Work
 
 
 async def loop(work: Work) -> None:
-    for start in overrides(work.run, "start"):
-        await start(work.run)
+    for extension in overriding(work.run, "start"):
+        await extension.start(work.run)
     model, tools, background = ModelStep(work), ToolStep(work), Background(work)
     try:
         while not work.ended:

@@ -12,7 +12,7 @@ from gofer._core.billing import Meter, charge_for
 from gofer._core.extension import NextModel
 from gofer._core.guardrails import InputGuard
 from gofer._core.model import Model, Request
-from gofer._core.overrides import chain, overrides
+from gofer._core.overrides import chain, overriding
 from gofer._core.reply_repair import sound_message
 from gofer._core.state import NO_MODEL
 from gofer._core.work import RunFailure, Work
@@ -27,8 +27,8 @@ class ModelStep:
         self._run = run = work.run  # an extension may call `proceed` after `work` has let it go
         run.system = mask(run.system)
         self._proceed: NextModel = chain(run, "around_model", self._call_model)
-        self._watchers = overrides(run, "on_delta")
-        self._guard = InputGuard(work) if overrides(run, "check_input") else None
+        self._watchers = overriding(run, "on_delta")
+        self._guard = InputGuard(work) if overriding(run, "check_input") else None
         self._meter = Meter(work.journal, "discarded reply")
         self._system: str | None = None  # the prompt that the model last got
         self._shown: list[str] = []  # the text that subscribers have of the reply being written
@@ -107,7 +107,7 @@ class ModelStep:
             self._shown = []
         self._work.journal.subscribers.publish(delta)
         for watcher in self._watchers:
-            watcher(self._run, delta)
+            watcher.on_delta(self._run, delta)
 
     def _take_back(self, reason: str) -> None:
         if self._shown:

@@ -11,30 +11,33 @@ if TYPE_CHECKING:
     from gofer._core.run import Run
 
 
-def overrides(run: "Run", name: str) -> list[Any]:
-    """The extensions' overrides of one method, in their order."""
+def overriding(run: "Run", name: str) -> list[Extension]:
+    """The extensions that override one method, in their order."""
     base = getattr(Extension, name)
     return [
-        getattr(e, name)
-        for e in run.extensions
-        if getattr(type(e), name) is not base and name not in e._unrelated
+        e for e in run.extensions if getattr(type(e), name) is not base and name not in e._unrelated
     ]
 
 
 def chain(run: "Run", name: str, innermost: Callable[[Any], Any]) -> Any:
     """`innermost`, wrapped in the extensions' overrides of an `around` method."""
     proceed = innermost
-    for method in reversed(overrides(run, name)):
-        proceed = _Link(method, run, proceed)
+    for extension in reversed(overriding(run, name)):
+        proceed = _Link(extension, name, run, proceed)
     return proceed
 
 
 class _Link(Struct, eq=False):
-    """A closure would be five objects, for each extension of each run."""
+    """Calls one extension's `around` method.
 
-    method: Callable[..., Any]
+    Every run under way keeps its links. A closure over a bound method would give the garbage
+    collector six objects to visit in place of this one.
+    """
+
+    extension: Extension
+    name: str
     run: "Run"
     proceed: Callable[[Any], Any]
 
     def __call__(self, value: Any) -> Any:
-        return self.method(self.run, value, self.proceed)
+        return getattr(self.extension, self.name)(self.run, value, self.proceed)

@@ -2,7 +2,7 @@
 
 from gofer._core.background import Background
 from gofer._core.call_ends import close_calls
-from gofer._core.overrides import overrides
+from gofer._core.overrides import overriding
 from gofer._core.state import Stop
 from gofer._core.work import Work
 from gofer.events import CallWaiting, Event, ModelReplied, RunEnded, RunStarted, Status
@@ -16,8 +16,8 @@ class RunEnd:
         """End the run, unless a review, new input or a background call gives it more to do."""
         work, state, since = self._work, self._work.state, self._work.state.seq
         has_answer = step.status == "done" and state.reply
-        for review in overrides(work.run, "review") if has_answer else ():
-            await review(work.run)
+        for extension in overriding(work.run, "review") if has_answer else ():
+            await extension.review(work.run)
             await work.journal.flush()
             if state.seq != since and work.next_step() != step:
                 return

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Coroutine
-from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, to_builtins
@@ -16,7 +16,7 @@ from gofer._core.calls import CallState
 from gofer._core.codec import dumps, storable
 from gofer._core.context import Context
 from gofer._core.extension import Ask, NextTool, ToolUse
-from gofer._core.overrides import chain, overrides
+from gofer._core.overrides import chain, overriding
 from gofer._core.suspects import one_at_a_time
 from gofer._core.tool import Tool, ToolResult, works_by_steps
 from gofer._core.tool_exec import execute
@@ -45,8 +45,9 @@ _UNDER_WAY = (
 class ToolStep:
     def __init__(self, work: Work) -> None:
         self.work = work
-        self.guards = overrides(work.run, "check_tool")
-        self.proceed: NextTool = chain(work.run, "around_tool", partial(execute, work.run))
+        self.guards = overriding(work.run, "check_tool")
+        innermost = MethodType(execute, work.run)  # binds the run, lighter than `partial`
+        self.proceed: NextTool = chain(work.run, "around_tool", innermost)
         work.tool_step = self
 
     def only_reads(self, call: CallState) -> bool:
@@ -179,7 +180,7 @@ class _Passage(Struct):
         """Let every guard speak, since a refusal beats a question."""
         asks: list[Ask] = []
         for guard in self._step.guards:
-            if (verdict := await guard(self._work.run, use)) is False:
+            if (verdict := await guard.check_tool(self._work.run, use)) is False:
                 raise Denied("a guard refused this call.")
             if verdict is not True and verdict:
                 asks.append(verdict)
@@ -209,7 +210,7 @@ class _Passage(Struct):
     async def _restore(self, started: ev.ToolStarted, use: ToolUse) -> None:
         """Before a call runs again, let the guards put back the secret that the log lacks."""
         for guard in self._step.guards:
-            await guard(self._work.run, use)
+            await guard.check_tool(self._work.run, use)
         if mask_all(use.arguments) != started.arguments:
             raise InvalidValue("This call was interrupted, and cannot be repeated as it was.")
 
