@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gofer import Agent, Context, Extension, Runner, Session, Tool
+from gofer import Agent, Context, Denied, Extension, Runner, Session, Tool
 from gofer.events import ToolEnded
 from gofer.messages import Text
 from gofer.stores import MemoryStore
@@ -125,6 +125,48 @@ async def test_an_extension_keeps_its_helpers_and_what_it_puts_on_the_context(ca
     agent = Agent(ScriptedModel(call("where"), last_text), tools=[where], extensions=[Screen()])
     assert [event async for event in agent.stream("Hi")][-1].text == "SHOP"
     assert "does not call Screen.check_input" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["static", "class", "object"])
+async def test_a_guard_that_takes_no_self_is_called_too(form):
+    async def refuse(run, message):
+        raise Denied("Not that.")
+
+    class Refuser:
+        async def __call__(self, run, message):
+            await refuse(run, message)
+
+    forms = {
+        "static": staticmethod(refuse),
+        "class": classmethod(Refuser.__call__),
+        "object": Refuser(),
+    }
+
+    class Screen(Extension):
+        check_input = forms[form]
+
+    with pytest.raises(Denied, match="Not that"):
+        await Agent(ScriptedModel("Seen."), extensions=[Screen()]).run("Hi")
+
+
+async def test_a_static_helper_is_not_taken_for_a_guard(caplog):
+    class Screen(Extension):
+        @staticmethod
+        def check_input(text, limit):
+            raise AssertionError
+
+    assert (await Agent(ScriptedModel("Seen."), extensions=[Screen()]).run("Hi")).text == "Seen."
+    assert "does not call Screen.check_input" in caplog.text
+
+
+@pytest.mark.filterwarnings("error")
+async def test_an_async_on_delta_is_pointed_out(caplog):
+    class Watch(Extension):
+        async def on_delta(self, run, delta): ...
+
+    agent = Agent(ScriptedModel("Seen."), extensions=[Watch()])
+    assert [event async for event in agent.stream("Hi")][-1].text == "Seen."
+    assert "Watch.on_delta, since it is async. Define it with plain def." in caplog.text
 
 
 OWN_EVENT = """

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -75,12 +76,17 @@ class Extension:
     """
 
     order: int = 0  # lower comes first, and lies outside in the `around` methods
-    _unrelated: ClassVar[Collection[str]] = ()  # names that a subclass uses for its own ends
+    _unrelated: ClassVar[Collection[str]] = ()  # a subclass's members that gofer does not call
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         later = "check_input", "on_delta"  # older subclasses may have helpers of these names
         cls._unrelated = [name for name in later if is_unrelated(cls, Extension, name, "run")]
+        # A warning and not an error, since such a subclass may have an async one.
+        if "on_delta" not in cls._unrelated and inspect.iscoroutinefunction(cls.on_delta):
+            cls._unrelated = [*cls._unrelated, "on_delta"]
+            advice = "gofer does not call %s.on_delta, since it is async. Define it with plain def."
+            logging.getLogger("gofer").warning(advice, cls.__name__)
         for name in ("start", "check_input", "check_tool", "review", "finish"):
             if name in cls._unrelated:
                 continue

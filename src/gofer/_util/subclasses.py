@@ -94,18 +94,28 @@ def is_unrelated(kind: type, base: type, name: str, telling: str) -> bool:
     if member is original:
         return False
     wanted = [*inspect.signature(original).parameters]
-    try:
-        signature = inspect.signature(member)
-        given = signature.bind(*wanted).arguments
-    except (TypeError, ValueError):
-        given = {}
-    for key, value in given.items():
-        hint = str(signature.parameters[key].annotation)
-        is_named = key.lstrip("_") in (telling, "ctx", "") or telling.title() in hint
-        if (value == telling and is_named) or (isinstance(value, tuple) and telling in value):
-            return False
+    if _takes(member, wanted, telling):
+        return False
+    may_lack_self = not inspect.isfunction(inspect.getattr_static(kind, name))  # a static method
+    if may_lack_self and _takes(member, wanted[1:], telling):
+        return False
     logging.getLogger("gofer").warning(
         "gofer does not call %s.%s, which is not defined as %s(%s). If it is yours, rename it.",
         *(kind.__name__, name, name, ", ".join(wanted)),
     )
     return True
+
+
+def _takes(member: Any, arguments: list[str], telling: str) -> bool:
+    """Whether it can be called with these arguments, and knows `telling` for what it is."""
+    try:
+        signature = inspect.signature(member)
+        given = signature.bind(*arguments).arguments
+    except (TypeError, ValueError):
+        return False
+    for key, value in given.items():
+        hint = str(signature.parameters[key].annotation)
+        is_named = key.lstrip("_") in (telling, "ctx", "") or telling.title() in hint
+        if (value == telling and is_named) or (isinstance(value, tuple) and telling in value):
+            return True
+    return False
