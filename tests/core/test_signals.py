@@ -1,6 +1,7 @@
 """A host's signal handler that calls `sys.exit` ends the program, wherever a run is."""
 
 import asyncio
+import gc
 import itertools
 import signal
 import sys
@@ -8,7 +9,7 @@ from functools import partial, wraps
 
 import pytest
 
-from gofer import Agent, Extension, Session, run_sync
+from gofer import Agent, Context, Extension, Session, run_sync, tool, workflow
 from gofer.stores import open_store
 from gofer.testing import ScriptedModel, call
 
@@ -79,6 +80,31 @@ def test_the_exit_is_not_taken_for_a_fault_of_the_code_that_it_interrupts(handle
     session.on_event(listen if place == "async listener" else lambda event: reach("listener"))
     with pytest.raises(SystemExit, match="7"):
         asyncio.run(session.run("Pay."))
+
+
+@pytest.mark.parametrize("handler", [plain], indirect=True)
+@pytest.mark.parametrize("way", ["alone", "beside another", "as a step", "in the background"])
+def test_the_exit_leaves_no_traceback_in_the_log(handler, caplog, way):
+    @tool(effect="read", background=way == "in the background")
+    async def look() -> None:
+        signal.raise_signal(signal.SIGTERM)
+
+    @tool(effect="read")
+    async def wait() -> None:
+        await asyncio.Event().wait()
+
+    @workflow
+    async def survey(context: Context) -> None:
+        await context.call(look)
+
+    replies = {"beside another": [call("wait"), call("look")], "as a step": call("survey")}
+    model = ScriptedModel(replies.get(way, call("look")), call("wait"))
+    gc.collect()  # asyncio reports a task's unseen exception when the task is freed
+    caplog.clear()
+    with pytest.raises(SystemExit, match="7"):
+        asyncio.run(Agent(model, tools=[look, wait, survey]).run("Look."))
+    gc.collect()
+    assert caplog.text == ""
 
 
 def test_the_exit_reaches_the_caller_of_an_inline_tool(handler):
