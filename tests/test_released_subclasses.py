@@ -169,6 +169,39 @@ async def test_an_async_on_delta_is_pointed_out(caplog):
     assert "Watch.on_delta, since it is async. Define it with plain def." in caplog.text
 
 
+class Given(Extension):
+    def __init__(self, **members):
+        vars(self).update(members)
+
+
+@pytest.mark.parametrize("name", ["check_tool", "check_input", "around_model", "on_event"])
+@pytest.mark.parametrize("way", ["extensions", "tools", "session"])
+async def test_a_method_that_is_set_on_the_instance_is_pointed_out(caplog, name, way):
+    async def refuse(*arguments):
+        raise Denied("Not that.")
+
+    given = Given(**{name: refuse})
+    listed = {} if way == "session" else {way: [given]}
+    session = Session(Agent(ScriptedModel("Seen."), **listed))
+    if way == "session":
+        session.register_tools(given)
+    assert (await session.run("Hi")).text == "Seen."
+    assert caplog.text.count(f"does not call the {name} that is set on an instance of Given") == 1
+
+
+async def test_data_under_a_method_s_name_and_a_replaced_override_pass_in_silence(caplog):
+    class Screen(Given):
+        async def check_input(self, run, message): ...
+
+    async def refuse(run, message):
+        raise Denied("Not that.")
+
+    screen = Screen(start=12.5, check_input=refuse, for_subagent=lambda run: None)
+    with pytest.raises(Denied, match="Not that"):
+        await Agent(ScriptedModel("Seen."), extensions=[screen]).run("Hi")
+    assert "does not call" not in caplog.text
+
+
 OWN_EVENT = """
 import asyncio, sys
 from gofer import Agent, Event, GoferError, Session

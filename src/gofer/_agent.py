@@ -13,7 +13,7 @@ from gofer import _plugins
 from gofer._core import options as given
 from gofer._core.context import Context
 from gofer._core.direct_replies import FinalResults, NoModel, RunsWorkflow
-from gofer._core.extension import Extension
+from gofer._core.extension import Extension, warn_of_uncalled_methods
 from gofer._core.function_tool import FunctionTool
 from gofer._core.model import Model
 from gofer._core.result import Output, Result
@@ -190,6 +190,7 @@ class Agent(Generic[Output]):
         for extension in self.extensions:
             if not isinstance(extension, Extension):
                 raise UsageError(f"{extension!r} is not an instance of Extension.")
+            warn_of_uncalled_methods(extension)
         for target in self._given_handoffs:
             expect(target, Agent | str, "A handoff", "an Agent or its name")
         targets = [each if isinstance(each, str) else each.name for each in self._given_handoffs]

@@ -139,3 +139,27 @@ class Extension:
     def for_subagent(self, run: "Run") -> "Extension | None":
         """An extension for the runs of `run`'s sub-agents, so that they are bound as it is."""
         return None
+
+
+_METHODS = [
+    name
+    for name, member in vars(Extension).items()
+    if inspect.isfunction(member) and name != "for_subagent"  # that one is always called
+]
+
+
+def warn_of_uncalled_methods(extension: Extension) -> None:
+    """A run calls only what the class overrides, so it passes over `self.check_tool = guard`.
+
+    Calling that would break a subclass which keeps a function of its own under such a name.
+    """
+    kind = type(extension)
+    for name in _METHODS:
+        inherited = getattr(Extension, name)
+        if getattr(kind, name) is inherited and callable(found := getattr(extension, name)):
+            if getattr(found, "__func__", None) is not inherited:
+                logging.getLogger("gofer").warning(
+                    "gofer does not call the %s that is set on an instance of %s. "
+                    "Define it in the class, or rename it if it is yours.",
+                    *(name, kind.__name__),
+                )

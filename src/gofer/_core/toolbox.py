@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gofer._core.extension import Extension
+from gofer._core.extension import Extension, warn_of_uncalled_methods
 from gofer._core.function_tool import FunctionTool
 from gofer._core.tool import Tool, check_tool
 from gofer.errors import UsageError
@@ -31,6 +31,7 @@ class Toolbox:
                 self.add(item)
         elif isinstance(entry, Extension):
             if entry not in self.extensions:
+                warn_of_uncalled_methods(entry)
                 self.extensions.append(entry)
         elif isinstance(entry, Tool):
             check_tool(entry)
