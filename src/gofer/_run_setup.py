@@ -38,13 +38,15 @@ def new_work(session: "Session[Any]", output: Any, deps: Any) -> Work:
     extensions = _extensions(session, agents, output)
     turns = [each.max_turns for each in (first, agent) if each.max_turns]
     parallel = agent.parallel_tools
+    # A cancelled conversation can go on, but a cancelled workflow would be over for good.
+    is_top_workflow = agent._given_workflow is not None and above is None
     work = Work(
         session._journal,
         max_turns=min(turns, default=defaults.default_max_turns),
         parallel_tools=defaults.parallel_tool_execution if parallel is None else parallel,
         make_step=_make_step,
         parent=above._work if above else None,
-        hosted=session._runner_host is not None,
+        outlives_caller=session._runner_host is not None or is_top_workflow,
     )
     folder = first.workspace or agent.workspace
     workspace = Path(folder).expanduser().resolve() if folder else None

@@ -261,7 +261,7 @@ class Session(Handle, Generic[Output]):
     ) -> AsyncIterator[Event]:
         """Run the prompt and yield its events and deltas. With no prompt, resume the session.
 
-        Leaving the loop early cancels the run.
+        Leaving the loop early cancels the run. A workflow only stops, until it is resumed.
         """
         feed = Feed()
         subscription = self._journal.subscribers.add(feed.put)

@@ -10,12 +10,15 @@ from tests.support.command import gofer
 from tests.support.tools import put
 
 ONBOARD = '''
+import os, time
 from dataclasses import dataclass
 from gofer import Context, tool, workflow
 
 @tool(effect="read")
 def greet(name: str) -> str:
     """Greet."""
+    while name == "held" and not os.path.exists("go"):
+        time.sleep(0.02)
     return f"Hello {name}"
 
 @dataclass
@@ -79,6 +82,16 @@ def test_a_short_timer_is_waited_out_and_a_long_one_ends_the_command():
     long = gofer("run", "onboard", "slow", "-s", "w", "--trust")
     assert long.returncode == 3 and "gofer resume w" in long.stderr
     assert gofer("resume", "w").returncode == 3
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_after_ctrl_c_a_workflow_goes_on_as_the_command_says(terminal, command):
+    screen = terminal(command, "onboard", "held", "-s", "w", "--trust", "--mode", "full_access")
+    screen.see("greet(")
+    screen.child.sendintr()
+    screen.see("To go on: gofer resume w" if command == "run" else "The workflow goes on at")
+    Path("go").touch()
+    assert json.loads(gofer("resume", "w").stdout)["greeting"] == "Hello held"
 
 
 def test_a_typed_question_is_asked_field_by_field(terminal):

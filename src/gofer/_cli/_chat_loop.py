@@ -53,6 +53,8 @@ _KEYS = (
     "Enter sends. Alt-Enter, Ctrl-J or a final \\ adds a line. Esc stops a turn.\n"
     "@FILE attaches a file, and !COMMAND runs one of your own."
 )
+_WRITE_ON = "Write on, or /resume."
+_WORKFLOW_GOES_ON = "The workflow goes on at /resume or your next message. To leave it, /new."
 _COMMAND = re.compile(r"/\w[\w:.-]*")
 
 
@@ -101,7 +103,8 @@ class ChatLoop:
             self._handle(line)
             return self._driver.wait(self._session.status()) in ("new", "done")
         except KeyboardInterrupt:
-            self._note("[stop] Interrupted. Write on, or /resume.", "yellow")
+            advice = _WORKFLOW_GOES_ON if self._session.agent._given_workflow else _WRITE_ON
+            self._note(f"[stop] Interrupted. {advice}", "yellow")
         except (GoferError, OSError) as error:
             self._note(f"gofer: {error}", "red")
         return False

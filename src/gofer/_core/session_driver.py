@@ -83,7 +83,7 @@ class SessionDriver:
         elif self._work is None:  # it only waits for the holder
             task.cancel()
         else:
-            self._detached = self._work.hosted = True
+            self._detached = self._work.outlives_caller = True
             task.add_done_callback(self._report)
 
     def _is_due(self, stopped: ev.RunEnded | None) -> bool:
@@ -139,7 +139,7 @@ class SessionDriver:
                 "To go on without them, cancel it and send a new message."
             )
         self._work = work = self._new_work(deps)
-        work.hosted = work.hosted or self._detached
+        work.outlives_caller = work.outlives_caller or self._detached
         self._drivers.append(driver := Driver(work, self._plan_retry))
         try:
             await driver.drive()

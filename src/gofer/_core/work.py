@@ -41,7 +41,7 @@ class Work:
         parallel_tools: bool,
         make_step: StepMaker,
         parent: "Work | None",
-        hosted: bool,
+        outlives_caller: bool,
     ) -> None:
         self.journal = journal
         self.state = journal.state
@@ -49,8 +49,8 @@ class Work:
         self.parallel_tools = parallel_tools
         self.make_step = make_step
         self.parent = parent
-        # Nobody awaits the answer, so a cancelled task means a shutdown and not a user's cancel.
-        self.hosted = hosted
+        # If so, a cancelled task means a shutdown and not a user's cancel, and the work stays due.
+        self.outlives_caller = outlives_caller
         self.earlier_tools: dict[str, Tool] = {}  # of agents that handed off with calls under way
         self.workflow: Tool | None = None  # what answers each message, in place of a model
         self.loaded: dict[str, str] | None = None  # for `RunStarted`
@@ -75,7 +75,7 @@ class Work:
 
     def is_suspended(self) -> bool:
         """Whether it stops as a crash would, with its work still due."""
-        if self.suspended or (self.hosted and self.is_abandoned()):
+        if self.suspended or (self.outlives_caller and self.is_abandoned()):
             return True
         return self.parent is not None and self.parent.is_suspended()
 
