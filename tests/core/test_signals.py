@@ -117,6 +117,20 @@ def test_the_exit_reaches_the_caller_of_an_inline_tool(handler):
     assert run_sync(session.status()) == "cancelled"
 
 
+@pytest.mark.parametrize("name", ["pay", "checkout"])
+def test_an_interrupt_that_async_code_raises_reaches_a_blocking_caller(name):
+    async def pay() -> None:
+        raise KeyboardInterrupt
+
+    @workflow
+    async def checkout(context: Context) -> None:
+        await context.call(pay)
+
+    with pytest.raises(KeyboardInterrupt):
+        Agent(ScriptedModel(call(name)), tools=[pay, checkout]).run_sync("Pay.")
+    assert Agent(ScriptedModel("Still here.")).run_sync("Hi").text == "Still here."
+
+
 def rebinds_its_arguments(*arguments):
     arguments = len(arguments)
     sys.exit(7 + arguments)

@@ -226,8 +226,9 @@ class Steps:
                 self._new.append(request.id)
         except Exception as error:
             self.failure = self.failure or error
-        except (SystemExit, KeyboardInterrupt):
-            # These reach whoever runs the loop. asyncio would also log them as never retrieved.
+        except (SystemExit, KeyboardInterrupt) as error:
+            self.failure = self.failure or error
+            # Nobody awaits this task, so asyncio would log its exception as never retrieved.
             self._running[request.id].add_done_callback(asyncio.Task.exception)
             raise
         finally:

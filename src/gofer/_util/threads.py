@@ -252,7 +252,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
             def run() -> None:  # under gevent, a loop works only on the thread that made it
                 made.append(asyncio.new_event_loop())
-                made[0].run_forever()
+                _run_for_good(made[0])
 
             time.sleep(0)  # gevent sets itself up here, or two threads do and may deadlock
             start_thread(run, "gofer-loop")
@@ -260,6 +260,13 @@ def _background_loop() -> asyncio.AbstractEventLoop:
                 time.sleep(0.0005)
             _loop = made[0]
         return _loop
+
+
+def _run_for_good(loop: asyncio.AbstractEventLoop) -> None:
+    """A task that raises one of these stops the loop, but also keeps it for whoever awaits it."""
+    while True:
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):
+            loop.run_forever()
 
 
 @atexit.register
