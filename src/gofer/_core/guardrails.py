@@ -3,8 +3,9 @@
 from gofer._core.codec import storable
 from gofer._core.overrides import overriding
 from gofer._core.work import Work
-from gofer.errors import Denied
+from gofer.errors import Denied, UsageError
 from gofer.events import InputChecked, UserMessage
+from gofer.messages import Media, Message
 
 
 class InputGuard:
@@ -35,6 +36,22 @@ class InputGuard:
     async def _check(self, event: UserMessage) -> None:
         message = event.message
         for guard in self._guards:
-            message = await guard.check_input(self._work.run, message) or message
+            message = judged(message, await guard.check_input(self._work.run, message))
         if message != event.message:
             await self._work.journal.append([storable(InputChecked(event.seq, message))])
+
+
+def judged(message: Message, verdict: object) -> Message:
+    """What goes on to the model, given what a `check_input` returned for the message."""
+    if verdict is None or verdict is True:
+        return message
+    if verdict is False:
+        raise Denied("A guardrail blocked this message.")
+    if isinstance(verdict, Exception):
+        raise verdict
+    if isinstance(verdict, str):
+        media = [part for part in message.parts if isinstance(part, Media)]
+        return Message.user([verdict, *media])
+    if isinstance(verdict, Message):
+        return verdict
+    raise UsageError(f"check_input returns None, text or a Message, not {verdict!r:.80}.")

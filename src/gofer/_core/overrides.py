@@ -1,11 +1,15 @@
 """Finds what a run's extensions define, and nests their `around` methods."""
 
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from gofer._core.extension import Extension
+from gofer._core.tool import ToolResult
+from gofer.errors import UsageError
+from gofer.messages import Reply
 
 if TYPE_CHECKING:
     from gofer._core.run import Run
@@ -23,7 +27,8 @@ def chain(run: "Run", name: str, innermost: Callable[[Any], Any]) -> Any:
     """`innermost`, wrapped in the extensions' overrides of an `around` method."""
     proceed = innermost
     for extension in reversed(overriding(run, name)):
-        proceed = _Link(extension, name, run, proceed)
+        is_built_in = type(extension).__module__.startswith("gofer.")
+        proceed = (_Link if is_built_in else _CheckedLink)(extension, name, run, proceed)
     return proceed
 
 
@@ -41,3 +46,19 @@ class _Link(Struct, eq=False):
 
     def __call__(self, value: Any) -> Any:
         return getattr(self.extension, self.name)(self.run, value, self.proceed)
+
+
+class _CheckedLink(_Link):
+    """Names a user's method that returns the wrong thing, before the code around it trips on it."""
+
+    async def __call__(self, value: Any) -> Any:
+        result = await super().__call__(value)
+        wanted = ToolResult if self.name == "around_tool" else Reply
+        if isinstance(result, wanted):
+            return result
+        if inspect.iscoroutine(result):
+            result.close()
+        raise UsageError(
+            f"{type(self.extension).__name__}.{self.name} must return a {wanted.__name__}, not "
+            f"{type(result).__name__}. To pass the call on, write: return await proceed(...)"
+        )

@@ -15,7 +15,7 @@ from gofer._core import call_ends, step_values
 from gofer._core.calls import CallState
 from gofer._core.codec import dumps, storable
 from gofer._core.context import Context
-from gofer._core.extension import Ask, NextTool, ToolUse
+from gofer._core.extension import Ask, Extension, NextTool, ToolUse
 from gofer._core.overrides import chain, overriding
 from gofer._core.suspects import one_at_a_time
 from gofer._core.tool import Tool, ToolResult, works_by_steps
@@ -182,8 +182,10 @@ class _Passage(Struct):
         for guard in self._step.guards:
             if (verdict := await guard.check_tool(self._work.run, use)) is False:
                 raise Denied("a guard refused this call.")
-            if verdict is not True and verdict:
+            if isinstance(verdict, Ask):
                 asks.append(verdict)
+            elif verdict and verdict is not True:
+                raise _refusal(guard, verdict)
         if answer := self._call().answers.get(use.id):
             shown = self._call().questions[0].arguments
             if answer.arguments is None and shown != mask_all(use.arguments):
@@ -299,3 +301,15 @@ class _Passage(Struct):
             return events
 
         await self._work.journal.append_patiently(events)
+
+
+def _refusal(guard: Extension, verdict: object) -> Denied:
+    """Text is a reason, as it is from a `before_tool` hook. Anything else is a mistake."""
+    if isinstance(verdict, str):
+        return Denied(verdict)
+    logger.error(
+        "%s.check_tool returned a %s, so the call is denied. Return None, False or an Ask. "
+        "To change the arguments, call use.change.",
+        *(type(guard).__name__, type(verdict).__name__),
+    )
+    return Denied("a guard is faulty.")

@@ -12,7 +12,6 @@ from gofer import (
     Context,
     Denied,
     Extension,
-    Media,
     Message,
     Reply,
     Request,
@@ -22,6 +21,7 @@ from gofer import (
 )
 from gofer._core.extension import NextModel, NextTool
 from gofer._core.function_tool import context_parameters
+from gofer._core.guardrails import judged
 from gofer._util import threads
 from gofer._util.hints import did_you_mean
 from gofer.errors import UsageError
@@ -128,19 +128,7 @@ class Hooks(Extension):
     async def check_input(self, run: Run, message: Message) -> Message:
         for hook in self._hooks["check_input"]:
             verdict = await hook(run, message.text if hook.wants_text else message)
-            if verdict is False:
-                raise Denied("A guardrail blocked this message.")
-            if isinstance(verdict, Exception):
-                raise verdict
-            if isinstance(verdict, str):
-                media = [part for part in message.parts if isinstance(part, Media)]
-                message = Message.user([verdict, *media])
-            elif isinstance(verdict, Message):
-                message = verdict
-            elif verdict is not None and verdict is not True:
-                raise UsageError(
-                    f"check_input returns None, text or a Message, not {verdict!r:.80}."
-                )
+            message = judged(message, verdict)
         return message
 
     async def check_tool(self, run: Run, use: ToolUse) -> Ask | None:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from gofer import Denied, Extension, Message, Reply, Request, Run
 from gofer import events as ev
+from gofer._core.guardrails import judged
 from gofer._core.overrides import overriding
 
 SENT_HISTORY = "The client sent the earlier conversation."
@@ -33,7 +34,7 @@ async def _check_history(run: Run) -> None:
     for message in run.state.history:
         try:
             for guard in overriding(run, "check_input") if message.role == "user" else ():
-                message = await guard.check_input(run, message) or message
+                message = judged(message, await guard.check_input(run, message))
         except Denied:
             message = Message.user("[A guardrail blocked this message.]")
         kept.append(message)

@@ -1,0 +1,79 @@
+"""What an extension's methods return: verdicts, and the slips that are easy to make."""
+
+import pytest
+
+from gofer import Agent, Denied, Extension, Message
+from gofer.errors import UsageError
+from gofer.testing import ScriptedModel, call
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def returning(method, value):
+    async def answer(self, run, *arguments):
+        return value
+
+    return type("Mine", (Extension,), {method: answer})()
+
+
+async def told_of_a_payment(extension):
+    """What the model reads of its call, and how often the tool ran."""
+    paid = []
+
+    def pay() -> None:
+        paid.append(1)
+
+    model = ScriptedModel(call("pay"), lambda request: request.messages[-1].text)
+    return (await Agent(model, tools=[pay], extensions=[extension]).run("Pay.")).text, len(paid)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "heard"),
+    [(None, "4242"), (True, "4242"), ("****", "****"), (Message.user("****"), "****")],
+)
+async def test_an_input_guard_passes_or_replaces_a_message(verdict, heard):
+    model = ScriptedModel(lambda request: request.messages[-1].text)
+    agent = Agent(model, extensions=[returning("check_input", verdict)])
+    assert (await agent.run("4242")).text == heard
+
+
+@pytest.mark.parametrize(
+    ("verdict", "error"), [(False, Denied), (Denied("No."), Denied), ({}, UsageError)]
+)
+async def test_any_other_verdict_keeps_the_message_from_the_model(verdict, error):
+    model = ScriptedModel("Seen.")
+    with pytest.raises(error):
+        await Agent(model, extensions=[returning("check_input", verdict)]).run("4242")
+    assert model.requests == []
+
+
+async def test_a_tool_guard_s_text_is_its_reason():
+    assert await told_of_a_payment(returning("check_tool", "Not today.")) == (
+        "Denied: Not today.",
+        0,
+    )
+
+
+async def test_a_tool_guard_that_returns_arguments_is_told_how_to_change_them(caplog):
+    guard = returning("check_tool", {"sum": 1})
+    assert await told_of_a_payment(guard) == ("Denied: a guard is faulty.", 0)
+    assert "Mine.check_tool returned a dict" in caplog.text and "use.change" in caplog.text
+
+
+class ForgetsToAwait(Extension):
+    async def around_model(self, run, request, proceed):
+        return proceed(request)
+
+
+@pytest.mark.parametrize(
+    "extension",
+    [returning("around_model", None), returning("around_model", "Hi"), ForgetsToAwait()],
+)
+async def test_a_wrapper_that_gives_no_reply_is_named(extension):
+    with pytest.raises(UsageError, match=f"{type(extension).__name__}.around_model must return a"):
+        await Agent(ScriptedModel("Hello."), extensions=[extension]).run("Hi")
+
+
+async def test_a_wrapper_that_gives_no_tool_result_is_named():
+    told, _ = await told_of_a_payment(returning("around_tool", None))
+    assert "Mine.around_tool must return a ToolResult, not NoneType" in told
