@@ -3,6 +3,7 @@
 import dataclasses
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -149,11 +150,22 @@ async def test_a_guard_that_takes_no_self_is_called_too(form):
         await Agent(ScriptedModel("Seen."), extensions=[Screen()]).run("Hi")
 
 
-async def test_a_static_helper_is_not_taken_for_a_guard(caplog):
+async def async_helper(ctx, arguments):
+    raise AssertionError
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        staticmethod(lambda text, limit: 1 / 0),
+        staticmethod(lambda ctx, arguments: 1 / 0),
+        staticmethod(async_helper),
+        lambda self, ctx, arguments: 1 / 0,
+    ],
+)
+async def test_a_helper_with_two_parameters_is_not_taken_for_a_guard(caplog, helper):
     class Screen(Extension):
-        @staticmethod
-        def check_input(text, limit):
-            raise AssertionError
+        check_input = helper
 
     assert (await Agent(ScriptedModel("Seen."), extensions=[Screen()]).run("Hi")).text == "Seen."
     assert "does not call Screen.check_input" in caplog.text
@@ -174,19 +186,36 @@ class Given(Extension):
         vars(self).update(members)
 
 
-@pytest.mark.parametrize("name", ["check_tool", "check_input", "around_model", "on_event"])
+@pytest.mark.parametrize("name", ["check_tool", "check_input", "around_model", "before_tool"])
 @pytest.mark.parametrize("way", ["extensions", "tools", "session"])
-async def test_a_method_that_is_set_on_the_instance_is_pointed_out(caplog, name, way):
+async def test_a_method_that_is_set_on_the_instance_is_pointed_out_once(caplog, name, way):
+    class Screen(Given):
+        pass
+
     async def refuse(*arguments):
         raise Denied("Not that.")
 
-    given = Given(**{name: refuse})
-    listed = {} if way == "session" else {way: [given]}
-    session = Session(Agent(ScriptedModel("Seen."), **listed))
-    if way == "session":
-        session.register_tools(given)
-    assert (await session.run("Hi")).text == "Seen."
-    assert caplog.text.count(f"does not call the {name} that is set on an instance of Given") == 1
+    screen = Screen(**{name: refuse})
+    listed = {} if way == "session" else {way: [screen]}
+    for _ in range(2):
+        session = Session(Agent(ScriptedModel("Seen."), **listed))
+        if way == "session":
+            session.register_tools(screen)
+        assert (await session.run("Hi")).text == "Seen."
+    assert caplog.text.count(f"does not call the extension's Screen.{name}") == 1
+
+
+def test_an_extension_s_method_with_a_hook_s_name_is_pointed_out(caplog):
+    class Screen(Extension):
+        def check_output(self, output): ...
+
+    Agent(extensions=[Screen()])
+    assert "Screen.check_output, since that is a hook's name" in caplog.text
+
+
+def test_a_mock_passes_for_an_extension():
+    mock = Mock(spec=Extension)
+    assert Agent(extensions=[mock]).extensions == (mock,)
 
 
 async def test_data_under_a_method_s_name_and_a_replaced_override_pass_in_silence(caplog):

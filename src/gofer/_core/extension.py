@@ -4,6 +4,7 @@ import copy
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
@@ -82,7 +83,7 @@ class Extension:
         super().__init_subclass__(**options)
         later = "check_input", "on_delta"  # older subclasses may have helpers of these names
         cls._unrelated = [name for name in later if is_unrelated(cls, Extension, name, "run")]
-        # A warning and not an error, since such a subclass may have an async one.
+        # Only warn: an older subclass may have an async helper named on_delta.
         if "on_delta" not in cls._unrelated and inspect.iscoroutinefunction(cls.on_delta):
             cls._unrelated = [*cls._unrelated, "on_delta"]
             advice = "gofer does not call %s.on_delta, since it is async. Define it with plain def."
@@ -97,10 +98,10 @@ class Extension:
     async def start(self, run: "Run") -> None:
         """A process begins or resumes work. The place to add tools and system context."""
 
-    async def check_input(self, run: "Run", message: Message) -> Message | None:
+    async def check_input(self, run: "Run", message: Message) -> Message | str | None:
         """Guard a user's message before any model sees it.
 
-        Return another message to use in its place, or raise `Denied` to block it for good.
+        Return another message or text to use in its place, or raise `Denied` to block it for good.
         """
         return None
 
@@ -141,25 +142,32 @@ class Extension:
         return None
 
 
-_METHODS = [
+_CALLED_IF_OVERRIDDEN = [
     name
     for name, member in vars(Extension).items()
     if inspect.isfunction(member) and name != "for_subagent"  # that one is always called
 ]
+_ONLY_FOR_HOOKS = "before_tool", "after_tool", "before_llm", "after_llm", "check_output"
 
 
 def warn_of_uncalled_methods(extension: Extension) -> None:
-    """A run calls only what the class overrides, so it passes over `self.check_tool = guard`.
+    """Warn of what looks like a guard, but is never called.
 
-    Calling that would break a subclass which keeps a function of its own under such a name.
+    It is no error, and it is not called, since a subclass may have a helper of such a name.
     """
-    kind = type(extension)
-    for name in _METHODS:
-        inherited = getattr(Extension, name)
-        if getattr(kind, name) is inherited and callable(found := getattr(extension, name)):
-            if getattr(found, "__func__", None) is not inherited:
-                logging.getLogger("gofer").warning(
-                    "gofer does not call the %s that is set on an instance of %s. "
-                    "Define it in the class, or rename it if it is yours.",
-                    *(name, kind.__name__),
-                )
+    kind: type = type(extension)
+    own = getattr(extension, "__dict__", {})
+    for name in _CALLED_IF_OVERRIDDEN:
+        if callable(own.get(name)) and getattr(kind, name, None) is getattr(Extension, name):
+            _warn_once(kind, name, "it is set on an instance. Define it in the class")
+    for name in _ONLY_FOR_HOOKS:
+        if callable(own.get(name) or getattr(kind, name, None)):
+            _warn_once(kind, name, "that is a hook's name. Pass it in hooks=")
+
+
+@lru_cache  # an agent is copied for each call of it as a step or a sub-agent
+def _warn_once(kind: type, name: str, reason: str) -> None:
+    logging.getLogger("gofer").warning(
+        "gofer does not call the extension's %s.%s, since %s, or rename it if it is yours.",
+        *(kind.__name__, name, reason),
+    )

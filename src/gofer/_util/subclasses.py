@@ -94,10 +94,12 @@ def is_unrelated(kind: type, base: type, name: str, telling: str) -> bool:
     if member is original:
         return False
     wanted = [*inspect.signature(original).parameters]
-    if _takes(member, wanted, telling):
+    is_async = inspect.iscoroutinefunction
+    lacks_async = is_async(original) and not (is_async(member) or is_async(inspect.unwrap(member)))
+    if _takes(member, wanted, telling, () if lacks_async else ("ctx", "")):
         return False
     may_lack_self = not inspect.isfunction(inspect.getattr_static(kind, name))  # a static method
-    if may_lack_self and _takes(member, wanted[1:], telling):
+    if may_lack_self and _takes(member, wanted[1:], telling, ()):
         return False
     logging.getLogger("gofer").warning(
         "gofer does not call %s.%s, which is not defined as %s(%s). If it is yours, rename it.",
@@ -106,8 +108,8 @@ def is_unrelated(kind: type, base: type, name: str, telling: str) -> bool:
     return True
 
 
-def _takes(member: Any, arguments: list[str], telling: str) -> bool:
-    """Whether it can be called with these arguments, and knows `telling` for what it is."""
+def _takes(member: Any, arguments: list[str], telling: str, aliases: tuple[str, ...]) -> bool:
+    """Whether it takes these arguments, and `telling` under that name, an alias or its type."""
     try:
         signature = inspect.signature(member)
         given = signature.bind(*arguments).arguments
@@ -115,7 +117,7 @@ def _takes(member: Any, arguments: list[str], telling: str) -> bool:
         return False
     for key, value in given.items():
         hint = str(signature.parameters[key].annotation)
-        is_named = key.lstrip("_") in (telling, "ctx", "") or telling.title() in hint
+        is_named = key.lstrip("_") in (telling, *aliases) or telling.title() in hint
         if (value == telling and is_named) or (isinstance(value, tuple) and telling in value):
             return True
     return False
