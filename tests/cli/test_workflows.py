@@ -84,14 +84,26 @@ def test_a_short_timer_is_waited_out_and_a_long_one_ends_the_command():
     assert gofer("resume", "w").returncode == 3
 
 
-@pytest.mark.parametrize("command", ["run", "chat"])
-def test_after_ctrl_c_a_workflow_goes_on_as_the_command_says(terminal, command):
+def interrupted(terminal, command):
     screen = terminal(command, "onboard", "held", "-s", "w", "--trust", "--mode", "full_access")
     screen.see("greet(")
     screen.child.sendintr()
-    screen.see("To go on: gofer resume w" if command == "run" else "The workflow goes on at")
+    screen.see("Interrupted.")
     Path("go").touch()
+    return screen
+
+
+def test_after_ctrl_c_a_workflow_goes_on_as_the_command_says(terminal):
+    interrupted(terminal, "run").see("To go on: gofer resume w")
     assert json.loads(gofer("resume", "w").stdout)["greeting"] == "Hello held"
+
+
+@pytest.mark.parametrize(("line", "greeted"), [("/resume", "held"), ("Ann", "Ann")])
+def test_in_a_chat_a_stopped_workflow_is_resumed_or_gives_way(terminal, line, greeted):
+    chat = interrupted(terminal, "chat")
+    chat.type(f"{line}\r")
+    chat.see(f'"greeting":"Hello {greeted}"')
+    assert ("Hello held" in chat.text) == (greeted == "held")
 
 
 def test_a_typed_question_is_asked_field_by_field(terminal):

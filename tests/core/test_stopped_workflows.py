@@ -112,6 +112,39 @@ async def test_a_cancel_still_ends_a_workflow_that_was_stopped():
     assert ((await session.resume(retry=False)).status, gate.calls) == ("cancelled", 1)
 
 
+@pytest.mark.parametrize("is_stopped_first", [True, False])
+async def test_a_cancel_reaches_the_agent_that_was_at_work(is_stopped_first):
+    gate = Gate("read")
+    session = Session(through(Agent(workflow=through(gate.step)), "Go."))
+    task = asyncio.create_task(session.run("Go."))
+    await gate.reached.wait()
+    if is_stopped_first:
+        task.cancel()
+        await asyncio.wait([task])
+    assert await session.cancel()
+    task.cancel()  # as when a client asks for a cancel and then disconnects
+    await asyncio.wait([task])
+    [child] = await session.store.sessions(parent=session.id)
+    assert (await session.status(), child.status) == ("cancelled", "cancelled")
+
+
+async def test_a_workflow_agent_that_loses_a_race_is_cancelled_at_once():
+    gate = Gate("read")
+
+    @workflow
+    async def race(context: Context) -> str:
+        loser = asyncio.create_task(context.call(Agent(workflow=through(gate.step)), "Go."))
+        await gate.reached.wait()
+        loser.cancel()
+        return await context.call(status_of_the_loser)
+
+    async def status_of_the_loser() -> str:
+        return (await session.store.sessions(parent=session.id))[0].status
+
+    session = Session(race)
+    assert (await session.run({})).output == "cancelled"
+
+
 async def test_a_workflow_that_is_a_model_s_tool_is_cancelled_with_its_run():
     gate = Gate("read")
     session = Session(Agent(ScriptedModel(call("walk", text="Go.")), tools=[through(gate.step)]))

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from gofer.messages import Reply, ToolCall
 from gofer.testing import ScriptedModel, call
 from tests.mcp.helpers import FLAKY, echo, everything, use
 from tests.support import needs
-from tests.support.command import GOFER
+from tests.support.command import GOFER, gofer
 from tests.support.tools import until
 
 needs.module("mcp")
@@ -206,6 +207,30 @@ async def test_gofer_serves_its_agents_and_tools_to_an_mcp_client(start):
     server = start("g", command=GOFER[0], args=arguments, env=home)
     assert "Hello, Ada" in await use(server, "g_greeter", task="Ada")
     assert await use(server, "g_double", n=21) == "42"
+
+
+SLOW_WORKFLOW = """
+import asyncio, pathlib
+from gofer import workflow
+
+@workflow
+async def agent(task: str) -> None:
+    pathlib.Path("began").touch()
+    await asyncio.Event().wait()
+"""
+
+
+async def test_a_clients_cancel_ends_a_served_workflow(start):
+    Path("agents/slow").mkdir(parents=True)
+    Path("agents/slow/agent.py").write_text(SLOW_WORKFLOW)
+    arguments = [*GOFER[1:], "serve", "--mcp", "--trust"]
+    home = {"GOFER_HOME": os.environ["GOFER_HOME"]}
+    server = start("g", command=GOFER[0], args=arguments, env=home)
+    calling = asyncio.create_task(use(server, "g_slow", task="Go"))
+    await until(Path("began").exists)
+    calling.cancel()
+    await asyncio.wait([calling])
+    await until(lambda: "cancelled" in gofer("sessions", "list").stdout)
 
 
 async def test_a_call_that_passes_the_servers_timeout_fails_and_the_server_starts_anew(start):

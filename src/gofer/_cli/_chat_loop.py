@@ -53,8 +53,6 @@ _KEYS = (
     "Enter sends. Alt-Enter, Ctrl-J or a final \\ adds a line. Esc stops a turn.\n"
     "@FILE attaches a file, and !COMMAND runs one of your own."
 )
-_WRITE_ON = "Write on, or /resume."
-_WORKFLOW_GOES_ON = "The workflow goes on at /resume or your next message. To leave it, /new."
 _COMMAND = re.compile(r"/\w[\w:.-]*")
 
 
@@ -69,6 +67,7 @@ class ChatLoop:
         self._diffs = _chat_workspace.Diffs()
         self._attached: list[str | Media] = []  # goes with the next message
         self._prompts: dict[str, mcp.Prompt] | None = None
+        self._interrupted_id: str | None = None  # the session whose last turn was stopped here
         self._use(launch, session)
 
     def talk(self, first_message: str) -> None:
@@ -103,8 +102,8 @@ class ChatLoop:
             self._handle(line)
             return self._driver.wait(self._session.status()) in ("new", "done")
         except KeyboardInterrupt:
-            advice = _WORKFLOW_GOES_ON if self._session.agent._given_workflow else _WRITE_ON
-            self._note(f"[stop] Interrupted. {advice}", "yellow")
+            self._interrupted_id = self._session.id
+            self._note("[stop] Interrupted. Write on, or /resume.", "yellow")
         except (GoferError, OSError) as error:
             self._note(f"gofer: {error}", "red")
         return False
@@ -191,6 +190,9 @@ class ChatLoop:
 
     def _turn(self, prompt: Input | None) -> None:
         session = self._session
+        if prompt is not None and self._interrupted_id == session.id:
+            self._cancel_stopped_workflow()
+        self._interrupted_id = None
         self._driver.wait(record(session, self._launch))
         while True:
             result = self._driver.work(session, prompt, self._view(), asks=True)
@@ -203,6 +205,13 @@ class ChatLoop:
             self._note("Left for later: /resume asks again, and a new message declines it.")
         if result.status == "waiting":
             self._driver.explain_waits(result, "/resume")
+
+    def _cancel_stopped_workflow(self) -> None:
+        """It would go on ahead of the new message, which is meant to take its place."""
+        session = self._session
+        if session.agent._given_workflow and self._driver.wait(session.status()) == "running":
+            self._driver.wait(session.cancel())
+            self._note("The workflow that you stopped is now cancelled.")
 
     async def send_queued(self) -> None:
         """Send the messages typed meanwhile. A command waits for the end of the turn."""

@@ -179,8 +179,11 @@ async def cancel(journal: Journal, by: str | None) -> bool:
 
 
 async def cancel_orphans(journal: Journal) -> None:
-    """Cancel the sub-agents that still wait, although the calls that they serve have ended."""
-    for info in await journal.store.sessions(parent=journal.id, status="waiting", limit=10_000):
+    """Cancel the sub-agents that wait or were stopped, now that their calls have ended."""
+    waiting = await journal.store.sessions(parent=journal.id, status="waiting", limit=10_000)
+    running = await journal.store.sessions(parent=journal.id, status="running", limit=10_000)
+    # One that serves no call was started by the user's own code, and may still be at work.
+    for info in [*waiting, *(each for each in running if "call" in each.meta)]:
         child = Journal(journal.store, info.id, ev.SessionStarted(ev.FORMAT), is_new=False)
         await child.refresh()
         if child.opening.meta.get("call") not in journal.state.open.by_id:

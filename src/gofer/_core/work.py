@@ -49,7 +49,7 @@ class Work:
         self.parallel_tools = parallel_tools
         self.make_step = make_step
         self.parent = parent
-        # If so, a cancelled task means a shutdown and not a user's cancel, and the work stays due.
+        # True if cancelling the caller's task means a shutdown, after which the work stays due.
         self.outlives_caller = outlives_caller
         self.earlier_tools: dict[str, Tool] = {}  # of agents that handed off with calls under way
         self.workflow: Tool | None = None  # what answers each message, in place of a model
@@ -75,7 +75,9 @@ class Work:
 
     def is_suspended(self) -> bool:
         """Whether it stops as a crash would, with its work still due."""
-        if self.suspended or (self.outlives_caller and self.is_abandoned()):
+        if self.suspended:
+            return True
+        if self.outlives_caller and self.is_abandoned() and not self.state.cancel:
             return True
         return self.parent is not None and self.parent.is_suspended()
 

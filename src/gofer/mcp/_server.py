@@ -1,5 +1,6 @@
 """Offers agents and tools to an MCP client on standard input and output."""
 
+import asyncio
 import base64
 import logging
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from gofer._core.tool_exec import call_alone
 from gofer._core.toolbox import Toolbox
 from gofer._secrets import mask
 from gofer._util.hints import did_you_mean, missing_extra
+from gofer._util.threads import spawn
 from gofer.errors import UsageError
 from gofer.stores import open_store
 
@@ -99,10 +101,15 @@ class _AgentTool(Tool):
             first = next(iter(await session.events()), None)
             if getattr(first, "meta", None) != meta:
                 return ToolResult.failure(f'{self.name} has no session "{session.id}".')
-        if "task" in input or "session" not in input:
-            result = await session.run(input.get("task", ""))
-        else:
-            result = await session.resume()
+        try:
+            if "task" in input or "session" not in input:
+                result = await session.run(input.get("task", ""))
+            else:
+                result = await session.resume()
+        except asyncio.CancelledError:
+            if self._agent._given_workflow:  # which has only stopped, and would go on later
+                await asyncio.shield(spawn(session.cancel()))
+            raise
         lines = [result.text, result.reason]
         for question in result.pending:
             verb = "approve" if question.kind == "approval" else "answer"
