@@ -2,8 +2,8 @@
 
 import pytest
 
-from gofer import Agent, Denied, Extension, Message
-from gofer.errors import UsageError
+from gofer import Agent, Denied, Extension, Message, ToolResult
+from gofer.errors import GoferError, UsageError
 from gofer.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -16,7 +16,7 @@ def returning(method, value):
     return type("Mine", (Extension,), {method: answer})()
 
 
-async def told_of_a_payment(extension):
+async def told_of_a_payment(*extensions):
     """What the model reads of its call, and how often the tool ran."""
     paid = []
 
@@ -24,7 +24,7 @@ async def told_of_a_payment(extension):
         paid.append(1)
 
     model = ScriptedModel(call("pay"), lambda request: request.messages[-1].text)
-    return (await Agent(model, tools=[pay], extensions=[extension]).run("Pay.")).text, len(paid)
+    return (await Agent(model, tools=[pay], extensions=extensions).run("Pay.")).text, len(paid)
 
 
 @pytest.mark.parametrize(
@@ -60,20 +60,21 @@ async def test_a_tool_guard_that_returns_arguments_is_told_how_to_change_them(ca
     assert "Mine.check_tool returned a dict" in caplog.text and "use.change" in caplog.text
 
 
-class ForgetsToAwait(Extension):
-    async def around_model(self, run, request, proceed):
-        return proceed(request)
+@pytest.mark.parametrize("value", [None, "Hi"])
+async def test_a_wrapper_that_gives_no_reply_is_named(caplog, value):
+    with pytest.raises(GoferError):
+        await Agent(ScriptedModel(), extensions=[returning("around_model", value)]).run("Hi")
+    assert f"Mine.around_model returned a {type(value).__name__} in place of a Reply" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "extension",
-    [returning("around_model", None), returning("around_model", "Hi"), ForgetsToAwait()],
-)
-async def test_a_wrapper_that_gives_no_reply_is_named(extension):
-    with pytest.raises(UsageError, match=f"{type(extension).__name__}.around_model must return a"):
-        await Agent(ScriptedModel("Hello."), extensions=[extension]).run("Hi")
+async def test_a_wrapper_that_gives_no_tool_result_is_named(caplog):
+    await told_of_a_payment(returning("around_tool", None))
+    assert "Mine.around_tool returned a NoneType in place of a ToolResult" in caplog.text
 
 
-async def test_a_wrapper_that_gives_no_tool_result_is_named():
-    told, _ = await told_of_a_payment(returning("around_tool", None))
-    assert "Mine.around_tool must return a ToolResult, not NoneType" in told
+async def test_an_outer_wrapper_may_make_a_result_of_what_an_inner_one_gives():
+    class Wraps(Extension):
+        async def around_tool(self, run, use, proceed):
+            return ToolResult.success(await proceed(use))
+
+    assert await told_of_a_payment(Wraps(), returning("around_tool", "Later.")) == ("Later.", 0)

@@ -1,6 +1,6 @@
 """Finds what a run's extensions define, and nests their `around` methods."""
 
-import inspect
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from gofer._core.extension import Extension
 from gofer._core.tool import ToolResult
-from gofer.errors import UsageError
 from gofer.messages import Reply
 
 if TYPE_CHECKING:
@@ -49,16 +48,18 @@ class _Link(Struct, eq=False):
 
 
 class _CheckedLink(_Link):
-    """Names a user's method that returns the wrong thing, before the code around it trips on it."""
+    """Names a user's method that returns the wrong thing, before the code around it trips on it.
+
+    It only warns, since another of the user's extensions may know what to do with that value.
+    """
 
     async def __call__(self, value: Any) -> Any:
         result = await super().__call__(value)
         wanted = ToolResult if self.name == "around_tool" else Reply
-        if isinstance(result, wanted):
-            return result
-        if inspect.iscoroutine(result):
-            result.close()
-        raise UsageError(
-            f"{type(self.extension).__name__}.{self.name} must return a {wanted.__name__}, not "
-            f"{type(result).__name__}. To pass the call on, write: return await proceed(...)"
-        )
+        if not isinstance(result, wanted):
+            logging.getLogger("gofer").warning(
+                "%s.%s returned a %s in place of a %s. To pass the call on, write: "
+                "return await proceed(...)",
+                *(type(self.extension).__name__, self.name, type(result).__name__, wanted.__name__),
+            )
+        return result
