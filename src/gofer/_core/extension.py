@@ -153,7 +153,7 @@ _ONLY_FOR_HOOKS = "before_tool", "after_tool", "before_llm", "after_llm", "check
 def warn_of_uncalled_methods(extension: Extension) -> None:
     """Warn of what looks like a guard, but is never called.
 
-    It is no error, and it is not called, since a subclass may have a helper of such a name.
+    A subclass may have a helper of such a name, so gofer neither refuses nor calls the method.
     """
     kind: type = type(extension)
     own = getattr(extension, "__dict__", {})

@@ -263,7 +263,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
 
 def _run_for_good(loop: asyncio.AbstractEventLoop) -> None:
-    """A task that raises one of these stops the loop, but also keeps it for whoever awaits it."""
+    """asyncio stops a loop when a task raises an exit. The task's caller still gets that exit."""
     while True:
         with contextlib.suppress(KeyboardInterrupt, SystemExit):
             loop.run_forever()
