@@ -171,14 +171,14 @@ async def test_a_helper_with_two_parameters_is_not_taken_for_a_guard(caplog, hel
     assert "does not call Screen.check_input" in caplog.text
 
 
-@pytest.mark.filterwarnings("error")
-async def test_an_async_on_delta_is_pointed_out(caplog):
+async def test_an_async_on_delta_is_pointed_out(caplog, recwarn):
     class Watch(Extension):
         async def on_delta(self, run, delta): ...
 
     agent = Agent(ScriptedModel("Seen."), extensions=[Watch()])
     assert [event async for event in agent.stream("Hi")][-1].text == "Seen."
     assert "Watch.on_delta, since it is async. Define it with plain def." in caplog.text
+    assert not any("on_delta' was never awaited" in str(each.message) for each in recwarn)
 
 
 class Given(Extension):

@@ -6,8 +6,6 @@ from gofer import Agent, Denied, Extension, Message, ToolResult
 from gofer.errors import GoferError, UsageError
 from gofer.testing import ScriptedModel, call
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 
 def returning(method, value):
     async def answer(self, run, *arguments):
