@@ -2,6 +2,7 @@
 
 from gofer._core.codec import storable
 from gofer._core.overrides import overriding
+from gofer._core.run import Run
 from gofer._core.work import Work
 from gofer.errors import Denied, UsageError
 from gofer.events import InputChecked, UserMessage
@@ -11,7 +12,6 @@ from gofer.messages import Media, Message
 class InputGuard:
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._guards = overriding(work.run, "check_input")
         self._checked = {event.of for event in work.state.all(InputChecked)}
 
     async def check_new_messages(self) -> None:
@@ -34,11 +34,16 @@ class InputGuard:
         return None
 
     async def _check(self, event: UserMessage) -> None:
-        message = event.message
-        for guard in self._guards:
-            message = judged(message, await guard.check_input(self._work.run, message))
+        message = await guarded(self._work.run, event.message)
         if message != event.message:
             await self._work.journal.append([storable(InputChecked(event.seq, message))])
+
+
+async def guarded(run: Run, message: Message) -> Message:
+    """A user's message once every extension has checked it. Raises `Denied` if one blocks it."""
+    for guard in overriding(run, "check_input"):
+        message = judged(message, await guard.check_input(run, message))
+    return message
 
 
 def judged(message: Message, verdict: object) -> Message:

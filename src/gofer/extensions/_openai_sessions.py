@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from gofer import Denied, Extension, Message, Reply, Request, Run
 from gofer import events as ev
-from gofer._core.guardrails import judged
-from gofer._core.overrides import overriding
+from gofer._core.guardrails import guarded
 
 SENT_HISTORY = "The client sent the earlier conversation."
 CHAT_META, TASK_META = {"openai": "chat"}, {"openai": "task"}
@@ -33,8 +32,8 @@ async def _check_history(run: Run) -> None:
     kept = []
     for message in run.state.history:
         try:
-            for guard in overriding(run, "check_input") if message.role == "user" else ():
-                message = judged(message, await guard.check_input(run, message))
+            if message.role == "user":
+                message = await guarded(run, message)
         except Denied:
             message = Message.user("[A guardrail blocked this message.]")
         kept.append(message)
